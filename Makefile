@@ -1,0 +1,59 @@
+# The front door. CMakePresets.json does the building, with the tools that scripts/install-deps puts in .deps.
+
+DEPS := $(CURDIR)/.deps
+export PATH := $(DEPS)/bin:$(PATH)
+
+JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
+export MODEL =
+export PROMPT =
+
+CXX_FILES = $(shell find include src cli python examples bench tests -name '*.cpp' -o -name '*.h')
+
+.PHONY: run build test lint format bench clean configure configure-tests
+.NOTPARALLEL:
+
+run: configure  ## Stream text from a language model; takes MODEL and PROMPT
+	.deps/bin/cmake --build --preset cli -j $(JOBS)
+	@scripts/first-run "$$MODEL" "$$PROMPT"
+
+build: configure  ## Build build/bin/tegula, and the Python package for .deps/bin/python
+	.deps/bin/cmake --build --preset release -j $(JOBS)
+	@.deps/bin/python scripts/link_package.py build/python
+
+# The tests run WebGPU on lavapipe. To use a GPU, name its driver's manifest in VK_DRIVER_FILES.
+test: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
+test: configure-tests  ## Run every test
+	.deps/bin/cmake --build --preset tests -j $(JOBS)
+	@.deps/bin/python scripts/link_package.py build/python
+	.deps/bin/ctest --preset tests -j $(JOBS)
+	OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal
+
+lint: configure-tests  ## Check formatting, lint and types
+	@.deps/bin/clang-format --dry-run --Werror $(CXX_FILES)
+	.deps/bin/ruff format --check
+	.deps/bin/ruff check
+	.deps/bin/cmake --build --preset tests -j $(JOBS) --target tegula_python
+	.deps/bin/mypy
+	.deps/bin/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build -source-filter '^(?!.*/\.deps/).*\.cpp'
+
+format: configure-tests  ## Format every source file
+	@.deps/bin/clang-format -i $(CXX_FILES)
+	.deps/bin/ruff check --select I --fix
+	.deps/bin/ruff format
+
+bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
+	.deps/bin/cmake --build --preset tests -j $(JOBS)
+	@.deps/bin/python scripts/link_package.py build/python
+	.deps/bin/python bench/run.py --output build/bench $(ARGS)
+	$(if $(ARGS),,.deps/bin/python bench/decode.py)
+
+clean:  ## Remove what was built; .deps stays
+	rm -rf build
+
+configure:
+	@scripts/install-deps environment.yml
+	@.deps/bin/cmake --preset release >/dev/null
+
+configure-tests:
+	@scripts/install-deps environment.yml tests/environment.yml
+	@.deps/bin/cmake --preset tests >/dev/null

@@ -1,0 +1,146 @@
+"""Decoding speed and memory with seeded random bf16 weights: Llama 3.2 1B's shape, or on the CPU SmolLM2-135M's."""
+
+import argparse
+import concurrent.futures
+import json
+import multiprocessing
+import statistics
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import llama_cpp_peer
+import tegula as tg
+
+LLAMA_1B: dict[str, Any] = {
+    "model_type": "llama",
+    "vocab_size": 128256,
+    "hidden_size": 2048,
+    "intermediate_size": 8192,
+    "num_hidden_layers": 16,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "max_position_embeddings": 131072,
+    "rms_norm_eps": 1e-5,
+    "rope_theta": 500000.0,
+    "rope_scaling": {
+        "rope_type": "llama3",
+        "factor": 32.0,
+        "low_freq_factor": 1.0,
+        "high_freq_factor": 4.0,
+        "original_max_position_embeddings": 8192,
+    },
+    "tie_word_embeddings": True,
+    "torch_dtype": "bfloat16",
+}
+SMOLLM2 = LLAMA_1B | {
+    "vocab_size": 49152,
+    "hidden_size": 576,
+    "intermediate_size": 1536,
+    "num_hidden_layers": 30,
+    "num_attention_heads": 9,
+    "num_key_value_heads": 3,
+}
+MODELS = {"llama-1b": LLAMA_1B, "smollm2": SMOLLM2}
+PROMPT = list(range(1, 17))
+RUNS = 3
+
+
+def write_model(config: dict[str, Any], folder: Path) -> None:
+    # Imported here, so that the processes that measure do without them.
+    import safetensors.torch
+    import torch
+
+    hidden, mlp = config["hidden_size"], config["intermediate_size"]
+    queries, keys = (config[heads] * config["head_dim"] for heads in ("num_attention_heads", "num_key_value_heads"))
+    layer = {
+        "input_layernorm": (hidden,),
+        "self_attn.q_proj": (queries, hidden),
+        "self_attn.k_proj": (keys, hidden),
+        "self_attn.v_proj": (keys, hidden),
+        "self_attn.o_proj": (hidden, queries),
+        "post_attention_layernorm": (hidden,),
+        "mlp.gate_proj": (mlp, hidden),
+        "mlp.up_proj": (mlp, hidden),
+        "mlp.down_proj": (hidden, mlp),
+    }
+    shapes = {f"layers.{i}.{name}": shape for i in range(config["num_hidden_layers"]) for name, shape in layer.items()}
+    shapes |= {"embed_tokens": (config["vocab_size"], hidden), "norm": (hidden,)}
+
+    def draw(seed: int, shape: tuple[int, ...]) -> torch.Tensor:
+        gain = float(len(shape) == 1)
+        return torch.empty(shape).normal_(gain, 0.02, generator=torch.Generator().manual_seed(seed)).bfloat16()
+
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        values = pool.map(draw, range(len(shapes)), shapes.values())
+    folder.mkdir(parents=True, exist_ok=True)
+    weights = {f"model.{name}.weight": value for name, value in zip(shapes, values, strict=True)}
+    safetensors.torch.save_file(weights, folder / "model.safetensors")
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def decode_rate(session: tg.llm.Session, tokens: int, **sampling: Any) -> float:
+    """Tokens a second by the wall clock, from the first token to the last."""
+    generation = session.generate(PROMPT, max_tokens=tokens + 1, **sampling)
+    generation.next_token()
+    start = time.perf_counter()
+    completion = generation.finish()
+    return (len(completion.tokens) - 1) / (time.perf_counter() - start)
+
+
+def measure(folder: Path, device_name: str, tokens: int, threads: int) -> str:
+    device = tg.device(device_name, threads=threads)
+    start = time.perf_counter()
+    model = tg.llm.load(folder, device=device)
+    tg.synchronize(device)
+    loaded = time.perf_counter()
+    session = tg.llm.Session(model)
+    session.generate(PROMPT).next_token()
+    first_token = time.perf_counter() - loaded
+
+    def median_rate(**sampling: Any) -> float:
+        decode_rate(session, 4, **sampling)  # Compiles.
+        return statistics.median(decode_rate(session, tokens, **sampling) for _ in range(RUNS))
+
+    greedy, sampled = median_rate(), median_rate(temperature=0.6, top_k=50, top_p=0.9, seed=0)
+    peak, needed = device.memory_usage().peak, model.nbytes + session.cache_nbytes
+    report = (
+        f"{folder.name} on {device.name} ({device.description})\n"
+        f"  load         {loaded - start:8.2f} s\n"
+        f"  first token  {first_token:8.2f} s, with tracing and whatever the kernel cache lacks\n"
+        f"  greedy       {greedy:8.1f} tokens/s, at {session.explain().launches} launches a token\n"
+        f"  sampled      {sampled:8.1f} tokens/s, with top-k and top-p\n"
+        f"  peak memory  {peak / 1e6:8.1f} MB, {peak / needed:.3f} of weights and KV cache ({needed / 1e6:.1f} MB)"
+    )
+    if device.name != "cpu":
+        return report
+    if not llama_cpp_peer.is_installed():
+        return report + "\n  llama.cpp    skipped: it needs llama-bench and gguf"
+    peer = llama_cpp_peer.decode_rate(folder, tokens, device.target.compute_units, RUNS)
+    return report + f"\n  llama.cpp    {peer:8.1f} tokens/s, of which greedy is {greedy / peer:.2f}x"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", action="append", help="may be repeated; by default all but software GPUs")
+    parser.add_argument("--model", choices=MODELS)
+    parser.add_argument("--threads", type=int, default=0, help="by default one for each core")
+    parser.add_argument("--tokens", type=int, default=256, help=f"decoded in each of {RUNS} runs")
+    parser.add_argument("--folder", type=Path, help="keep the models here, or use those that are here")
+    arguments = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in arguments.device or [device.name for device in tg.devices() if not device.target.emulated]:
+            model = arguments.model or ("smollm2" if name == "cpu" else "llama-1b")
+            folder = (arguments.folder or Path(scratch)) / model
+            if not (folder / "config.json").exists():
+                write_model(MODELS[model], folder)
+            # A process for each, so that its peak memory and its first token owe nothing to another's.
+            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                print(process.submit(measure, folder, name, arguments.tokens, arguments.threads).result(), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Checks a workload's result, and times it beside its peers, in turns and by the device's clock."""
+
+import functools
+import itertools
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+import tegula as tg
+from onnx_peer import OnnxPeer, UnavailableError
+from workload import Workload
+
+TOLERANCE = {torch.float32: 1e-5, torch.float16: 2e-3, torch.bfloat16: 1e-2}
+ROUNDS = 7
+SECONDS_PER_TIMING = 0.02
+
+type Clock = Callable[[Callable[[], object]], float]
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    peers: dict[str, float]
+    error: float
+    onnx_runtime: float | None
+
+
+def host_clock(work: Callable[[], object]) -> float:
+    began = time.perf_counter()
+    work()
+    return time.perf_counter() - began
+
+
+def cuda_clock(work: Callable[[], object]) -> float:
+    start, stop = (torch.Event("cuda", enable_timing=True) for _ in range(2))
+    start.record()
+    work()
+    stop.record()
+    stop.synchronize()
+    return float(start.elapsed_time(stop)) / 1e3
+
+
+def timer(clock: Clock, function: Callable[..., object], sets: Iterable[Sequence[object]]) -> Callable[[], float]:
+    """Gives the seconds of one call, from as many in a row as fill a timing."""
+    turns = itertools.cycle(sets)
+
+    def time_calls(count: int) -> float:
+        def work() -> None:
+            for _ in range(count):
+                function(*next(turns))
+
+        return clock(work) / count
+
+    time_calls(3)
+    return functools.partial(time_calls, max(1, round(SECONDS_PER_TIMING / time_calls(2))))
+
+
+class Trial:
+    """A workload with its operands, compiled and checked."""
+
+    def __init__(self, workload: Workload, device: tg.Device, place: str) -> None:
+        torch.manual_seed(0)
+        self.workload, self.device, self.place = workload, device, place
+        self.theirs = [workload.operands(place) for _ in range(workload.copies)]
+        self.ours = [[tg.asarray(x, device=device) for x in operands] for operands in self.theirs]
+        self.compiled = tg.jit(workload.ours)
+
+        result = self.compiled(*self.ours[0])
+        got = tuple(map(self.widened, result)) if isinstance(result, tuple) else self.widened(result)
+        self.error = workload.error(got, *self.theirs[0])
+        if not self.error <= (workload.tolerance or TOLERANCE[self.theirs[0][0].dtype]):
+            raise ArithmeticError(f"wrong result: the error is {self.error:.1e}")
+
+    def widened(self, x: tg.Tensor) -> torch.Tensor:
+        return torch.from_numpy(x.numpy()).to(self.place).double()
+
+    def time(self) -> Timing:
+        clock = cuda_clock if self.place == "cuda" else host_clock
+        timers = [timer(self.device._time, self.compiled, self.ours)]
+        timers += [timer(clock, peer, self.theirs) for peer in self.workload.peers.values()]
+        rounds = [[run() for run in timers] for _ in range(ROUNDS)]
+        ours, *peers = map(statistics.median, zip(*rounds, strict=True))
+        return Timing(ours, dict(zip(self.workload.peers, peers, strict=True)), self.error, self.time_onnx())
+
+    def time_onnx(self) -> float | None:
+        if self.workload.onnx is None or not self.device.name.startswith("webgpu"):
+            return None
+        try:
+            return OnnxPeer(self.workload.onnx, self.theirs[0]).seconds()
+        except UnavailableError as error:
+            print(f"skipped ONNX Runtime for {self.workload.name}: {error}", file=sys.stderr)
+            return None
+
+    def profile(self) -> tg.Profile:
+        return tg.profile(lambda: self.compiled(*self.ours[0]))

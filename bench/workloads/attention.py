@@ -1,0 +1,48 @@
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+import tegula as tg
+from workload import Mark, Size, Workload, against, normal
+
+HEADS, KEY_HEADS, DIM = 32, 8, 128
+
+
+def ours(q: tg.Tensor, k: tg.Tensor, v: tg.Tensor) -> tg.Tensor:
+    return tg.attention(q, k, v, causal=True)
+
+
+def by_torch(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    # PyTorch aligns the first query with the first key, so a lone query takes no mask.
+    return F.scaled_dot_product_attention(q, k, v, is_causal=q.shape[2] > 1, enable_gqa=True)
+
+
+def by_cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    with sdpa_kernel(SDPBackend.CUDNN_ATTENTION if q.is_cuda else SDPBackend.MATH):
+        return by_torch(q, k, v)
+
+
+def exact(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    # A few heads at a time, since this holds all their scores.
+    with sdpa_kernel(SDPBackend.MATH):
+        return torch.cat(list(map(by_torch, *(x.chunk(KEY_HEADS, 1) for x in (q, k, v)))), 1)
+
+
+def row(name: str, device: str, mark: Mark, queries: int, keys: int) -> Workload:
+    dtype = torch.bfloat16 if device == "cuda" else torch.float32
+    operands = normal(dtype, (1, HEADS, queries, DIM), *[(1, KEY_HEADS, keys, DIM)] * 2)
+    peers = {"cuDNN": by_cudnn} if device == "cuda" else {}
+    common = (name, device, mark, operands, ours, peers, against(exact))
+    if queries > 1:
+        return Workload(*common, flops=2 * HEADS * keys**2 * DIM)
+    return Workload(*common, bytes=2 * KEY_HEADS * keys * DIM * dtype.itemsize, copies=3)
+
+
+def workloads(size: Size) -> Iterator[Workload]:
+    for length in (2048, 8192):
+        for device, mark in (("cuda", Mark(1.05)), ("webgpu", Mark(20, "TFLOP/s"))):
+            yield row(f"attention-{length}", device, mark, size(length), size(length))
+    for device, mark in (("cuda", Mark(1.1)), ("webgpu", Mark(2000, "GB/s"))):
+        yield row("attention-one-query", device, mark, 1, size(32768))

@@ -1,0 +1,100 @@
+#include "commands.h"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cinttypes>
+#include <cstdio>
+#include <string_view>
+#include <system_error>
+#include <vector>
+
+#include "download.h"
+#include "tegula/error.h"
+
+namespace tegula::cli {
+namespace {
+
+double megabytes(std::int64_t bytes) { return static_cast<double>(bytes) / 1e6; }
+
+std::string to_json(std::string_view text) {
+  std::string json = "\"";
+  for (const char letter : text) {
+    if (static_cast<unsigned char>(letter) < ' ') {
+      std::array<char, 8> escape{};
+      std::snprintf(escape.data(), escape.size(), "\\u%04x", letter);
+      json += escape.data();
+    } else {
+      if (letter == '"' || letter == '\\') json += '\\';
+      json += letter;
+    }
+  }
+  return json + '"';
+}
+
+std::string to_json(const std::vector<llm::TokenId>& tokens) {
+  std::string list;
+  for (const llm::TokenId token : tokens) list += (list.empty() ? "" : ", ") + std::to_string(token);
+  return '[' + list + ']';
+}
+
+std::string to_json(const llm::Completion& completion, const Device& device) {
+  return "{\"text\": " + to_json(completion.text) +                                          //
+         ", \"prompt_tokens\": " + to_json(completion.prompt_tokens) +                       //
+         ", \"tokens\": " + to_json(completion.tokens) +                                     //
+         ", \"stop_reason\": " + to_json(to_string(completion.stop_reason)) +                //
+         ", \"device\": " + to_json(device.name()) +                                         //
+         ", \"prefill_tokens_per_s\": " + std::to_string(completion.prefill_tokens_per_s) +  //
+         ", \"decode_tokens_per_s\": " + std::to_string(completion.decode_tokens_per_s) + "}";
+}
+
+llm::Session open_session(const ModelArguments& arguments, const std::stop_token& stop) {
+  // A device that is not there should fail before a long download.
+  const Device chosen = device(arguments.device);
+  const llm::Model model = llm::load(download(arguments.name, stop), {.device = chosen, .dtype = arguments.dtype});
+  std::fprintf(stderr, "%s: %.0f MB of %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
+               std::string(to_string(model.dtype())).c_str(), chosen.name().c_str(), chosen.description().c_str());
+  return llm::Session(model, arguments.session);
+}
+
+}  // namespace
+
+void print(std::string_view text) {
+  if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
+    throw Error(ErrorCode::io, "cannot write the output: " + std::generic_category().message(errno));
+  }
+}
+
+void list_devices() {
+  const auto row = [](std::string name, const std::string& text) {
+    name.resize(std::max<std::size_t>(name.size() + 1, 10), ' ');
+    print(name + text + '\n');
+  };
+  const Device automatic = device("auto");
+  for (const Device& each : devices()) row(each.name(), each.description() + (each == automatic ? " [auto]" : ""));
+  for (const auto& [name, reason] : missing_backends()) row(name, "not available: " + reason);
+}
+
+void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop) {
+  llm::Session session = open_session(model, stop);
+  arguments.options.stop = stop;
+  llm::Generation generation = arguments.chat ? session.chat(arguments.prompt, arguments.options)
+                                              : session.generate(arguments.prompt, arguments.options);
+  if (!arguments.json) {
+    for (const std::string& text : generation) print(text);
+  }
+  const llm::Completion completion = generation.finish();
+  print((arguments.json ? to_json(completion, session.model().device()) : "") + '\n');
+  std::fprintf(stderr, "prompt: %zu tokens, %.1f tokens/s; output: %zu tokens, %.1f tokens/s; stopped by: %s\n",
+               completion.prompt_tokens.size(), completion.prefill_tokens_per_s, completion.tokens.size(),
+               completion.decode_tokens_per_s, std::string(to_string(completion.stop_reason)).c_str());
+}
+
+void explain(const ModelArguments& model, Emit emit, const std::stop_token& stop) {
+  const Explanation explanation = open_session(model, stop).explain({.emit = emit});
+  print(to_string(explanation));
+  std::fprintf(stderr, "each token: %" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n",
+               explanation.launches, explanation.kernels.size(), megabytes(explanation.arena_bytes));
+}
+
+}  // namespace tegula::cli

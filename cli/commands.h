@@ -1,0 +1,35 @@
+// What each command does. Results go to stdout, progress and figures to stderr.
+#pragma once
+
+#include <optional>
+#include <stop_token>
+#include <string>
+#include <string_view>
+
+#include "tegula/explain.h"
+#include "tegula/llm.h"
+
+namespace tegula::cli {
+
+struct ModelArguments {
+  std::string name;  ///< A folder, or a name on the hub.
+  std::string device = "auto";
+  std::optional<Dtype> dtype;
+  llm::SessionOptions session;
+};
+
+struct GenerateArguments {
+  std::string prompt;
+  bool chat = false;
+  bool json = false;
+  llm::GenerateOptions options;
+};
+
+/// To stdout, at once.
+void print(std::string_view text);
+
+void list_devices();
+void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop);
+void explain(const ModelArguments& model, Emit emit, const std::stop_token& stop);
+
+}  // namespace tegula::cli

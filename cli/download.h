@@ -1,0 +1,11 @@
+#pragma once
+
+#include <stop_token>
+#include <string>
+
+namespace tegula::cli {
+
+/// The model's folder, as `hub::resolve` gives it, with a progress bar on stderr for each file that is fetched.
+std::string download(const std::string& name_or_path, const std::stop_token& stop);
+
+}  // namespace tegula::cli

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stop_token>
+
+namespace tegula::cli {
+
+/// What shells report for a program that Ctrl-C ended.
+inline constexpr int interrupted_status = 130;
+
+/// Turns the first Ctrl-C into a stop request; the second ends the program. Call it before any thread starts.
+std::stop_token stop_on_interrupt();
+
+}  // namespace tegula::cli

@@ -1,0 +1,141 @@
+// The command line's grammar and exit status.
+#include <CLI/CLI.hpp>
+#include <cstdio>
+#include <cstdlib>
+#include <exception>
+#include <limits>
+#include <map>
+#include <string>
+
+#include "commands.h"
+#include "interrupt.h"
+#include "run.h"
+
+namespace tegula::cli {
+namespace {
+
+constexpr int error_status = 1;
+constexpr int usage_status = 2;
+
+/// Takes the numbers from `least` to `most`, which `wanted` puts in words.
+CLI::Validator number(const std::string& wanted, double least, double most = std::numeric_limits<double>::max()) {
+  const auto find_fault = [=](const std::string& text) {
+    char* end = nullptr;
+    const double value = std::strtod(text.c_str(), &end);
+    return !text.empty() && *end == '\0' && value >= least && value <= most ? "" : text + " is not " + wanted;
+  };
+  return {find_fault, ""};
+}
+
+void add_model(CLI::App& command, ModelArguments& model, const std::string& description) {
+  command.add_option("MODEL", model.name, description)->required();
+  command.add_option("--device", model.device, "auto, cpu, cuda, cuda:1, webgpu, ...")->capture_default_str();
+}
+
+void add_inputs(CLI::App& command, RunArguments& arguments) {
+  command.add_option("--input", arguments.inputs, "NAME=FILE.npy, or an .npz file that names the ONNX model's inputs");
+}
+
+void add_session_options(CLI::App& command, ModelArguments& model) {
+  command
+      .add_option_function<std::string>(
+          "--dtype", [&](const std::string& name) { model.dtype = parse_dtype(name); }, "By default the checkpoint's")
+      ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  command
+      .add_option("--context", model.session.context, "The most tokens of prompt and output; by default the model's")
+      ->check(number("2 or more", 2));
+}
+
+void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArguments& arguments) {
+  llm::GenerateOptions& options = arguments.options;
+  const CLI::Validator not_negative = number("0 or more", 0);
+  command.add_option("--prompt", arguments.prompt, "The text to continue, or with --chat to answer")->required();
+  CLI::Option* chat = command.add_flag("--chat", arguments.chat, "Put the prompt in the model's chat format");
+  command.add_option("--system", model.session.system, "The chat's system message")->needs(chat);
+  command.add_option("--max-tokens", options.max_tokens, "By default, until the text ends or the context is full")
+      ->check(not_negative);
+  command.add_flag("--json", arguments.json, "Print the text, the token ids and the speeds as one JSON object");
+
+  const std::string sampling = "Sampling (by default as in the model's generation_config.json)";
+  command.add_option("--temperature", options.temperature, "0 takes the likeliest token")
+      ->check(not_negative)
+      ->group(sampling);
+  command.add_option("--top-k", options.top_k, "Keep the k likeliest tokens; 0 keeps all")
+      ->check(not_negative)
+      ->group(sampling);
+  command.add_option("--top-p", options.top_p, "Keep the likeliest tokens up to this probability")
+      ->check(number("from 0 to 1", 0, 1))
+      ->group(sampling);
+  command.add_option("--repetition-penalty", options.repetition_penalty, "Above 1, discourages repeating a token")
+      ->check(number("positive", std::numeric_limits<double>::min()))
+      ->group(sampling);
+  command.add_option("--seed", options.seed, "By default a fresh one")->check(not_negative)->group(sampling);
+}
+
+int run(int argc, char** argv, const std::stop_token& stop) {
+  CLI::App app("Runs language models and ONNX models on CUDA, WebGPU and the CPU.", "tegula");
+  app.set_version_flag("--version", TEGULA_VERSION);
+  app.require_subcommand(0, 1);
+  ModelArguments model;
+
+  app.add_subcommand("devices", "List the devices here, and say why a back end has none")->callback(list_devices);
+
+  GenerateArguments arguments;
+  CLI::App& generate_command = *app.add_subcommand("generate", "Stream text from a language model");
+  add_model(generate_command, model, "A folder, or a name on the Hugging Face hub");
+  add_session_options(generate_command, model);
+  add_generate_options(generate_command, model, arguments);
+  generate_command.callback([&] { generate(model, arguments, stop); });
+
+  RunArguments run_arguments;
+  CLI::App& run_command = *app.add_subcommand("run", "Run an ONNX model, or without --input list its inputs");
+  add_model(run_command, model, "An .onnx file");
+  add_inputs(run_command, run_arguments);
+  run_command.add_option("--output", run_arguments.output, "The folder for NAME.npy of each output");
+  run_command.add_flag("--profile", run_arguments.profile, "Run it once more, and show each kernel's time");
+  run_command.callback([&] { run_onnx(model.name, model.device, run_arguments); });
+
+  const std::map<std::string, Emit> forms{
+      {"graph", Emit::graph}, {"tile", Emit::tile}, {"cuda", Emit::cuda}, {"wgsl", Emit::wgsl}};
+  std::string form = "graph";
+  CLI::App& explain_command = *app.add_subcommand("explain", "Show the program of an ONNX model, or of one token");
+  add_model(explain_command, model, "An .onnx file, a language model's folder, or its name on the hub");
+  add_session_options(explain_command, model);
+  add_inputs(explain_command, run_arguments);
+  explain_command.add_option("--emit", form, "The fused graph, or its kernels in one of three forms")
+      ->check(CLI::IsMember(forms))
+      ->capture_default_str();
+  explain_command.callback([&] {
+    const bool is_onnx = model.name.ends_with(".onnx");
+    for (const char* option : is_onnx ? std::vector{"--dtype", "--context"} : std::vector{"--input"}) {
+      if (explain_command.count(option) > 0) throw CLI::ValidationError(option, "does not apply to this kind of model");
+    }
+    is_onnx ? explain_onnx(model.name, model.device, run_arguments, forms.at(form))
+            : explain(model, forms.at(form), stop);
+  });
+
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? 0 : usage_status;
+  }
+  if (!app.get_subcommands().empty()) return 0;
+  std::fputs(app.help().c_str(), stderr);
+  return usage_status;
+}
+
+}  // namespace
+}  // namespace tegula::cli
+
+int main(int argc, char** argv) {
+  namespace cli = tegula::cli;
+  std::stop_token stop;
+  int status = cli::error_status;
+  try {
+    stop = cli::stop_on_interrupt();
+    status = cli::run(argc, argv, stop);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "tegula: %s\n", error.what());
+  }
+  return stop.stop_requested() ? cli::interrupted_status : status;
+}

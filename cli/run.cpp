@@ -1,0 +1,102 @@
+#include "run.h"
+
+#include <algorithm>
+#include <cinttypes>
+#include <cstdio>
+#include <filesystem>
+#include <set>
+
+#include "commands.h"
+#include "tegula/error.h"
+#include "tegula/onnx.h"
+#include "tegula/ops/creation.h"
+#include "tegula/ops/elementwise.h"
+#include "tegula/profile.h"
+
+namespace tegula::cli {
+namespace {
+
+onnx::NamedTensors read_inputs(const onnx::Model& model, const std::vector<std::string>& arguments) {
+  onnx::NamedTensors inputs;
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    if (!inputs.emplace(name, tensor).second) {
+      throw Error(ErrorCode::invalid_argument, "the input '" + name + "' is given twice");
+    }
+  };
+  for (const std::string& argument : arguments) {
+    std::error_code ignored;
+    const std::size_t equals = std::filesystem::exists(argument, ignored) ? std::string::npos : argument.find('=');
+    const std::string path = argument.substr(equals + 1);
+    const onnx::NamedTensors arrays = load(path, {model.device()});
+    if (equals != std::string::npos) {
+      const std::string name = argument.substr(0, equals);
+      if (arrays.size() != 1 && !arrays.contains(name)) {
+        throw Error(ErrorCode::invalid_argument, path + " has no array named '" + name + "'");
+      }
+      add(name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name));
+    } else {
+      const bool is_plain = arrays.size() == 1 && model.inputs().size() == 1;
+      for (const auto& [name, tensor] : arrays) add(is_plain ? model.inputs().front().name : name, tensor);
+    }
+  }
+  return inputs;
+}
+
+std::string describe(const std::string& name, const Tensor& tensor) {
+  return to_string(onnx::TensorInfo{name, tensor.dtype(), {{tensor.shape().begin(), tensor.shape().end()}}});
+}
+
+/// Exporters put slashes in names.
+std::string file_name(std::string name, std::set<std::string>& taken) {
+  std::ranges::replace_if(name, [](char letter) { return letter == '/' || letter == '\0'; }, '_');
+  while (!taken.insert(name).second) name += '_';
+  return name + ".npy";
+}
+
+}  // namespace
+
+void run_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments) {
+  const onnx::Model model = onnx::load(path, {device(device_name)});
+  if (arguments.inputs.empty() && !arguments.output && !arguments.profile && !model.inputs().empty()) {
+    for (const onnx::TensorInfo& input : model.inputs()) print("input  " + to_string(input) + '\n');
+    for (const onnx::TensorInfo& output : model.outputs()) print("output " + to_string(output) + '\n');
+    return;
+  }
+  const onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
+  const onnx::NamedTensors outputs = model(inputs);
+  synchronize(model.device());
+  if (arguments.output) std::filesystem::create_directories(*arguments.output);
+  std::set<std::string> taken;
+  for (const onnx::TensorInfo& info : model.outputs()) {
+    Tensor tensor = outputs.at(info.name);
+    if (tensor.dtype() == bfloat16) tensor = astype(tensor, float32);  // NumPy lacks it.
+    std::string line = describe(info.name, tensor);
+    if (arguments.output) {
+      const std::string file = std::filesystem::path(*arguments.output) / file_name(info.name, taken);
+      save(file, {{info.name, tensor}});
+      line += " in " + file;
+    }
+    print(line + '\n');
+  }
+  if (arguments.profile) std::fputs(to_string(profile([&] { model(inputs); })).c_str(), stderr);
+}
+
+void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments, Emit emit) {
+  const onnx::Model model = onnx::load(path, {device(device_name)});
+  onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
+  for (const auto& [name, dtype, dimensions] : model.inputs()) {
+    if (inputs.contains(name) || !dimensions) continue;
+    Shape shape;
+    for (const onnx::Dimension& dimension : *dimensions) {
+      shape.push_back(std::holds_alternative<std::int64_t>(dimension) ? std::get<std::int64_t>(dimension) : 1);
+    }
+    inputs[name] = zeros(shape, {dtype, model.device()});
+    std::fprintf(stderr, "assuming zeros for %s\n", describe(name, inputs[name]).c_str());
+  }
+  const Explanation explanation = model.explain(inputs, {.emit = emit});
+  print(to_string(explanation));
+  std::fprintf(stderr, "%" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n", explanation.launches,
+               explanation.kernels.size(), static_cast<double>(explanation.arena_bytes) / 1e6);
+}
+
+}  // namespace tegula::cli

@@ -1,0 +1,23 @@
+// The commands on ONNX models.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tegula/explain.h"
+
+namespace tegula::cli {
+
+struct RunArguments {
+  std::vector<std::string> inputs;  ///< Each is NAME=FILE, or a file whose arrays have the names of inputs.
+  std::optional<std::string> output;
+  bool profile = false;
+};
+
+/// Without inputs for a model that needs some, it lists them.
+void run_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments);
+/// An input that is not given is zeros, with 1 for each free extent.
+void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments, Emit emit);
+
+}  // namespace tegula::cli

@@ -1,0 +1,35 @@
+add_library(tegula_options INTERFACE)
+# Designated initialisers leave the other options at their defaults on purpose.
+target_compile_options(tegula_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                                                $<$<BOOL:${TEGULA_WERROR}>:-Werror>)
+# The toolchain's libstdc++ is newer than most systems'.
+target_link_options(tegula_options INTERFACE -static-libstdc++ -static-libgcc)
+
+# tegula_component(NAME [PUBLIC libraries...] [PRIVATE libraries...])
+# Makes the library tegula_NAME of the sources in the calling folder.
+function(tegula_component name)
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_library(tegula_${name} STATIC ${sources})
+  target_include_directories(tegula_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_link_libraries(tegula_${name} PRIVATE tegula_options ${ARGN})
+endfunction()
+
+# tegula_test(NAME libraries... [SHARDS count])
+# Makes the GoogleTest program test_NAME of the sources in the calling folder. CTest runs its shards side by side.
+function(tegula_test name)
+  cmake_parse_arguments(PARSE_ARGV 1 test "" SHARDS "")
+  file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+  add_executable(test_${name} ${sources})
+  target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
+  target_link_libraries(test_${name} PRIVATE tegula_options GTest::gtest_main ${test_UNPARSED_ARGUMENTS})
+  if(NOT test_SHARDS)
+    add_test(NAME ${name} COMMAND test_${name})
+    return()
+  endif()
+  foreach(shard RANGE 1 ${test_SHARDS})
+    math(EXPR index "${shard} - 1")
+    add_test(NAME ${name}_${shard} COMMAND test_${name})
+    set_tests_properties(${name}_${shard} PROPERTIES COST 1
+                         ENVIRONMENT "GTEST_TOTAL_SHARDS=${test_SHARDS};GTEST_SHARD_INDEX=${index}")
+  endforeach()
+endfunction()

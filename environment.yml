@@ -1,0 +1,32 @@
+# What building and running Tegula needs. tests/environment.yml adds the checks and oracles.
+channels: [conda-forge]
+dependencies:
+  - gxx_linux-64=14
+  - sysroot_linux-64=2.28
+  - cmake>=3.28
+  - ninja
+  - ccache
+  - wgpu-native=27
+  - webgpu-headers
+  - libvulkan-loader
+  - mesa-lavapipe  # a software Vulkan device, so that WebGPU runs without a GPU
+  - cuda-version=13.0
+  - cuda-nvrtc-dev
+  - cuda-cudart-dev_linux-64
+  - libhwy
+  - dlpack
+  - xxhash
+  - nlohmann_json
+  - libprotobuf
+  - libdeflate
+  - pcre2
+  - libutf8proc
+  - libcurl
+  - cli11
+  - indicators
+  - python=3.12
+  - nanobind
+  - numpy
+  - pip
+  - pip:
+      - onnx==1.21.0  # for its schema; conda-forge's build needs another libprotobuf than PyTorch

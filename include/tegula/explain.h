@@ -1,0 +1,45 @@
+// What the compiler makes of a computation.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "tegula/target.h"
+#include "tegula/tensor.h"
+
+namespace tegula {
+
+enum class Emit : std::uint8_t { graph, tile, cuda, wgsl };
+
+struct ExplainOptions {
+  /// The form in which kernels are shown. With `graph` they have no source.
+  Emit emit = Emit::graph;
+  /// By default the device's own. If that does not run the language asked for, an H100's for CUDA, and a browser's
+  /// defaults for WGSL.
+  std::optional<Target> target;
+};
+
+struct Explanation {
+  struct Kernel {
+    std::string name;
+    std::string source;
+  };
+
+  /// The operations, grouped by the launch that they were fused into.
+  std::string graph;
+  /// The distinct kernels, in the order of their first launch.
+  std::vector<Kernel> kernels;
+  std::int64_t launches = 0;
+  /// The memory that intermediate values share.
+  std::int64_t arena_bytes = 0;
+};
+
+/// The program that `eval(tensors)` would run. Nothing is compiled for the device, or launched.
+Explanation explain(const std::vector<Tensor>& tensors, const ExplainOptions& options = {});
+
+/// The kernels' sources if it has them, and otherwise the graph.
+std::string to_string(const Explanation& explanation);
+
+}  // namespace tegula

@@ -1,0 +1,29 @@
+// Counter-based random numbers (Threefry-2x32). A key stands for a whole stream, and nothing else has state: the same
+// key gives the same bits on every device, and within `jit` a key is an argument like any other.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "tegula/tensor.h"
+
+namespace tegula::random {
+
+/// A key is a uint32 tensor of shape `[2]`. Use each once: to draw from, or to derive others.
+Tensor key(std::uint64_t seed, const std::optional<Device>& device = {});
+/// `count` keys with independent streams.
+std::vector<Tensor> split(const Tensor& key, std::int64_t count = 2);
+/// The key that `split` would give at `index`: an integer, or an integer tensor of size 1, taken modulo 2³².
+Tensor fold_in(const Tensor& key, const TensorLike& index);
+
+// These draw on the key's device by default. An element depends only on the key, the dtype and its row-major position.
+
+/// Unsigned integers: uint32 by default.
+Tensor bits(const Tensor& key, const Shape& shape, const TensorOptions& options = {});
+/// Floats in `[0, 1)`: float32 by default.
+Tensor uniform(const Tensor& key, const Shape& shape, const TensorOptions& options = {});
+/// Floats of mean 0 and variance 1: float32 by default. Devices agree on them up to rounding.
+Tensor normal(const Tensor& key, const Shape& shape, const TensorOptions& options = {});
+
+}  // namespace tegula::random

@@ -1,0 +1,21 @@
+// All of Tegula's public interface.
+#pragma once
+
+#include "tegula/device.h"
+#include "tegula/dlpack.h"
+#include "tegula/dtype.h"
+#include "tegula/error.h"
+#include "tegula/explain.h"
+#include "tegula/hub.h"
+#include "tegula/io.h"
+#include "tegula/jit.h"
+#include "tegula/lang.h"
+#include "tegula/launch.h"
+#include "tegula/linalg.h"
+#include "tegula/llm.h"
+#include "tegula/onnx.h"
+#include "tegula/ops.h"
+#include "tegula/profile.h"
+#include "tegula/random.h"
+#include "tegula/tensor.h"
+#include "tegula/tokenizer.h"

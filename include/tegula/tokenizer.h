@@ -1,0 +1,90 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace tegula::llm {
+
+using TokenId = std::int32_t;
+
+struct Message {
+  std::string role;  ///< "system", "user" or "assistant".
+  std::string content;
+
+  friend bool operator==(const Message&, const Message&) = default;
+};
+
+struct EncodeOptions {
+  /// Add the tokens that the model expects around a text, such as Llama's <|begin_of_text|>. Turn it off for the
+  /// output of a chat template, which has them already.
+  bool add_special_tokens = true;
+};
+
+struct DecodeOptions {
+  bool skip_special_tokens = false;
+  /// The ids follow other text, so a first space is kept where the tokenizer would drop it, as Mixtral's does.
+  bool continues_text = false;
+};
+
+struct ChatTemplateOptions {
+  /// End with the opening of the assistant's turn.
+  bool add_generation_prompt = true;
+  /// For models that can reason before they answer, such as Qwen3. By default the template decides.
+  std::optional<bool> enable_thinking;
+};
+
+/// Byte-pair encoding, with the same ids as Hugging Face's tokenizers. Copies are cheap, and threads may share it.
+class Tokenizer {
+ public:
+  /// Reads a model's folder, or a tokenizer.json. The chat template and the names of the special tokens come from
+  /// tokenizer_config.json and chat_template.jinja beside it. A setting that is not implemented is refused by name.
+  explicit Tokenizer(const std::string& path);
+
+  /// `text` must be UTF-8.
+  std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;
+  /// Bytes that form no character become U+FFFD. An id without a token gives no text, since models pad their
+  /// vocabularies; a negative one is an error.
+  std::string decode(std::span<const TokenId> ids, const DecodeOptions& options = {}) const;
+
+  /// One more than the largest id, added tokens included.
+  std::int64_t vocab_size() const;
+  /// Tokens are spelled as in tokenizer.json: "Ġthe", "<|im_end|>".
+  std::optional<TokenId> token_to_id(std::string_view token) const;
+  std::optional<std::string> id_to_token(TokenId id) const;
+  std::optional<TokenId> bos_token_id() const;
+  std::optional<TokenId> eos_token_id() const;
+
+  bool has_chat_template() const;
+  /// A conversation as the text of a prompt. Throws `unsupported` if the model has no chat template.
+  std::string apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options = {}) const;
+
+ private:
+  friend class DecodeStream;
+  struct Parts;
+
+  std::shared_ptr<const Parts> parts_;
+};
+
+/// Decodes one token at a time. The pieces are whole UTF-8 characters, and together equal `Tokenizer::decode`.
+class DecodeStream {
+ public:
+  explicit DecodeStream(Tokenizer tokenizer, const DecodeOptions& options = {});
+
+  /// The characters that `id` completes, which may be none.
+  std::string push(TokenId id);
+  /// U+FFFD if the last character is unfinished, otherwise nothing. The stream can then be used again.
+  std::string finish();
+
+ private:
+  Tokenizer tokenizer_;
+  DecodeOptions options_;
+  std::string unfinished_;
+  bool started_;
+};
+
+}  // namespace tegula::llm

@@ -1,0 +1,93 @@
+// DLPack's capsules, both ways.
+#include "tegula/dlpack.h"
+
+#include <dlpack/dlpack.h>
+#include <nanobind/stl/pair.h>
+
+#include "binding.h"
+
+namespace tegula::python {
+namespace {
+
+using Pair = std::pair<int, int>;
+
+template <class Managed>
+constexpr const char* used_name =
+    std::is_same_v<Managed, DLManagedTensor> ? "used_dltensor" : "used_dltensor_versioned";
+template <class Managed>
+constexpr const char* fresh_name = used_name<Managed> + std::string_view("used_").size();
+
+template <class Managed>
+nb::object wrap(Managed* (*share)(const Tensor&, const DlpackOptions&), const Tensor& x, const DlpackOptions& options) {
+  Managed* managed = [&] {
+    const nb::gil_scoped_release released;
+    return share(x, options);
+  }();
+  PyObject* capsule = PyCapsule_New(managed, fresh_name<Managed>, [](PyObject* self) {
+    // A consumer renames the capsule when it takes over.
+    if (PyCapsule_IsValid(self, fresh_name<Managed>) == 0) return;
+    auto* unused = static_cast<Managed*>(PyCapsule_GetPointer(self, fresh_name<Managed>));
+    unused->deleter(unused);
+  });
+  if (capsule != nullptr) return nb::steal(capsule);
+  managed->deleter(managed);
+  throw nb::python_error();
+}
+
+template <class Managed>
+std::optional<Tensor> unwrap(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), fresh_name<Managed>) == 0) return std::nullopt;
+  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), fresh_name<Managed>));
+  PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
+  const nb::gil_scoped_release released;
+  return from_dlpack(managed);
+}
+
+bool is_writable(nb::handle capsule) {
+  using Managed = DLManagedTensorVersioned;
+  if (PyCapsule_IsValid(capsule.ptr(), fresh_name<Managed>) == 0) return true;
+  const auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), fresh_name<Managed>));
+  return (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+}
+
+Tensor from_capsule(nb::handle capsule) {
+  if (std::optional<Tensor> x = unwrap<DLManagedTensorVersioned>(capsule)) return *x;
+  if (std::optional<Tensor> x = unwrap<DLManagedTensor>(capsule)) return *x;
+  fail(ErrorCode::invalid_argument, "from_dlpack: __dlpack__ gave no unused capsule");
+}
+
+nb::any to_capsule(Tensor x, std::optional<std::intptr_t> stream, std::optional<Pair> max_version,
+                   std::optional<Pair> dl_device, std::optional<bool> copy) {
+  if (dl_device) {
+    const nb::gil_scoped_release released;
+    const Device wanted = from_dlpack_device({dl_device->first, dl_device->second});
+    if (wanted.name() != x.device().name()) {
+      if (copy == false) throw nb::buffer_error("a tensor reaches another device only by a copy");
+      x = x.to_device(wanted);
+    }
+  }
+  const DlpackOptions options{stream, copy.value_or(false)};
+  const bool versioned = max_version && max_version->first >= DLPACK_MAJOR_VERSION;
+  return nb::borrow<nb::any>(versioned ? wrap(to_dlpack, x, options) : wrap(to_dlpack_unversioned, x, options));
+}
+
+}  // namespace
+
+void bind_dlpack(nb::module_& module, nb::class_<Tensor>& tensor) {
+  tensor
+      .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
+           "dl_device"_a = nb::none(), "copy"_a = nb::none())
+      .def("__dlpack_device__", [](const Tensor& x) {
+        const DlpackDevice device = to_dlpack_device(x.device());
+        return Pair(device.type, device.id);
+      });
+
+  module.def("_from_capsule", from_capsule, "capsule"_a);
+  module.def("_is_writable", is_writable, "capsule"_a);
+  module.def(
+      "_dlpack_device", [](int type, int id) { return from_dlpack_device({type, id}); }, "type"_a, "id"_a,
+      WithoutGil());
+  module.def("_dlpack_stream", dlpack_stream, "device"_a);
+}
+
+}  // namespace tegula::python

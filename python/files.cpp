@@ -1,0 +1,60 @@
+// `load`, `save`, and the module behind `tegula.hub`.
+#include "tegula/hub.h"
+#include "tegula/io.h"
+#include "text.h"
+
+namespace tegula::python {
+namespace {
+
+using Metadata = decltype(SaveOptions::metadata);
+using ProgressCallback = nb::typed<nb::callable, nb::object(hub::Progress)>;
+
+std::string resolve(const Path& name_or_path, const std::string& revision, bool weights,
+                    const std::optional<ProgressCallback>& on_progress) {
+  const auto report = [&](const hub::Progress& progress) {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+    if (on_progress) (*on_progress)(hub::Progress(progress));
+  };
+  return hub::resolve(name_or_path.text, {.revision = revision, .weights = weights, .on_progress = report});
+}
+
+}  // namespace
+
+std::optional<Path> to_path(nb::handle object) noexcept try {
+  const auto bytes = nb::cast<nb::bytes>(nb::module_::import_("os").attr("fsencode")(object));
+  return Path{{bytes.c_str(), bytes.size()}};
+} catch (const std::exception&) {
+  return std::nullopt;
+}
+
+std::string resolve_model(const Path& name_or_path, bool weights) { return resolve(name_or_path, "main", weights, {}); }
+
+void bind_files(nb::module_& module) {
+  module.def(
+      "load",
+      [](const Path& path, const std::optional<DeviceLike>& device) {
+        return load(path.text, {tensor_options({}, device).device});
+      },
+      "path"_a, nb::kw_only(), "device"_a = nb::none(), WithoutGil(),
+      "The tensors in an .npy, .npz or safetensors file, in the shards that an index lists, or in a model's folder.");
+  module.def(
+      "save",
+      [](const Path& path, const std::map<std::string, Tensor>& tensors, const std::optional<Metadata>& metadata) {
+        save(path.text, tensors, {metadata.value_or(Metadata())});
+      },
+      "path"_a, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none(), WithoutGil(),
+      "Writes a safetensors file. It takes the place of the old one only when it is whole and on the disk.");
+
+  nb::module_ submodule = module.def_submodule("_hub");
+  nb::class_<hub::Progress>(submodule, "Progress", "How far the download of one file has come.")
+      .def_ro("file", &hub::Progress::file)
+      .def_ro("received", &hub::Progress::received)
+      .def_ro("total", &hub::Progress::total, "0 if the hub does not say.");
+  submodule.def(
+      "resolve", resolve, "name_or_path"_a, nb::kw_only(), "revision"_a = "main", "weights"_a = true,
+      "on_progress"_a = nb::none(), WithoutGil(),
+      "The local folder of a model. A name on the hub is downloaded into Hugging Face's cache, unless it is there.");
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,158 @@
+// Models, sessions and generations.
+#include "tegula/llm.h"
+
+#include "text.h"
+
+namespace tegula::python {
+namespace {
+
+using llm::Completion;
+using llm::GenerateOptions;
+using llm::Generation;
+using llm::Model;
+using llm::Session;
+using llm::TokenId;
+
+void bind_model(nb::module_& module) {
+  nb::class_<Model>(module, "Model", "A language model's weights on a device. Threads and sessions may share it.")
+      .def("__call__", &Model::operator(), "ids"_a, WithoutGil(),
+           "The logits [batch, length, vocab_size] for integer token `ids` [batch, length].")
+      .def_prop_ro("device", &Model::device)
+      .def_prop_ro("dtype", &Model::dtype)
+      .def_prop_ro("vocab_size", &Model::vocab_size)
+      .def_prop_ro("context_length", &Model::context_length, "The most tokens that it was trained to see at once.")
+      .def_prop_ro("nbytes", &Model::nbytes, "The memory that its weights take.")
+      .def_prop_ro("eos_token_ids", &Model::eos_token_ids, "The tokens that end a generation.")
+      .def_prop_ro("has_tokenizer", &Model::has_tokenizer, "Without one, a model still works on token ids.")
+      .def_prop_ro("tokenizer", &Model::tokenizer, nb::rv_policy::copy, "If it has none, raises the reason.");
+
+  module.def(
+      "load",
+      [](const Path& name_or_path, const std::optional<DeviceLike>& device, std::optional<Dtype> dtype) {
+        const llm::LoadOptions options{tensor_options({}, device).device, dtype};
+        return llm::load(resolve_model(name_or_path, /*weights=*/true), options);
+      },
+      "name_or_path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(), WithoutGil(),
+      "The model in a folder, or of that name on the Hugging Face hub. By default in the checkpoint's dtype.");
+}
+
+std::string next_text(Generation& generation) {
+  std::optional<std::string> text = generation.next();
+  if (!text) throw nb::stop_iteration();
+  return *std::move(text);
+}
+
+/// Token by token, so that Ctrl-C is heard.
+Completion finish(Generation& generation) {
+  while (generation.next_token()) {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  }
+  return generation.finish();
+}
+
+void bind_generation(nb::module_& module) {
+  nb::class_<Completion>(module, "Completion", "What a generation made.")
+      .def_ro("text", &Completion::text, "Without special tokens, and empty if the model has no tokenizer.")
+      .def_ro("prompt_tokens", &Completion::prompt_tokens)
+      .def_ro("tokens", &Completion::tokens, "Those that were added, with the one that ended the text.")
+      .def_prop_ro(
+          "stop_reason", [](const Completion& self) { return std::string(to_string(self.stop_reason)); },
+          "'eos', 'max_tokens', 'context_full' or 'cancelled'.")
+      .def_ro("cached_tokens", &Completion::cached_tokens, "How many of the prompt's tokens were in the cache already.")
+      .def_ro("prefill_tokens_per_s", &Completion::prefill_tokens_per_s)
+      .def_ro("decode_tokens_per_s", &Completion::decode_tokens_per_s)
+      .def("__repr__", [](const Completion& self) {
+        return str("Completion(text=", nb::repr(nb::cast(self.text)).c_str(), ", stop_reason='",
+                   to_string(self.stop_reason), "')");
+      });
+
+  nb::class_<Generation>(module, "Generation",
+                         "An iterator of text in whole characters, which is generated as it is read.")
+      .def(
+          "__iter__", [](Generation& self) -> Generation& { return self; }, nb::rv_policy::none)
+      .def("__next__", next_text, WithoutGil())
+      .def("next_token", &Generation::next_token, WithoutGil(), "The next token, or None at the end.")
+      .def("finish", finish, WithoutGil(), "Generates whatever is left.")
+      .def("cancel", &Generation::cancel, "Ends it before its next token. Any thread may call this.");
+}
+
+/// Binds `start` as a method that takes the options as keywords.
+template <class Prompt>
+void bind_start(nb::class_<Session>& session, const char* name, const char* parameter, const char* doc,
+                Generation (*start)(Session&, const Prompt&, const GenerateOptions&)) {
+  session.def(
+      name,
+      [start](Session& self, const Prompt& prompt, std::optional<std::int64_t> max_tokens,
+              std::optional<double> repetition_penalty, std::optional<double> temperature,
+              std::optional<std::int64_t> top_k, std::optional<double> top_p, std::optional<std::uint64_t> seed,
+              bool ignore_eos) {
+        return start(self, prompt, {max_tokens, repetition_penalty, temperature, top_k, top_p, seed, ignore_eos});
+      },
+      nb::arg(parameter), nb::kw_only(), "max_tokens"_a = nb::none(), "repetition_penalty"_a = nb::none(),
+      "temperature"_a = nb::none(), "top_k"_a = nb::none(), "top_p"_a = nb::none(), "seed"_a = nb::none(),
+      "ignore_eos"_a = false, WithoutGil(), doc);
+}
+
+/// For callers that have released the GIL.
+std::string read_text(const nb::str& text) {
+  const nb::gil_scoped_acquire acquired;
+  return to_utf8(text);
+}
+
+Conversation conversation_of(const Session& session) {
+  Conversation conversation;
+  for (const auto& [role, content] : session.messages()) conversation.push_back({{"role", role}, {"content", content}});
+  return conversation;
+}
+
+void bind_session(nb::module_& module) {
+  nb::class_<Session> session(module, "Session",
+                              "A model with a KV cache, from which each prompt reuses the tokens that it starts with. "
+                              "One generation runs at a time: starting another cancels it.");
+  session
+      .def(
+          "__init__",
+          [](Session* self, const Model& model, std::optional<std::int64_t> context, std::optional<std::string> system,
+             std::optional<bool> enable_thinking) {
+            new (self) Session(model, {context, std::move(system), enable_thinking});
+          },
+          "model"_a, nb::kw_only(), "context"_a = nb::none(), "system"_a = nb::none(), "enable_thinking"_a = nb::none(),
+          "`context` bounds the tokens of prompt and output together. `system` opens a chat.")
+      .def_prop_ro("model", &Session::model, nb::rv_policy::copy)
+      .def_prop_ro("messages", conversation_of, WithoutGil(), "A copy of the conversation.")
+      .def_prop_ro("cache_nbytes", &Session::cache_nbytes, WithoutGil(), "The memory that the KV cache takes now.")
+      .def("reset", &Session::reset, WithoutGil(),
+           "Forgets the conversation, but for the system message, and frees the cache.")
+      .def(
+          "explain",
+          [](const Session& self, const std::string& emit, const std::optional<Target>& target) {
+            return self.explain(explain_options(emit, target));
+          },
+          nb::kw_only(), "emit"_a = "graph", "target"_a = nb::none(), WithoutGil(),
+          "The program that makes each token.");
+
+  bind_start<nb::str>(
+      session, "generate", "prompt",
+      "Continues a text. Settings that are left out come from the model's generation_config.json.",
+      [](auto& self, const auto& prompt, const auto& options) { return self.generate(read_text(prompt), options); });
+  bind_start<std::vector<TokenId>>(
+      session, "generate", "prompt", "Continues a list of token ids.",
+      [](auto& self, const auto& prompt, const auto& options) { return self.generate(prompt, options); });
+  bind_start<nb::str>(
+      session, "chat", "message", "Adds the user's message to the conversation, and then the reply as it is read.",
+      [](auto& self, const auto& message, const auto& options) { return self.chat(read_text(message), options); });
+  bind_start<Conversation>(
+      session, "chat", "messages", "Replies to messages, which replace the conversation.",
+      [](auto& self, const auto& messages, const auto& options) { return self.chat(to_messages(messages), options); });
+}
+
+}  // namespace
+
+void bind_llm(nb::module_& module) {
+  bind_model(module);
+  bind_generation(module);
+  bind_session(module);
+}
+
+}  // namespace tegula::python

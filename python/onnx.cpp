@@ -1,0 +1,46 @@
+// The module behind `tegula.onnx`.
+#include "tegula/onnx.h"
+
+#include "text.h"
+
+namespace tegula::python {
+
+void bind_onnx(nb::module_& module) {
+  using onnx::Model;
+  using onnx::TensorInfo;
+  nb::class_<TensorInfo>(module, "TensorInfo", "An input or an output, as the model declares it.")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("dtype", &TensorInfo::dtype)
+      .def_ro("shape", &TensorInfo::shape, "Extents, or the names of free ones. None if even the rank is free.")
+      .def("__repr__", [](const TensorInfo& info) { return to_string(info); });
+
+  nb::class_<Model>(module, "Model")
+      .def_prop_ro("inputs", [](const Model& model) { return model.inputs(); })
+      .def_prop_ro("outputs", [](const Model& model) { return model.outputs(); })
+      .def_prop_ro("device", [](const Model& model) { return model.device(); })
+      .def("__call__", &Model::operator(), WithoutGil())
+      .def(
+          "explain",
+          [](const Model& model, const onnx::NamedTensors& inputs, const std::string& emit,
+             const std::optional<Target>& target) { return model.explain(inputs, explain_options(emit, target)); },
+          "inputs"_a, "emit"_a, "target"_a.none(), WithoutGil());
+
+  module.def(
+      "load_bytes",
+      [](const nb::bytes& contents, const std::optional<DeviceLike>& device) {
+        const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
+        const nb::gil_scoped_release released;
+        return onnx::load(bytes, {tensor_options({}, device).device});
+      },
+      "contents"_a, "device"_a.none());
+  module.def(
+      "load_path",
+      [](const Path& path, const std::optional<DeviceLike>& device) {
+        return onnx::load(path.text, {tensor_options({}, device).device});
+      },
+      "path"_a, "device"_a.none(), WithoutGil());
+  module.def("supported_operators", onnx::supported_operators,
+             "The operators that models may use, each with the attributes that it takes.");
+}
+
+}  // namespace tegula::python

@@ -1,0 +1,44 @@
+"""Tegula: tensors whose kernels are written once, and run on CUDA, WebGPU and the CPU."""
+
+from math import e as e
+from math import inf as inf
+from math import nan as nan
+from math import pi as pi
+
+from . import hub as hub
+from . import lang as lang
+from . import linalg as linalg
+from . import llm as llm
+from . import onnx as onnx
+from . import random as random
+from ._arrays import asarray as asarray
+from ._arrays import from_dlpack as from_dlpack
+from ._core import *  # noqa: F403
+from ._core import Dtype, _version
+from ._error import Error as Error
+from ._jit import Jitted as Jitted
+from ._jit import eval as eval
+from ._jit import explain as explain
+from ._jit import jit as jit
+from ._jit import profile as profile
+from .lang._arguments import inout as inout
+from .lang._arguments import out as out
+from .lang._kernel import launch as launch
+
+__version__ = _version
+
+bool = Dtype.bool
+int8 = Dtype.int8
+int16 = Dtype.int16
+int32 = Dtype.int32
+int64 = Dtype.int64
+uint8 = Dtype.uint8
+uint16 = Dtype.uint16
+uint32 = Dtype.uint32
+uint64 = Dtype.uint64
+float16 = Dtype.float16
+bfloat16 = Dtype.bfloat16
+float32 = Dtype.float32
+float64 = Dtype.float64
+
+newaxis = None

@@ -1,0 +1,225 @@
+"""The Python state that a function can reach, so that a change to it can be noticed.
+
+That keeps a cached recording from going stale, and stops a loop or a branch, which is recorded once however often it
+runs, from changing anything but its variables.
+"""
+
+import dis
+import enum
+import functools
+import importlib.util
+import operator
+import pickle
+import random
+import sys
+import types
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Iterable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+_ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.number, np.bool_, enum.Enum)
+_LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "tegula"}
+_LARGEST_ARRAY_BYTES = 1 << 16
+
+type _Reader = Callable[[Any], tuple[Any, ...]]
+
+
+def is_library(module: str | None) -> bool:
+    """Whether a module's code has no use for tiles, or knows them already."""
+    return (module or "").partition(".")[0] in _LIBRARIES
+
+
+def _is_ours(module: object) -> bool:
+    return isinstance(module, str) and module.partition(".")[0] == "tegula"
+
+
+def identity(value: object) -> Hashable:
+    """Equal for two values only if a kernel cannot tell them apart, which 1 and 1.0, or 0.0 and -0.0, are not."""
+    if isinstance(value, tuple):
+        return type(value), *map(identity, value)
+    if isinstance(value, float | complex | np.inexact):
+        return type(value), repr(value)
+    return (type(value), value) if isinstance(value, _ATOMS) else id(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> frozenset[str]:
+    """The globals and attributes that `code` may look up."""
+    inner = (_names_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    texts = (text for text in code.co_names + code.co_consts if isinstance(text, str))
+    return frozenset(filter(str.isidentifier, texts)).union(*inner)
+
+
+@functools.lru_cache(maxsize=4096)
+def _imports_in(code: types.CodeType) -> frozenset[str]:
+    """The modules that `code` imports by itself. A relative one starts with dots."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    # The number of dots is loaded two steps before.
+    own = ("." * steps[i - 2].argval + step.argval for i, step in enumerate(steps) if step.opname == "IMPORT_NAME")
+    inner = (_imports_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    return frozenset(own).union(*inner)
+
+
+def _contents(cell: types.CellType) -> tuple[Any, ...]:
+    try:
+        return (cell.cell_contents,)
+    except ValueError:
+        return ()
+
+
+def _items(mapping: dict[Any, Any]) -> tuple[Any, ...]:
+    return tuple(chain.from_iterable(dict.items(mapping)))
+
+
+def _function_parts(function: types.FunctionType) -> tuple[Any, ...]:
+    return function.__code__, function.__defaults__, function.__kwdefaults__, *_items(function.__dict__)
+
+
+def _generator_state(generator: "types.GeneratorType[Any, Any, Any]") -> tuple[Any, ...]:
+    frame = generator.gi_frame
+    return () if frame is None else (frame.f_lasti, *frame.f_locals.values())
+
+
+def _slots(value: object) -> tuple[Any, ...]:
+    members = chain.from_iterable(vars(kind).values() for kind in type(value).__mro__)
+    return tuple(getattr(value, m.__name__, None) for m in members if isinstance(m, types.MemberDescriptorType))
+
+
+def _pickled(value: object) -> tuple[Any, ...]:
+    return (pickle.dumps(value),)
+
+
+# The parts of what can change, and of what cannot.
+_READERS: list[tuple[Any, _Reader]] = [
+    (dict, _items),
+    (list | set | deque, tuple),
+    (random.Random, random.Random.getstate),
+    (types.GeneratorType, _generator_state),
+]
+_PARTS: list[tuple[Any, Callable[[Any], Iterable[Any]]]] = [
+    (tuple | frozenset, iter),
+    (types.MethodType, lambda method: [method.__func__, method.__self__]),
+    (
+        types.BuiltinMethodType,
+        lambda method: [] if isinstance(method.__self__, types.ModuleType) else [method.__self__],
+    ),
+    (functools.partial, lambda partial: [partial.func, partial.args, partial.keywords]),
+    (property, lambda attribute: [attribute.fget]),
+    (types.CodeType | types.MemberDescriptorType | types.GetSetDescriptorType | np.ufunc, lambda _: []),
+]
+
+
+class Snapshot:
+    """It follows closures, defaults, containers, instances, and the globals and attributes that reached code names."""
+
+    def __init__(self, roots: Iterable[tuple[str, object]], variables: Collection[types.CellType] = ()) -> None:
+        """`variables` may be rebound, though what they hold now must not change."""
+        self.is_complete = True  # Otherwise it has met something whose changes it cannot see.
+        self._variables = {id(cell) for cell in variables}
+        self._watched: list[tuple[str, _Reader, object, tuple[Any, ...]]] = []
+        self._seen: dict[int, object] = {}
+        self._names: set[str] = set()
+        self._pending = deque(roots)
+        self._namespaces: list[tuple[str, Any, set[str]]] = []  # Each with the names that are watched in it.
+        while self._pending:
+            while self._pending:
+                self._visit(*self._pending.popleft())
+            for path, namespace, known in self._namespaces:
+                for name in (self._names & namespace.keys()) - known:
+                    known.add(name)
+                    self._watch_entry(f"{path}.{name}", namespace, name)
+
+    def changed(self) -> str | None:
+        """The path to something that is no longer as it was."""
+        for path, read, subject, before in self._watched:
+            now = read(subject)
+            if len(now) != len(before) or not (
+                all(map(operator.is_, now, before)) or identity(now) == identity(before)
+            ):
+                return path
+        return None
+
+    def _watch(self, path: str, read: _Reader, subject: object) -> None:
+        parts = read(subject)
+        self._watched.append((path, read, subject, parts))
+        self._pending.extend((path, part) for part in parts)
+
+    def _watch_entry(self, path: str, namespace: Any, name: str) -> None:
+        self._watch(path, lambda names: (names.get(name),), namespace)
+
+    def _visit(self, path: str, value: Any) -> None:
+        if isinstance(value, _ATOMS) or id(value) in self._seen:
+            return
+        self._seen[id(value)] = value
+        if isinstance(value, types.FunctionType):
+            self._visit_function(path, value)
+        elif isinstance(value, types.ModuleType):
+            if not _is_ours(value.__name__):
+                self._namespaces.append((path, vars(value), set()))
+        elif isinstance(value, type):
+            self._visit_class(path, value)
+        elif parts := next((parts for kinds, parts in _PARTS if isinstance(value, kinds)), None):
+            self._pending.extend((path, part) for part in parts(value))
+            self._visit_subclassed(path, value)
+        elif read := next((read for kinds, read in _READERS if isinstance(value, kinds)), None):
+            self._watch(path, read, value)
+            self._visit_subclassed(path, value)
+        else:
+            self._visit_instance(path, value)
+
+    def _visit_function(self, path: str, function: types.FunctionType) -> None:
+        if is_library(function.__globals__.get("__name__")):
+            self._pending.append((path, getattr(function, "__wrapped__", None)))
+            return
+        self._watch(path, _function_parts, function)
+        names = _names_in(function.__code__)
+        self._names |= names
+        for name in names & function.__globals__.keys():
+            self._watch_entry(name, function.__globals__, name)
+        for name in _imports_in(function.__code__):
+            self._visit_import(name, function.__globals__.get("__package__"))
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+            if id(cell) in self._variables:
+                self._pending.extend((name, held) for held in _contents(cell))
+            else:
+                self._watch(name, _contents, cell)
+
+    def _visit_import(self, name: str, package: str | None) -> None:
+        name = importlib.util.resolve_name(name, package) if package else name
+        for module in {name, name.partition(".")[0]}:
+            self.is_complete &= module in sys.modules
+            self._pending.append((module, sys.modules.get(module)))
+
+    def _visit_subclassed(self, path: str, value: object) -> None:
+        """What a user's subclass adds to a built-in type."""
+        if not is_library(type(value).__module__):
+            self._pending.extend([(path, getattr(value, "__dict__", None)), (path, type(value))])
+
+    def _visit_class(self, path: str, kind: type) -> None:
+        if is_library(kind.__module__):
+            return
+        self._namespaces.append((path, vars(kind), set()))
+        self._pending.extend((path, base) for base in kind.__bases__)
+        # Python calls these without naming them.
+        special = (member for name, member in vars(kind).items() if name.startswith("__") and callable(member))
+        self._pending.extend((path, member) for member in special)
+
+    def _visit_instance(self, path: str, value: Any) -> None:
+        kind = type(value)
+        attributes = getattr(value, "__dict__", None)
+        wraps = isinstance(value, staticmethod | classmethod) or "__wrapped__" in (attributes or ())
+        if _is_ours(kind.__module__) or (wraps and is_library(kind.__module__)):
+            self._pending.append((path, getattr(value, "__wrapped__", None)))
+        elif hasattr(kind, "__dlpack__") and not (kind is np.ndarray and value.nbytes <= _LARGEST_ARRAY_BYTES):
+            self.is_complete = False
+        elif attributes is not None or hasattr(kind, "__slots__"):
+            self._pending.extend([(path, attributes), (path, kind)])
+            self._watch(path, _slots, value)
+        else:
+            try:
+                self._watch(path, _pickled, value)
+            except Exception:  # Whatever the object's own code raises.
+                self.is_complete = False

@@ -1,0 +1,3 @@
+"""Language models and their tokenizers."""
+
+from ._core._llm import *  # noqa: F403

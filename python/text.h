@@ -1,0 +1,37 @@
+// Paths, text and conversations as arguments.
+#pragma once
+
+#include <nanobind/stl/map.h>
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "binding.h"
+#include "tegula/tokenizer.h"
+
+namespace tegula::python {
+
+struct Path {
+  std::string text;
+};
+/// A `str` or an `os.PathLike`, in the file system's encoding.
+std::optional<Path> to_path(nb::handle object) noexcept;
+
+/// `hub::resolve`, which Ctrl-C interrupts. The caller must have released the GIL.
+std::string resolve_model(const Path& name_or_path, bool weights);
+
+/// Keeps a lone surrogate, so that the tokenizer can say where the text is not UTF-8.
+std::string to_utf8(const nb::str& text);
+
+/// As transformers spells it: `[{"role": "user", "content": "..."}]`.
+using Conversation = std::vector<std::map<std::string, std::string>>;
+std::vector<llm::Message> to_messages(const Conversation& conversation);
+
+}  // namespace tegula::python
+
+template <>
+struct nanobind::detail::type_caster<tegula::python::Path>
+    : tegula::python::ArgumentCaster<tegula::python::Path, tegula::python::to_path> {
+  static constexpr auto Name = const_name("str | os.PathLike[str]");
+};

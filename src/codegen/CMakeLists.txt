@@ -1,0 +1,2 @@
+tegula_component(codegen PUBLIC tegula_lang)
+add_subdirectory(wgsl)

@@ -1,0 +1,18 @@
+// What a kernel's atomics ask of the blocks that run it together.
+#pragma once
+
+#include "codegen/facts.h"
+
+namespace tegula::codegen {
+
+/// Whether a block may wait for another.
+bool may_spin(const ir::Kernel& kernel, const Facts& facts);
+
+/// Whether the kernel touches `buffer` only by atomics that commute, and looks at none of their results. No block can
+/// then tell in which order they happen.
+bool only_accumulates(const ir::Kernel& kernel, const Facts& facts, int buffer);
+
+/// Throws `unsupported` for the atomics that WGSL lacks: those of 64 bits, and orders that other blocks could miss.
+void require_wgsl_atomics(const ir::Kernel& kernel);
+
+}  // namespace tegula::codegen

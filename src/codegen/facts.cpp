@@ -1,0 +1,143 @@
+#include "codegen/facts.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/extent.h"
+
+namespace tegula::codegen {
+
+using ir::Opcode;
+using ir::Value;
+
+namespace {
+
+// No access is wider than 16 bytes, so larger divisors say nothing more.
+constexpr std::int64_t largest_multiple = 16;
+
+std::int64_t power_of_two_in(std::int64_t number) {
+  return std::gcd(number & (largest_multiple - 1), largest_multiple);
+}
+
+}  // namespace
+
+Facts::Facts(const ir::Kernel& kernel) : kernel_(kernel), facts_(kernel.types.size()) {
+  for (std::size_t id = 0; id < facts_.size(); ++id) facts_[id].free = element_count(kernel.types[id].shape) == 1;
+  learn(kernel.body);
+}
+
+void Facts::learn(const ir::Region& region) {
+  for (const ir::Op& op : region.ops) {
+    bool independent = true;
+    const bool by_element = op.code == Opcode::iota || ir::is_elementwise(op.code) || is_view(op.code);
+    bool free = by_element;
+    bool follows_dot = op.code == Opcode::dot;
+    for (const Value operand : op.operands) {
+      Fact& fact = facts_[operand.id];
+      ++fact.uses;
+      independent &= fact.independent;
+      free &= fact.free;
+      follows_dot |= fact.follows_dot;
+    }
+    if (op.code == Opcode::for_) {
+      Fact& counter = facts_[op.regions[0].arguments[0].id];
+      counter.multiple = std::min(multiple(op.operands[0]), multiple(op.operands[2]));
+      counter.independent =
+          std::all_of(op.operands.begin(), op.operands.begin() + 3, [&](Value bound) { return is_independent(bound); });
+    }
+    for (const ir::Region& inner : op.regions) {
+      learn(inner);
+      for (const Value yield : inner.yields) follows_dot |= facts_[yield.id].follows_dot;
+    }
+    if (op.code == Opcode::load) independent &= !kernel_.buffers[ir::Access::of(op).buffer].writable;
+    independent &= op.code != Opcode::atomic;
+    for (const Value result : op.results) {
+      Fact& fact = facts_[result.id];
+      fact.definition = &op;
+      fact.multiple = is_integer(kernel_.type(result).dtype) ? multiple_of_result(op) : 1;
+      fact.independent = independent && op.regions.empty() &&
+                         (by_element || op.code == Opcode::load || kernel_.type(result).shape.empty());
+      fact.free |= free;
+      fact.follows_dot = follows_dot;
+    }
+  }
+  for (const Value yield : region.yields) ++facts_[yield.id].uses;
+}
+
+std::int64_t Facts::multiple_of_result(const ir::Op& op) const {
+  const auto operand = [&](int index) { return multiple(op.operands[index]); };
+  switch (op.code) {
+    case Opcode::constant: return power_of_two_in(op.attributes[0]);
+    case Opcode::parameter: return power_of_two_in(op.attributes[1]);
+    case Opcode::assume_multiple: return std::max(operand(0), power_of_two_in(op.attributes[0]));
+    case Opcode::negate:
+    case Opcode::cast:
+    case Opcode::broadcast:
+    case Opcode::reshape:
+    case Opcode::transpose: return is_floating(kernel_.type(op.operands[0]).dtype) ? 1 : operand(0);
+    case Opcode::add:
+    case Opcode::subtract:
+    case Opcode::remainder:
+    case Opcode::minimum:
+    case Opcode::maximum: return std::min(operand(0), operand(1));
+    case Opcode::select: return std::min(operand(1), operand(2));
+    case Opcode::bit_and: return std::max(operand(0), operand(1));
+    case Opcode::multiply: return power_of_two_in(operand(0) * operand(1));
+    case Opcode::shift_left:
+      return power_of_two_in(operand(0) << std::clamp<std::int64_t>(constant(op.operands[1]).value_or(0), 0, 4));
+    default: return 1;
+  }
+}
+
+const ir::Op* Facts::defined_by(Value value, Opcode code) const {
+  const ir::Op* op = definition(value);
+  return op != nullptr && op->code == code ? op : nullptr;
+}
+
+std::optional<std::int64_t> Facts::constant(Value value) const {
+  if (const ir::Op* broadcast = defined_by(value, Opcode::broadcast)) return constant(broadcast->operands[0]);
+  if (const ir::Op* op = defined_by(value, Opcode::constant)) return op->attributes[0];
+  return std::nullopt;
+}
+
+bool Facts::is_steady_along(Value value, int axis) const {
+  const ir::Op* broadcast = defined_by(value, Opcode::broadcast);
+  const Shape& shape = kernel_.type(broadcast != nullptr ? broadcast->operands[0] : value).shape;
+  return shape.empty() || shape[axis] == 1;
+}
+
+Value Facts::untransposed(Value value) const {
+  const ir::Op* transpose = defined_by(value, Opcode::transpose);
+  return transpose == nullptr ? value : untransposed(transpose->operands[0]);
+}
+
+std::optional<std::size_t> Facts::running_sum(const ir::Op& loop, const ir::Op& dot) const {
+  if (loop.code != Opcode::for_ || uses(dot.operands[2]) != 1 || uses(dot.result()) != 1) return std::nullopt;
+  const ir::Region& body = loop.regions[0];
+  for (std::size_t i = 0; i < body.yields.size(); ++i) {
+    if (body.arguments[i + 1] == dot.operands[2] && body.yields[i] == dot.result()) return i;
+  }
+  return std::nullopt;
+}
+
+std::optional<ir::Access::Axis> Facts::contiguous_axis(const ir::Access& access) const {
+  std::optional<ir::Access::Axis> found;
+  for (const ir::Access::Axis& axis : access.axes) {
+    if (axis.tile_axis >= 0 && constant(axis.stride) == 1) found = axis;
+  }
+  return found;
+}
+
+std::int64_t Facts::aligned_run(const ir::Access& access, Dtype dtype) const {
+  const auto along = contiguous_axis(access);
+  if (!along) return 1;
+  std::int64_t run = std::max(kernel_.buffers[access.buffer].alignment / itemsize(dtype), 1);
+  run = std::min({run, multiple(access.offset), multiple(along->index), multiple(along->size)});
+  for (const ir::Access::Axis& axis : access.axes) {
+    if (axis.tile_axis == along->tile_axis) continue;
+    run = std::min(run, multiple(axis.stride) * (axis.tile_axis < 0 ? multiple(axis.index) : 1));
+  }
+  return run;
+}
+
+}  // namespace tegula::codegen

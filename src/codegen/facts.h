@@ -1,0 +1,67 @@
+// What can be known about a kernel's values before it runs.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "lang/ir.h"
+
+namespace tegula::codegen {
+
+/// Points into the kernel, and holds until that is changed.
+class Facts {
+ public:
+  explicit Facts(const ir::Kernel& kernel);
+
+  /// Null for a region's argument.
+  const ir::Op* definition(ir::Value value) const { return facts_[value.id].definition; }
+  /// The defining operation, if it is a `code`.
+  const ir::Op* defined_by(ir::Value value, ir::Opcode code) const;
+  int uses(ir::Value value) const { return facts_[value.id].uses; }
+  /// The bits of a constant, or of its broadcast.
+  std::optional<std::int64_t> constant(ir::Value value) const;
+
+  /// A value of which any one thread can compute any element from the arguments, with no help from the others.
+  bool is_independent(ir::Value value) const { return facts_[value.id].independent; }
+  /// A tile made of positions and scalars alone, so that it costs the same in every layout.
+  bool is_free(ir::Value value) const { return facts_[value.id].free; }
+  bool follows_dot(ir::Value value) const { return facts_[value.id].follows_dot; }
+
+  /// Whether `value` is a scalar, or a broadcast along `axis`.
+  bool is_steady_along(ir::Value value, int axis) const;
+
+  /// `value` before any transposes.
+  ir::Value untransposed(ir::Value value) const;
+  /// The position of the value that `loop` carries only as the running sum of `dot`, if there is one.
+  std::optional<std::size_t> running_sum(const ir::Op& loop, const ir::Op& dot) const;
+
+  /// The axis of the view that the tile spans with a stride of 1.
+  std::optional<ir::Access::Axis> contiguous_axis(const ir::Access& access) const;
+  /// How many neighbours along that axis are aligned, and all inside or all outside the view; at most 16 bytes' worth.
+  std::int64_t aligned_run(const ir::Access& access, Dtype dtype) const;
+
+ private:
+  struct Fact {
+    const ir::Op* definition = nullptr;
+    int uses = 0;
+    std::int64_t multiple = 1;  // A power of two that divides every element.
+    bool independent = false;
+    bool free = false;
+    bool follows_dot = false;
+  };
+
+  void learn(const ir::Region& region);
+  std::int64_t multiple(ir::Value value) const { return facts_[value.id].multiple; }
+  std::int64_t multiple_of_result(const ir::Op& op) const;
+
+  const ir::Kernel& kernel_;
+  std::vector<Fact> facts_;
+};
+
+/// Whether the operation only rearranges or repeats its operand's elements.
+constexpr bool is_view(ir::Opcode code) {
+  return code == ir::Opcode::broadcast || code == ir::Opcode::reshape || code == ir::Opcode::transpose;
+}
+
+}  // namespace tegula::codegen

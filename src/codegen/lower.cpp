@@ -1,0 +1,54 @@
+// Every pass from the tile IR to the thread IR, in order.
+#include "codegen/codegen.h"
+#include "codegen/concurrency.h"
+#include "codegen/lowering.h"
+#include "codegen/passes.h"
+#include "core/text.h"
+
+namespace tegula::codegen {
+
+namespace {
+
+struct Plan {
+  bool pipelined;
+  bool in_pieces;
+};
+
+/// Each is slower than the one before, and takes less shared memory.
+constexpr std::array<Plan, 3> plans = {{{true, false}, {false, false}, {false, true}}};
+
+}  // namespace
+
+Program lower(ir::Kernel kernel, const Target& target) {
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (!target.has_float64 && !op.results.empty() && kernel.type(op.result()).dtype == float64) {
+      fail(ErrorCode::unsupported, "kernel '", kernel.name, "' uses float64, which this device lacks");
+    }
+  });
+  if (target.typed_memory) require_wgsl_atomics(kernel);
+
+  for (const auto pass : {pad_tiles, orient_loads, expand_thin_dots}) {
+    pass(kernel);
+    ir::simplify(kernel);
+  }
+  const Team team = Team::choose(kernel, target);
+
+  Program program;
+  std::optional<ir::Location> overflow;
+  for (const auto [pipelined, in_pieces] : plans) {
+    ir::Kernel staged = kernel;
+    stage_operands(staged, team, in_pieces);
+    ir::simplify(staged);
+    const Rings rings = pipelined ? pipeline_loads(staged, team, target) : Rings();
+    ir::verify(staged);
+    Lowering lowering(staged, team, rings, target);
+    program = lowering.run();
+    overflow = lowering.overflow();
+    if (!overflow) return program;
+  }
+  fail(ErrorCode::unsupported, ir::to_string(*overflow), "kernel '", kernel.name, "' needs ",
+       program.shared_bytes[vectors] + program.shared_bytes[words], " bytes of shared memory and the device has ",
+       target.local_bytes, "; use smaller tiles");
+}
+
+}  // namespace tegula::codegen

@@ -1,0 +1,106 @@
+// A reduction is a tree: first within each thread, then across lanes by shuffles, then through shared memory.
+#include <algorithm>
+
+#include "codegen/collective.h"
+#include "codegen/lowering.h"
+#include "core/extent.h"
+
+namespace tegula::codegen {
+namespace {
+
+// After a trip through shared memory each thread combines 2 to this power of values.
+constexpr int bits_per_trip = 3;
+
+/// Tiles in one layout, which lose the bits of one axis one at a time.
+class Reduction {
+ public:
+  Reduction(Emitter& out, const ir::Kernel& kernel, const ir::Region& combiner, std::vector<Fragment> tiles)
+      : out_(out), kernel_(kernel), combiner_(combiner), tiles_(std::move(tiles)) {}
+
+  const std::vector<Fragment>& tiles() const { return tiles_; }
+  const Layout& layout() const { return tiles_[0].layout; }
+
+  /// `bit` is in registers, or in the index of a lane.
+  void fold(int bit) {
+    const auto lane = std::ranges::find(layout().threads, bit) - layout().threads.begin();
+    const Embedding rest = Embedding::without_bit(bit, layout().bits);
+    std::vector<Fragment> folded(tiles_.size(), {layout().to_inner(rest)});
+    for (int index = 0; index < folded[0].layout.register_count(); ++index) {
+      const std::int64_t element = rest.to_outer(folded[0].layout.element(index));
+      Regs arguments;
+      for (const Fragment& tile : tiles_) arguments.push_back(tile.at(element));
+      for (const Fragment& tile : tiles_) {
+        arguments.push_back(layout().in_registers(bit) ? tile.at(element | std::int64_t{1} << bit)
+                                                       : shuffle(out_, tile.at(element), std::int64_t{1} << lane));
+      }
+      if (!layout().in_registers(bit) && !is_symmetric(arguments[0])) put_lower_lane_first(arguments, lane);
+      const Regs combined = combine(out_, kernel_, combiner_, arguments);
+      for (std::size_t i = 0; i < folded.size(); ++i) folded[i].regs.push_back(combined[i]);
+    }
+    tiles_ = std::move(folded);
+  }
+
+  /// Brings some bits of `axis` from threads into registers.
+  void collect(SharedMemory& memory, const AxisBits& axis) {
+    Layout wanted = layout();
+    int taken = 0;
+    for (int& bit : wanted.threads) {
+      if (axis.holds(bit) && taken++ < bits_per_trip) bit = no_bit;
+    }
+    for (Fragment& tile : tiles_) tile = memory.convert(tile, wanted);
+  }
+
+ private:
+  /// Whether combining `own` with a partner's value gives the same bits in either order. A sum would not if the
+  /// driver's compiler fused it with the multiplication that made `own`.
+  bool is_symmetric(Reg own) const {
+    if (tiles_.size() != 1 || combiner_.ops.size() != 1 || out_.dtype(own) == float64) return false;
+    const Instruction* made = out_.made_by(own, Kind::compute);
+    return made == nullptr || made->opcode == combiner_.ops[0].code;
+  }
+
+  /// Threads that hold copies must agree to the bit, or a branch on the result would part them.
+  void put_lower_lane_first(Regs& arguments, std::int64_t lane) {
+    const Reg upper = has_thread_bit(out_, 1 << lane);
+    for (std::size_t i = 0; i < tiles_.size(); ++i) {
+      const Reg own = arguments[i];
+      const Reg other = arguments[tiles_.size() + i];
+      arguments[i] = out_.select(upper, other, own);
+      arguments[tiles_.size() + i] = out_.select(upper, own, other);
+    }
+  }
+
+  Emitter& out_;
+  const ir::Kernel& kernel_;
+  const ir::Region& combiner_;
+  std::vector<Fragment> tiles_;
+};
+
+}  // namespace
+
+void Lowering::lower_reduce(const ir::Op& op) {
+  std::vector<Fragment> tiles;
+  tiles.reserve(op.operands.size());
+  for (const ir::Value operand : op.operands) tiles.push_back(get(operand, layouts_[op.operands[0].id]));
+  Reduction reduction(out_, kernel_, op.regions[0], std::move(tiles));
+
+  for (AxisBits axis(type(op.operands[0]).shape, static_cast<int>(op.attributes[0])); axis.count > 0;) {
+    const Layout& layout = reduction.layout();
+    int next = no_bit;
+    for (int lane = 0; lane < std::min<int>(exact_log2(target_.lanes), exact_log2(team_.threads)); ++lane) {
+      if (axis.holds(layout.threads[lane])) next = layout.threads[lane];
+    }
+    for (int i = axis.count - 1; i >= 0; --i) {
+      if (layout.in_registers(axis[i])) next = axis[i];
+    }
+    if (next == no_bit) {
+      reduction.collect(memory_, axis);
+    } else {
+      reduction.fold(next);
+      --axis.count;
+    }
+  }
+  for (std::size_t i = 0; i < op.results.size(); ++i) set(op.results[i], reduction.tiles()[i]);
+}
+
+}  // namespace tegula::codegen

@@ -1,0 +1,139 @@
+// The program of one thread of a GPU block: scalar registers, explicit memory, explicit barriers.
+#pragma once
+
+#include <array>
+#include <compare>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "lang/ir.h"
+
+namespace tegula::codegen {
+
+/// Holds a bool, int32, uint32, int64, uint64, float32 or float64. Narrower dtypes are widened to these.
+struct Reg {
+  int id = -1;
+
+  friend auto operator<=>(const Reg&, const Reg&) = default;
+};
+
+/// Each result is declared by its instruction and seen by the rest of its block. Only a `variable` changes.
+enum class Kind : std::uint8_t {
+  constant,   // immediate: the bits
+  compute,    // `opcode` on the arguments, as in the tile IR
+  parameter,  // immediate: index in Program::scalars. Gives its raw bits: uint32, or uint64 for a dtype of 8 bytes.
+
+  // These four give int32.
+  thread_index,
+  block_index,      // Blocks are numbered along x, then y, then z.
+  launched_blocks,  // Only in a persistent program.
+  grid_size,        // immediate: the axis
+
+  pack,    // (float32 low, float32 high): each rounded to `format`, a half dtype, in one uint32
+  unpack,  // (uint32): the half of `format` in its low (immediate 0) or high (1) bits, as float32
+  join,    // (uint32 low, uint32 high): the result's 64 bits
+  split,   // (64-bit value): its low (immediate 0) or high (1) uint32
+
+  variable,  // (initial value), which may be left out before `ptx` that only writes it
+  read,      // (variable): its value now
+  assign,    // (variable, value)
+
+  // Memory moves `bytes` (1, 2, 4, 8 or 16; aligned to that) as uint32 words, the lowest address first. A word of one
+  // or two bytes is zero-extended by a load, and cut by a store, which leaves its neighbours alone.
+  //
+  // (offset, bool guard, words...): in buffer `space`, `offset + immediate` elements of dtype `format` from its origin.
+  // The offset is int32 or int64. If the guard is false, memory is not touched and a load gives zeros.
+  load_global,
+  store_global,
+  // The same arguments, for `atomic` on one element of typed memory, where the words are the value and any expected
+  // value. Gives the previous word. On halves only `load` and `cas`; `min` and `max` are unsigned. CUDA's are `ptx`.
+  atomic,
+  // (int32 address, words...): `address + immediate` bytes into the `SharedSpace` that `space` gives. Typed memory is
+  // given whole words, and its `vectors` are written 16 bytes at a time.
+  load_shared,
+  store_shared,
+  // (int32 address, value, any expected value): an `atomic` `add` or `cas` there, which gives what was there. Typed
+  // memory takes uint32 in its `words`; elsewhere also uint64, and floats are added.
+  atomic_shared,
+
+  shuffle,  // (uint32, int32 or float32): that of thread `thread_index ^ immediate`; immediate < Target::lanes
+  uniform,  // (bool or integer that all threads agree on): the same, in a way that WGSL's analysis can see
+  barrier,  // Orders the block's shared memory; with immediate 1, its global memory too.
+  // (four uint32: two int64 values, low words first). Reports check number `immediate` of Program::checks, unless
+  // some check has been reported already.
+  raise,
+
+  if_,           // (bool): blocks {then} or {then, else}
+  loop,          // blocks {body}, repeated until it is left
+  break_unless,  // (bool): directly in a loop's body
+
+  // Inline assembly, for CUDA alone. In `text`, %0... name the results, then the arguments. The first `immediate`
+  // arguments are variables that it updates.
+  ptx,
+  // What `ptx` works on, as uint64.
+  buffer_address,      // immediate: the buffer
+  tensor_map_address,  // immediate: index in Program::tensor_maps
+  shared_address,      // Of the start of shared memory, as int32; a multiple of 1024.
+};
+
+/// Typed memory has an array for each. Elsewhere everything is in `vectors`, which then takes accesses of any size.
+enum SharedSpace : std::uint8_t { vectors, words };
+
+struct Instruction {
+  Kind kind = Kind::constant;
+  std::vector<Reg> arguments;
+  std::vector<Reg> results;
+  std::int64_t immediate = 0;
+  ir::Opcode opcode = ir::Opcode::add;
+  Dtype format = float32;
+  int bytes = 0;
+  int space = 0;
+  std::string text;
+  std::vector<std::vector<Instruction>> blocks;
+  ir::Atomic::Kind atomic = ir::Atomic::load;
+};
+
+using Block = std::vector<Instruction>;
+
+/// An integer that the host knows at launch: the scalar numbered `parameter`, or else `constant`.
+struct LaunchValue {
+  int parameter = -1;
+  std::int64_t constant = 0;
+};
+
+/// Describes a buffer to the bulk copy engine. The first axis has stride 1. Elements outside read as zero.
+struct TensorMap {
+  struct Axis {
+    LaunchValue size;    ///< May be 0, when every coordinate used is negative.
+    LaunchValue stride;  ///< In elements: a multiple of 16 bytes, and not negative.
+    int box = 1;
+  };
+
+  int buffer = 0;
+  Dtype dtype = bfloat16;
+  std::vector<Axis> axes;
+  int swizzle_bytes = 128;  ///< 32, 64 or 128: a row of the box.
+};
+
+struct Program {
+  int threads = 0;
+  /// The first `team` threads share the tiles, and meet at barriers. Any others only start copies.
+  int team = 0;
+  /// The launch has at most as many blocks as are resident at once, and the program loops over the grid.
+  bool persistent = false;
+  /// Blocks are numbered in the order that they start, so one may wait for any earlier. Takes a word of shared memory
+  /// before the body runs.
+  bool ticketed = false;
+  std::array<std::int64_t, 2> shared_bytes{};  ///< By `SharedSpace`.
+  std::vector<ir::BufferParameter> buffers;
+  std::vector<Dtype> scalars;
+  std::vector<TensorMap> tensor_maps;
+  std::vector<std::string> checks;  ///< The message of each.
+  std::vector<Dtype> dtypes;        ///< By register id.
+  Block body;
+
+  Dtype dtype(Reg reg) const { return dtypes[reg.id]; }
+};
+
+}  // namespace tegula::codegen

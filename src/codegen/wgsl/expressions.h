@@ -1,0 +1,52 @@
+// Registers and arithmetic as WGSL expressions.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "codegen/thread_ir.h"
+#include "codegen/wgsl/library.h"
+
+namespace tegula::codegen::wgsl {
+
+std::string name(Reg reg);
+
+/// Visits the instructions of `block` and of the blocks within.
+template <class Visit>
+void walk(const Block& block, const Visit& visit) {
+  for (const Instruction& instruction : block) {
+    visit(instruction);
+    for (const Block& inner : instruction.blocks) walk(inner, visit);
+  }
+}
+
+/// Operands are always names, never literals, since WGSL refuses constant expressions that overflow.
+class Expressions {
+ public:
+  Expressions(const Program& program, const Target& target);
+
+  /// The bits of `reg`, if it is a constant.
+  std::optional<std::uint64_t> constant(Reg reg) const { return constants_[reg.id]; }
+
+  std::string literal(Dtype dtype, std::uint64_t bits) const;
+  std::string compute(const Instruction& instruction) const;
+  std::string cast(const std::string& value, Dtype from, Dtype to) const;
+
+  /// A 64-bit value, or any integer extended to one, as a `vec2u` with the low word first; and back.
+  static std::string to_words(const std::string& value, Dtype dtype);
+  static std::string from_words(const std::string& words, Dtype dtype);
+
+ private:
+  bool is_emulated(Dtype dtype) const;
+  bool invites_folding(const Instruction& instruction, std::size_t operand) const;
+  bool has_harmless_operand(const Instruction& instruction) const;
+
+  const Program& program_;
+  const Target& target_;
+  const Library& library_;
+  std::vector<std::optional<std::uint64_t>> constants_;
+};
+
+}  // namespace tegula::codegen::wgsl

@@ -1,0 +1,100 @@
+#include "codegen/wgsl/wgsl.h"
+
+#include "codegen/wgsl/expressions.h"
+#include "codegen/wgsl/library.h"
+#include "codegen/wgsl/memory.h"
+#include "core/text.h"
+
+namespace tegula::codegen {
+namespace wgsl {
+namespace {
+
+class Printer {
+ public:
+  Printer(const Program& program, const Target& target)
+      : program_(program), expressions_(program, target), memory_(program, target, expressions_) {}
+
+  std::string module() const {
+    return str(memory_.declarations(), "\n@compute @workgroup_size(", program_.threads, ")\n",
+               "fn main(@builtin(local_invocation_index) invocation: u32, @builtin(workgroup_id) group: vec3u) {\n",
+               "  let thread = i32(invocation);\n", "  let block = group.y * launch.row_blocks + group.x;\n",
+               "  if (block >= launch.blocks) { return; }\n", lines(program_.body, "  "), "}\n");
+  }
+
+ private:
+  std::string lines(const Block& block, const std::string& indent) const {
+    std::string text;
+    for (const Instruction& instruction : block) text += str(indent, statement(instruction, indent), '\n');
+    return text;
+  }
+
+  std::string statement(const Instruction& instruction, const std::string& indent) const {
+    const auto argument = [&](int i) { return name(instruction.arguments[i]); };
+    const auto braced = [&](int i) { return str("{\n", lines(instruction.blocks[i], indent + "  "), indent, '}'); };
+    switch (instruction.kind) {
+      case Kind::variable: return str("var ", name(instruction.results[0]), " = ", argument(0), ';');
+      case Kind::assign: return str(argument(0), " = ", argument(1), ';');
+      case Kind::load_global: return memory_.load_global(instruction);
+      case Kind::store_global: return memory_.store_global(instruction);
+      case Kind::atomic: return memory_.atomic(instruction);
+      case Kind::load_shared: return memory_.load_shared(instruction);
+      case Kind::store_shared: return memory_.store_shared(instruction);
+      case Kind::atomic_shared: return memory_.atomic_shared(instruction);
+      case Kind::barrier:
+        return instruction.immediate == 1 ? "storageBarrier(); workgroupBarrier();" : "workgroupBarrier();";
+      case Kind::raise:
+        return str("raise(", instruction.immediate, "u, array(", argument(0), ", ", argument(1), ", ", argument(2),
+                   ", ", argument(3), "));");
+      case Kind::if_:
+        return str("if (", argument(0), ") ", braced(0), instruction.blocks.size() > 1 ? " else " + braced(1) : "");
+      case Kind::loop: return "loop " + braced(0);
+      case Kind::break_unless: return str("if (!", argument(0), ") { break; }");
+      default: {
+        const std::string expression = value(instruction);
+        return str("let ", name(instruction.results[0]), " = ", expression, ';');
+      }
+    }
+  }
+
+  std::string value(const Instruction& instruction) const {
+    const auto argument = [&](int i) { return name(instruction.arguments[i]); };
+    const auto dtype = [&] { return program_.dtype(instruction.results[0]); };
+    const auto words = [&] { return Expressions::to_words(argument(0), program_.dtype(instruction.arguments[0])); };
+    const std::int64_t immediate = instruction.immediate;
+    switch (instruction.kind) {
+      case Kind::constant: return expressions_.literal(dtype(), static_cast<std::uint64_t>(immediate));
+      case Kind::compute: return expressions_.compute(instruction);
+      case Kind::parameter: return Expressions::from_words(str("launch.scalar", immediate), dtype());
+      case Kind::thread_index: return "thread";
+      case Kind::block_index: return "i32(block)";
+      case Kind::launched_blocks: return "i32(launch.blocks)";
+      case Kind::grid_size: return str("launch.grid.", "xyz"[immediate]);
+      case Kind::pack:
+        return str("pack_", instruction.format, '(', argument(0), ") | (pack_", instruction.format, '(', argument(1),
+                   ") << 16u)");
+      case Kind::unpack:
+        if (instruction.format == float16) return str("unpack2x16float(", argument(0), ").", "xy"[immediate]);
+        return str("bitcast<f32>(", argument(0), immediate == 0 ? " << 16u)" : " & 0xffff0000u)");
+      case Kind::join: return Expressions::from_words(str("vec2u(", argument(0), ", ", argument(1), ')'), dtype());
+      case Kind::split: return str(words(), '.', "xy"[immediate]);
+      case Kind::read: return argument(0);
+      case Kind::shuffle: return str("subgroupShuffleXor(", argument(0), ", ", immediate, "u)");
+      case Kind::uniform: return Expressions::from_words(str(memory_.agreement(), "(thread, ", words(), ')'), dtype());
+      default: fail(ErrorCode::internal, "an instruction for CUDA reached the WGSL printer");
+    }
+  }
+
+  const Program& program_;
+  Expressions expressions_;
+  Memory memory_;
+};
+
+}  // namespace
+}  // namespace wgsl
+
+std::string print_wgsl(const Program& program, const Target& target) {
+  const std::string module = wgsl::Printer(program, target).module();
+  return wgsl::Library::of(target).needed_by(module) + module;
+}
+
+}  // namespace tegula::codegen

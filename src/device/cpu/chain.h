@@ -1,0 +1,42 @@
+// Elementwise operations on tiles of one shape, run together in strips that fit L1.
+#pragma once
+
+#include <array>
+#include <vector>
+
+#include "device/cpu/frame.h"
+#include "device/cpu/loops.h"
+
+namespace tegula::cpu {
+
+/// An elementwise operation on numbered places: the strips of a chain, or scalar registers.
+struct Instruction {
+  Loop loop = nullptr;
+  int result = 0;
+  std::array<int, 3> operands{};
+};
+
+/// Strips are numbered from the inputs, through the outputs, to the temporaries, which never leave the cache.
+struct Chain {
+  static constexpr int max_instructions = 30;
+
+  struct Input {
+    Register source;
+    Form form;
+    Loop repeat = nullptr;
+  };
+  struct Output {
+    Home home;
+    int itemsize = 1;
+  };
+
+  Form form;  ///< With the size of the largest element in the chain.
+  std::vector<Input> inputs;
+  std::vector<Output> outputs;
+  int temporaries = 0;
+  std::vector<Instruction> code;
+
+  void operator()(Frame& frame) const;
+};
+
+}  // namespace tegula::cpu

@@ -1,0 +1,50 @@
+// The innermost loops, which all of a kernel's arithmetic comes down to.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "device/cpu/strided.h"
+#include "lang/opcode.h"
+
+namespace tegula::cpu {
+
+/// An elementwise operation on `count` adjacent elements. `out` may be an operand whose elements have its size.
+using Loop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
+
+/// Reduces `count` adjacent numbers, at least one.
+using Fold = float (*)(const float* row, std::int64_t count);
+
+/// Memory that a step may use while it runs.
+inline constexpr std::int64_t work_bytes = 512 << 10;
+
+/// `sum` [m, n], which is dense, gains the product of `a` [m, k] and `b` [k, n].
+struct Product {
+  const Strided& a;
+  const Strided& b;
+  std::byte* sum;
+  std::int64_t m, n, k;
+  std::byte* work;
+};
+using Multiply = void (*)(const Product&);
+
+/// The loops of one instruction set. Each member gives null for what it leaves to the portable loops.
+struct InstructionSet {
+  const char* name;
+  /// `from` is the dtype of the last operand.
+  Loop (*loop)(ir::Opcode code, Dtype from, Dtype to);
+  /// Has `add`, `minimum` and `maximum`.
+  Fold (*fold)(ir::Opcode code);
+  /// Has float32 and the halves.
+  Multiply (*multiply)(Dtype operands);
+};
+
+/// The best that this processor has, or the one that the library was built to assume.
+InstructionSet instruction_set(bool baseline);
+
+/// The best loop for `count` elements. That of `broadcast` repeats its operand's first element. Halves have only that,
+/// `select`, `bitcast`, and casts to float32 and from wider floats.
+Loop find_loop(const InstructionSet& set, ir::Opcode code, Dtype from, Dtype to, std::int64_t count);
+Multiply find_multiply(const InstructionSet& set, Dtype operands);
+
+}  // namespace tegula::cpu

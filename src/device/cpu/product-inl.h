@@ -1,0 +1,255 @@
+// Matrix products of float32 and of halves, summed in float32.
+#if defined(TEGULA_CPU_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TEGULA_CPU_PRODUCT_INL_H
+#undef TEGULA_CPU_PRODUCT_INL_H
+#else
+#define TEGULA_CPU_PRODUCT_INL_H
+#endif
+
+#include <hwy/cache_control.h>
+#include <hwy/highway.h>
+
+#include <algorithm>
+#include <type_traits>
+
+#include "device/cpu/elementwise-inl.h"
+#include "device/cpu/loops.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tegula::cpu::HWY_NAMESPACE {
+
+/// Steps are in elements.
+template <class T>
+struct Matrix {
+  T* data;
+  std::int64_t row_step, column_step;
+
+  static Matrix of(const Strided& tile) {
+    constexpr std::int64_t size = sizeof(T);
+    return {reinterpret_cast<T*>(tile.data), tile.strides[0] / size, tile.strides[1] / size};
+  }
+  T* at(std::int64_t row, std::int64_t column) const { return data + row * row_step + column * column_step; }
+  Matrix from(std::int64_t row, std::int64_t column) const { return {at(row, column), row_step, column_step}; }
+};
+
+template <class D, class T>
+HWY_INLINE hn::Vec<D> widen(D tag, const T* source) {
+  if constexpr (std::is_same_v<T, float>) {
+    return hn::LoadU(tag, source);
+  } else {
+    return promote(tag, hn::LoadU(hn::Rebind<T, D>(), source));
+  }
+}
+
+template <class T>
+HWY_INLINE void pack_transposed_4x4(Matrix<float> to, Matrix<T> from) {
+  const hn::FixedTag<float, 4> four;
+  const auto a = widen(four, from.at(0, 0)), b = widen(four, from.at(0, 1));
+  const auto c = widen(four, from.at(0, 2)), d = widen(four, from.at(0, 3));
+  const auto upper_ac = hn::InterleaveLower(four, a, c), upper_bd = hn::InterleaveLower(four, b, d);
+  const auto lower_ac = hn::InterleaveUpper(four, a, c), lower_bd = hn::InterleaveUpper(four, b, d);
+  hn::StoreU(hn::InterleaveLower(four, upper_ac, upper_bd), four, to.at(0, 0));
+  hn::StoreU(hn::InterleaveUpper(four, upper_ac, upper_bd), four, to.at(1, 0));
+  hn::StoreU(hn::InterleaveLower(four, lower_ac, lower_bd), four, to.at(2, 0));
+  hn::StoreU(hn::InterleaveUpper(four, lower_ac, lower_bd), four, to.at(3, 0));
+}
+
+/// Widens `from` into `to`, whose columns are adjacent.
+template <class T>
+HWY_NOINLINE void pack(Matrix<float> to, Matrix<T> from, std::int64_t rows, std::int64_t columns) {
+  std::int64_t vector_rows = 0;
+  std::int64_t vector_columns = 0;
+  if (from.column_step == 1) {
+    vector_rows = rows, vector_columns = columns / lanes * lanes;
+    for (std::int64_t i = 0; i < rows; ++i) {
+      const T* source = from.at(i, 0);
+      float* row = to.at(i, 0);
+      for (std::int64_t j = 0; j < vector_columns; j += lanes) {
+        hn::StoreU(widen(Tag<float>(), source + j), Tag<float>(), row + j);
+      }
+    }
+  } else if (from.row_step == 1) {
+    vector_rows = rows / 4 * 4, vector_columns = columns / 4 * 4;
+    for (std::int64_t j = 0; j < vector_columns; j += 4) {
+      for (std::int64_t i = 0; i < vector_rows; i += 4) pack_transposed_4x4(to.from(i, j), from.from(i, j));
+    }
+  }
+  for (std::int64_t i = vector_columns == columns ? vector_rows : 0; i < rows; ++i) {
+    for (std::int64_t j = i < vector_rows ? vector_columns : 0; j < columns; ++j) {
+      *to.at(i, j) = hwy::ConvertScalarTo<float>(*from.at(i, j));
+    }
+  }
+}
+
+/// `from` as floats with adjacent columns and rows close together: itself if it is so, or else a copy in `spare`.
+template <class T>
+Matrix<float> compact(Matrix<float> spare, Matrix<T> from, std::int64_t rows, std::int64_t columns) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (from.column_step == 1 && (rows == 1 || from.row_step <= spare.row_step)) return from;
+  }
+  pack(spare, from, rows, columns);
+  return spare;
+}
+
+/// Adds to `rows` rows of `sum`, `vectors` vectors wide, their product over `depth`. All three have adjacent columns.
+template <int rows, int vectors, class T>
+HWY_INLINE void outer_products(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t depth) {
+  const Tag<float> tag;
+  Floats sums[rows * vectors];  // NOLINT(modernize-avoid-c-arrays): a template argument would lose its alignment.
+  TEGULA_UNROLL(16) for (Floats& part : sums) part = hn::Zero(tag);
+  TEGULA_UNROLL(2) for (std::int64_t p = 0; p < depth; ++p) {
+    TEGULA_UNROLL(16) for (int i = 0; i < rows; ++i) {
+      const Floats scale = splat(a.data[i * a.row_step + p]);
+      TEGULA_UNROLL(16) for (int j = 0; j < vectors; ++j) {
+        sums[i * vectors + j] = hn::MulAdd(scale, widen(tag, b.at(p, 0) + j * lanes), sums[i * vectors + j]);
+      }
+    }
+  }
+  TEGULA_UNROLL(16) for (int i = 0; i < rows; ++i) {
+    TEGULA_UNROLL(16) for (int j = 0; j < vectors; ++j) {
+      float* to = sum.at(i, 0) + j * lanes;
+      hn::StoreU(hn::Add(hn::LoadU(tag, to), sums[i * vectors + j]), tag, to);
+    }
+  }
+}
+
+// The packed product. A panel of `b` stays in L1 while a block of `a` streams past it from L2.
+inline constexpr int panel_rows = HWY_REGISTERS >= 32 ? 8 : 6;
+inline constexpr std::int64_t panel_width = 2 * lanes;
+inline constexpr std::int64_t panel_depth = 256;
+inline constexpr std::int64_t block_rows = 264;
+inline constexpr std::int64_t block_step = panel_depth + 16;  // Keeps neighbouring rows out of one cache set.
+static_assert((block_rows * (block_step + panel_width) + panel_depth * panel_width) * sizeof(float) <= work_bytes);
+
+template <int rows = panel_rows>
+HWY_NOINLINE void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height,
+                                 std::int64_t depth) {
+  for (; height >= rows; height -= rows, a = a.from(rows, 0), sum = sum.from(rows, 0)) {
+    outer_products<rows, 2, float>(sum, a, {panel, panel_width, 1}, depth);
+  }
+  if constexpr (rows > 1) {
+    if (height > 0) multiply_panel<(rows > 4 ? 4 : rows / 2)>(sum, a, panel, height, depth);
+  }
+}
+
+template <class T>
+void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m, std::int64_t n, std::int64_t k,
+                     float* work) {
+  const Matrix<float> panel{work, panel_width, 1};
+  const Matrix<float> block{panel.at(panel_depth, 0), block_step, 1};
+  const Matrix<float> edge{block.at(block_rows, 0), panel_width, 1};
+  for (std::int64_t top = 0; top < m; top += block_rows) {
+    const std::int64_t height = std::min(block_rows, m - top);
+    for (std::int64_t p = 0; p < k; p += panel_depth) {
+      const std::int64_t depth = std::min(panel_depth, k - p);
+      const Matrix<float> rows = compact(block, a.from(top, p), height, depth);
+      for (std::int64_t left = 0; left < n; left += panel_width) {
+        const std::int64_t width = std::min(panel_width, n - left);
+        const bool whole = width == panel_width;
+        const Matrix<float> target = sum.from(top, left);
+        if (!whole) {
+          std::fill_n(panel.data, depth * panel_width, 0.0F);
+          std::fill_n(edge.data, height * panel_width, 0.0F);
+          pack(edge, target, height, width);
+        }
+        pack(panel, b.from(p, left), depth, width);
+        multiply_panel(whole ? target : edge, rows, panel.data, height, depth);
+        if (!whole) pack(target, edge, height, width);
+      }
+    }
+  }
+}
+
+// Products of a few rows are bound by reading `b`, so they read it once, where it lies.
+inline constexpr std::int64_t few_rows = 8;
+inline constexpr std::int64_t few_rows_depth = 4096;
+inline constexpr int column_group = 4;
+inline constexpr int row_vectors = 4;
+static_assert(few_rows * few_rows_depth * sizeof(float) <= work_bytes);
+
+/// Adds to `rows` rows of `sum` their products with a group of columns of `b`, whose rows are adjacent.
+template <int rows, class T>
+HWY_INLINE void inner_products(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t depth) {
+  const Tag<float> tag;
+  Floats sums[rows * column_group];  // NOLINT(modernize-avoid-c-arrays)
+  TEGULA_UNROLL(16) for (Floats& part : sums) part = hn::Zero(tag);
+  for (std::int64_t p = 0; p < depth; p += lanes) {
+    TEGULA_UNROLL(16) for (int j = 0; j < column_group; ++j) {
+      const Floats column = widen(tag, b.at(0, j) + p);
+      TEGULA_UNROLL(16) for (int i = 0; i < rows; ++i) {
+        Floats& part = sums[i * column_group + j];
+        part = hn::MulAdd(hn::LoadU(tag, a.at(i, 0) + p), column, part);
+      }
+    }
+  }
+  TEGULA_UNROLL(16) for (int i = 0; i < rows; ++i) {
+    TEGULA_UNROLL(16)
+    for (int j = 0; j < column_group; ++j) *sum.at(i, j) += hn::ReduceSum(tag, sums[i * column_group + j]);
+  }
+}
+
+/// For `b` with adjacent rows. `n` is a multiple of `column_group`, and `depth` of `lanes`.
+template <class T>
+void multiply_by_columns(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t m, std::int64_t n,
+                         std::int64_t depth) {
+  // A group takes one column from each part of `b`, so that memory is read as a few long streams.
+  const std::int64_t part = n / column_group;
+  for (std::int64_t j = 0; j < part; ++j) {
+    const Matrix<float> sums{sum.at(0, j), sum.row_step, part};
+    const Matrix<T> group{b.at(0, j), 1, b.column_step * part};
+    std::int64_t i = 0;
+    for (; i + 2 <= m; i += 2) inner_products<2>(sums.from(i, 0), a.from(i, 0), group, depth);
+    if (i < m) inner_products<1>(sums.from(i, 0), a.from(i, 0), group, depth);
+  }
+}
+
+/// For `b` with adjacent columns. `n` is a multiple of `row_vectors` vectors.
+template <class T>
+void multiply_by_rows(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t m, std::int64_t n,
+                      std::int64_t depth) {
+  constexpr std::int64_t streams = 16;  // As many rows of `b` as the prefetcher can follow.
+  for (std::int64_t p = 0; p < depth; p += streams) {
+    const std::int64_t band = std::min(streams, depth - p);
+    for (std::int64_t j = 0; j < n; j += row_vectors * lanes) {
+      std::int64_t i = 0;
+      for (; i + 2 <= m; i += 2) outer_products<2, row_vectors>(sum.from(i, j), a.from(i, p), b.from(p, j), band);
+      if (i < m) outer_products<1, row_vectors>(sum.from(i, j), a.from(i, p), b.from(p, j), band);
+    }
+  }
+}
+
+template <class T>
+void multiply(const Product& product) {
+  const auto a = Matrix<T>::of(product.a);
+  const auto b = Matrix<T>::of(product.b);
+  const std::int64_t m = product.m, n = product.n, k = product.k;
+  const Matrix<float> sum{&element<float>(product.sum), n, 1};
+  float* work = &element<float>(product.work);
+  const bool by_columns = b.row_step == 1;
+  if (m > few_rows || (!by_columns && b.column_step != 1)) {
+    return multiply_packed(sum, a, b, m, n, k, work);
+  }
+
+  // The part that fills whole registers. The packed product takes the edges.
+  const std::int64_t width = n - n % (by_columns ? column_group : row_vectors * lanes);
+  const std::int64_t whole_depth = by_columns ? k - k % lanes : k;
+  for (std::int64_t p = 0; p < whole_depth && width > 0; p += few_rows_depth) {
+    const std::int64_t depth = std::min(few_rows_depth, whole_depth - p);
+    const Matrix<float> rows = compact({work, depth, 1}, a.from(0, p), m, depth);
+    (by_columns ? multiply_by_columns<T> : multiply_by_rows<T>)(sum, rows, b.from(p, 0), m, width, depth);
+  }
+  if (whole_depth < k)
+    multiply_packed(sum, a.from(0, whole_depth), b.from(whole_depth, 0), m, width, k - whole_depth, work);
+  if (width < n) multiply_packed(sum.from(0, width), a, b.from(0, width), m, n - width, k, work);
+}
+
+inline Multiply vector_multiply(Dtype operands) {
+  if (operands == float16) return &multiply<hwy::float16_t>;
+  if (operands == bfloat16) return &multiply<hwy::bfloat16_t>;
+  return operands == float32 ? &multiply<float> : nullptr;
+}
+
+}  // namespace tegula::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

@@ -1,0 +1,97 @@
+#include "device/cuda/compiler.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "codegen/codegen.h"
+#include "core/text.h"
+#include "device/disk_cache.h"
+
+namespace tegula::cuda {
+namespace {
+
+constexpr int most_registers = 255;
+constexpr std::int64_t kibibyte = 1024;
+/// What every card from sm_80 on gives a block.
+constexpr std::int64_t baseline_shared_bytes = 99 * kibibyte;
+
+bool uses_hopper(const Architecture& architecture) { return architecture.capability == 90 && !architecture.baseline; }
+
+/// The sum of the numbers that stand just before each `label`.
+int total_before(const std::string& log, std::string_view label) {
+  int total = 0;
+  for (std::size_t at = log.find(label, 1); at != std::string::npos; at = log.find(label, at + 1)) {
+    const std::size_t digits = log.find_last_not_of("0123456789", at - 1) + 1;
+    total += static_cast<int>(std::strtol(log.c_str() + digits, nullptr, 10));
+  }
+  return total;
+}
+
+// Left to itself, ptxas spills a few registers in order to fit one more block on a multiprocessor.
+Cubin compile_with_fewest_spills(const std::string& source, std::vector<std::string> options) {
+  Cubin cubin = nvrtc_compile(source, options);
+  const Diagnostics found = Diagnostics::parse(cubin.log);
+  if (found.spill_bytes == 0 || found.registers == most_registers) return cubin;
+  options.emplace_back("--ptxas-options=--minnctapersm=1");
+  return nvrtc_compile(source, options);
+}
+
+}  // namespace
+
+std::string Architecture::name() const { return str("sm_", capability, uses_hopper(*this) ? "a" : ""); }
+
+Target Architecture::target(int multiprocessors, std::int64_t shared_bytes) const {
+  return {.compute_units = multiprocessors,
+          .max_threads = 1024,
+          .lanes = 32,
+          .local_bytes = baseline ? std::min(shared_bytes, baseline_shared_bytes) : shared_bytes,
+          .matrix_unit = uses_hopper(*this) ? MatrixUnit::warpgroup : MatrixUnit::warp,
+          .async_copy = true,
+          .bulk_copy = uses_hopper(*this)};
+}
+
+Target Architecture::target() const {
+  switch (capability) {
+    case 80: return target(108, 163 * kibibyte);
+    case 90: return target(132, 227 * kibibyte);
+    case 100: return target(148, 227 * kibibyte);
+    default: return target(82, baseline_shared_bytes);
+  }
+}
+
+Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache) {
+  // NVRTC's own cache would start the driver, and write where the user did not ask. Warning 549 is of
+  // the registers that `wgmma` only writes.
+  const std::vector<std::string> options{"--gpu-architecture=" + architecture.name(),
+                                         "--std=c++17",
+                                         "--minimal",
+                                         "--no-cache",
+                                         "--diag-suppress=549",
+                                         "--ptxas-options=--verbose"};
+  if (cache == nullptr) return compile_with_fewest_spills(source, options);
+
+  // An entry is the log, a zero, and the image.
+  const std::string key = str("nvrtc ", nvrtc_version(), ' ', join(options, " "), '\n', source);
+  if (const std::optional<std::string> entry = cache->load(key)) {
+    const std::size_t zero = entry->find('\0');
+    return {.image = entry->substr(zero + 1), .log = entry->substr(0, zero)};
+  }
+  Cubin cubin = compile_with_fewest_spills(source, options);
+  cache->store(key, str(cubin.log, '\0', cubin.image));
+  return cubin;
+}
+
+Cubin compile(const ir::Kernel& kernel, const Architecture& architecture, backend::DiskCache* cache) {
+  return compile(codegen::print_cuda(codegen::lower(kernel, architecture.target())), architecture, cache);
+}
+
+Diagnostics Diagnostics::parse(const std::string& log) {
+  const auto says = [&](std::string_view words) { return log.find(words) != std::string::npos; };
+  return {.registers = total_before(log, " registers"),
+          .spill_bytes = total_before(log, " bytes spill "),
+          .stack_bytes = total_before(log, " bytes stack frame"),
+          .wgmma_serialized = says("instructions are serialized"),
+          .setmaxnreg_ignored = says("'setmaxnreg' ignored")};
+}
+
+}  // namespace tegula::cuda

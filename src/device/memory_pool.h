@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "device/device.h"
+
+namespace tegula::backend {
+
+/// Recycles the memory of one device, and holds it to `DeviceOptions::memory_limit`. Threads may share it.
+///
+/// A block may be handed out again while queued work still uses it: that is safe because a device works in order.
+class MemoryPool {
+ public:
+  struct IdleLimits {
+    std::int64_t resting = std::int64_t{1} << 30;
+    /// Applied before asking the device for more, so that idle blocks add little to the peak.
+    std::int64_t growing = std::int64_t{128} << 20;
+  };
+
+  explicit MemoryPool(std::shared_ptr<Device> device) : MemoryPool(std::move(device), IdleLimits{}) {}
+  MemoryPool(std::shared_ptr<Device> device, IdleLimits limits);
+
+  /// At least `bytes` (which may be 0) of unspecified contents, or an `out_of_memory` error. The pointer is to the back
+  /// end's own buffer, and has a `use_count` of 1. The block returns with its last copy, which may outlive the pool.
+  std::shared_ptr<Buffer> allocate(std::int64_t bytes);
+
+  /// Gives every idle block back to the device.
+  void release_idle();
+
+  MemoryUsage usage() const;
+
+  /// The size of the block that serves `bytes`: a multiple of 256, and from 1 MiB on less than 2% larger.
+  static std::int64_t block_size(std::int64_t bytes);
+
+ private:
+  class State;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace tegula::backend

@@ -1,0 +1,152 @@
+#include "device/webgpu/recording.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "codegen/wgsl/wgsl.h"
+#include "core/extent.h"
+#include "core/text.h"
+
+namespace tegula::backend::webgpu {
+namespace {
+
+/// A step's results alternate between a few buffers of the pool.
+constexpr std::size_t groups_kept = 8;
+constexpr std::int64_t max_row_blocks = 65'535;
+
+const WebGpuExecutable& kernel_of(const Launch& launch) { return static_cast<const WebGpuExecutable&>(*launch.kernel); }
+
+bool is_empty(const Grid& grid) { return grid.x <= 0 || grid.y <= 0 || grid.z <= 0; }
+
+codegen::WgslLaunch fold(const Grid& grid, const std::string& device) {
+  if (grid.x > INT32_MAX / grid.y / grid.z) {
+    fail(ErrorCode::unsupported, device, ": a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX,
+         " blocks");
+  }
+  const auto word = [](std::int64_t n) { return static_cast<std::uint32_t>(n); };
+  const std::int64_t blocks = block_count(grid);
+  return {.blocks = word(blocks),
+          .row_blocks = word(ceil_div(blocks, ceil_div(blocks, max_row_blocks))),
+          .grid = {word(grid.x), word(grid.y), word(grid.z)}};
+}
+
+}  // namespace
+
+void WebGpuRecording::replay(std::span<const Launch> launches) {
+  const std::scoped_lock lock(mutex_);
+  if (launches.size() != steps_.size()) lay_out(launches);
+
+  std::vector<Dispatch> dispatches;
+  dispatches.reserve(launches.size());
+  for (std::size_t i = 0; i < launches.size(); ++i) {
+    if (!is_empty(launches[i].grid)) dispatches.push_back(prepare(launches[i], steps_[i]));
+  }
+  // The queue keeps its order, so a replay that is still running sees the old values.
+  if (stale_begin_ < stale_end_) {
+    device_->queue().write(uniforms_.get(), stale_begin_,
+                           std::span(uniform_bytes_).subspan(stale_begin_, stale_end_ - stale_begin_));
+    stale_begin_ = INT64_MAX;
+    stale_end_ = 0;
+  }
+  device_->queue().dispatch(dispatches);
+}
+
+void WebGpuRecording::lay_out(std::span<const Launch> launches) {
+  std::vector<Step> steps;
+  steps.reserve(launches.size());
+  std::int64_t total = 0;
+  for (const Launch& launch : launches) {
+    const WebGpuExecutable& kernel = kernel_of(launch);
+    const auto bytes =
+        static_cast<std::int64_t>(sizeof(codegen::WgslLaunch) + 8 * (kernel.buffers.size() + kernel.scalar_count));
+    steps.push_back({.uniforms = {.offset = total, .size = round_up(bytes, 16)}});
+    total += round_up(bytes, device_->context().limits().minUniformBufferOffsetAlignment);
+  }
+  uniforms_ = device_->context().create_buffer(total, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
+  for (Step& step : steps) step.uniforms.buffer = uniforms_.get();
+  steps_ = std::move(steps);
+  uniform_bytes_.assign(total, std::byte{0});
+  stale_begin_ = 0;
+  stale_end_ = total;
+}
+
+template <class T>
+void WebGpuRecording::put(std::int64_t& offset, const T& value) {
+  const std::int64_t begin = std::exchange(offset, offset + sizeof value);
+  if (std::memcmp(&uniform_bytes_[begin], &value, sizeof value) == 0) return;
+  std::memcpy(&uniform_bytes_[begin], &value, sizeof value);
+  stale_begin_ = std::min(stale_begin_, begin);
+  stale_end_ = std::max(stale_end_, offset);
+}
+
+Dispatch WebGpuRecording::prepare(const Launch& launch, Step& step) {
+  const WebGpuExecutable& kernel = kernel_of(launch);
+  const std::string& device = device_->identity().name;
+  require(launch.buffers.size() == kernel.buffers.size() && launch.scalars.size() == kernel.scalar_count, device,
+          ": a kernel of ", kernel.buffers.size(), " buffers and ", kernel.scalar_count, " scalars was given ",
+          launch.buffers.size(), " and ", launch.scalars.size());
+
+  codegen::WgslLaunch header = fold(launch.grid, device);
+  header.first_check = kernel.first_check;
+  std::int64_t offset = step.uniforms.offset;
+  put(offset, header);
+  placements_.clear();
+  for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
+    placements_.push_back(place(launch.buffers[i], kernel.buffers[i]));
+    put(offset, launch.buffers[i].origin - placements_.back().start);
+  }
+  for (const std::uint64_t scalar : launch.scalars) put(offset, scalar);
+
+  return {.pipeline = kernel.pipeline.handle.get(),
+          .group = find_group(kernel, step),
+          .x = header.row_blocks,
+          .y = static_cast<std::uint32_t>(ceil_div(header.blocks, header.row_blocks)),
+          .has_checks = kernel.first_check != 0};
+}
+
+// Windows start where the buffer does if they can, and are as long as they can be, so that a bind group still serves
+// when an argument moves or grows within its buffer.
+WebGpuRecording::Placement WebGpuRecording::place(const Binding& binding, const ir::BufferParameter& parameter) const {
+  if (binding.begin >= binding.end) return {};
+  const WebGpuBuffer& buffer = device_->own(binding.buffer.get(), binding.begin, binding.end);
+  const std::int64_t reach = parameter.bindings * codegen::wgsl_window_bytes(device_->identity().target);
+  const std::int64_t start = binding.end <= reach ? 0 : binding.begin - binding.begin % codegen::wgsl_window_alignment;
+  require(binding.end - start <= reach, device_->identity().name, ": an argument of ", binding.end - binding.begin,
+          " bytes does not fit in ", parameter.bindings, " bindings");
+  return {&buffer, buffer.serial(), start};
+}
+
+WGPUBindGroup WebGpuRecording::find_group(const WebGpuExecutable& kernel, Step& step) const {
+  std::vector<Group>& groups = step.groups;
+  auto found = std::ranges::find(groups, placements_, &Group::placements);
+  if (found == groups.end()) {
+    if (groups.size() == groups_kept) groups.pop_back();
+    found = groups.insert(groups.end(), {placements_, create_group(kernel, step)});
+  }
+  std::rotate(groups.begin(), found, std::next(found));
+  return groups.front().handle.get();
+}
+
+Owned<WGPUBindGroup> WebGpuRecording::create_group(const WebGpuExecutable& kernel, const Step& step) const {
+  const std::int64_t window_bytes = codegen::wgsl_window_bytes(device_->identity().target);
+  std::vector<BufferRange> ranges{step.uniforms};
+  for (std::size_t i = 0; i < placements_.size(); ++i) {
+    const auto [buffer, serial, start] = placements_[i];
+    const bool writable = kernel.buffers[i].writable;
+    for (std::size_t j = 0; j < i; ++j) {
+      require(serial == 0 || serial != placements_[j].serial || writable == kernel.buffers[j].writable,
+              device_->identity().name, ": arguments ", j, " and ", i,
+              " share an allocation, but only one of them is writable");
+    }
+    for (int window = 0; window < kernel.buffers[i].bindings; ++window) {
+      const std::int64_t offset = start + window * window_bytes;
+      const std::int64_t size = buffer == nullptr ? 0 : std::min(buffer->size() - offset, window_bytes);
+      ranges.push_back(size > 0 ? BufferRange{buffer->handle(), offset, size} : device_->placeholder(writable));
+    }
+  }
+  if (kernel.first_check != 0) ranges.push_back(device_->queue().report());
+  return device_->context().create_group(kernel.pipeline, ranges);
+}
+
+}  // namespace tegula::backend::webgpu

@@ -1,0 +1,59 @@
+// Turns launches into dispatches, and keeps what the next replay can use again.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "device/webgpu/device.h"
+
+namespace tegula::backend::webgpu {
+
+/// A command buffer serves once, so each replay encodes anew. It keeps the bind groups, and one uniform buffer of which
+/// it rewrites only what has changed.
+class WebGpuRecording final : public Recording {
+ public:
+  explicit WebGpuRecording(std::shared_ptr<WebGpuDevice> device) : device_(std::move(device)) {}
+
+  void replay(std::span<const Launch> launches) override;
+
+ private:
+  /// Where the windows of an argument start. An empty argument has none, and serial 0.
+  struct Placement {
+    const WebGpuBuffer* buffer = nullptr;  ///< Valid only during a replay.
+    std::uint64_t serial = 0;
+    std::int64_t start = 0;
+
+    bool operator==(const Placement& other) const { return serial == other.serial && start == other.start; }
+  };
+  struct Group {
+    std::vector<Placement> placements;
+    Owned<WGPUBindGroup> handle;
+  };
+  struct Step {
+    BufferRange uniforms;
+    std::vector<Group> groups;  ///< The most recently used first.
+  };
+
+  void lay_out(std::span<const Launch> launches);
+  Dispatch prepare(const Launch& launch, Step& step);
+  Placement place(const Binding& binding, const ir::BufferParameter& parameter) const;
+  WGPUBindGroup find_group(const WebGpuExecutable& kernel, Step& step) const;
+  Owned<WGPUBindGroup> create_group(const WebGpuExecutable& kernel, const Step& step) const;
+  /// Sets the uniform bytes at `offset`, and moves that past them.
+  template <class T>
+  void put(std::int64_t& offset, const T& value);
+
+  std::shared_ptr<WebGpuDevice> device_;
+  std::mutex mutex_;
+  std::vector<Step> steps_;
+  Owned<WGPUBuffer> uniforms_;
+  std::vector<std::byte> uniform_bytes_;
+  // The range of `uniform_bytes_` that the device has yet to get.
+  std::int64_t stale_begin_ = INT64_MAX;
+  std::int64_t stale_end_ = 0;
+  std::vector<Placement> placements_;  // Of the launch being prepared.
+};
+
+}  // namespace tegula::backend::webgpu

@@ -1,0 +1,5 @@
+find_package(nlohmann_json 3.11 CONFIG REQUIRED)
+find_package(libdeflate CONFIG REQUIRED)
+
+tegula_component(formats PUBLIC tegula_core tegula_tensor
+                 PRIVATE nlohmann_json::nlohmann_json libdeflate::libdeflate_shared)

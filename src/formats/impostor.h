@@ -1,0 +1,11 @@
+#pragma once
+
+#include <string_view>
+
+namespace tegula {
+
+/// Throws `invalid_file` if `content` is what a failed download leaves in place of a file: nothing, a Git LFS pointer
+/// or a web page.
+void refuse_impostor(std::string_view content, std::string_view source);
+
+}  // namespace tegula

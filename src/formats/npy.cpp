@@ -1,0 +1,148 @@
+#include "formats/npy.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+#include <numeric>
+
+#include "core/extent.h"
+#include "core/file.h"
+#include "core/text.h"
+#include "formats/impostor.h"
+#include "formats/stored_tensor.h"
+#include "formats/zip.h"
+#include "tegula/ops/manipulation.h"
+
+namespace tegula {
+namespace {
+
+constexpr std::string_view magic = "\x93NUMPY";
+
+/// "f4", "i8" and so on.
+std::string type_code(Dtype dtype) {
+  return str(dtype == bool_ ? 'b' : is_floating(dtype) ? 'f' : is_signed_integer(dtype) ? 'i' : 'u', itemsize(dtype));
+}
+
+/// The text of a Python dict.
+struct Header {
+  std::string_view text;
+  const std::string& source;
+
+  [[noreturn]] void reject() const { fail(ErrorCode::invalid_file, source, " has a damaged header"); }
+
+  /// From the start of a value to the header's end.
+  std::string_view value(std::string_view key) const {
+    const std::size_t colon = text.find(':', text.find(key));
+    const std::size_t start = colon == std::string_view::npos ? colon : text.find_first_not_of(' ', colon + 1);
+    if (start == std::string_view::npos) reject();
+    return text.substr(start);
+  }
+
+  /// With its byte order first.
+  std::string_view descriptor() const {
+    const std::string_view rest = value("descr");
+    if (rest.starts_with('[')) fail(ErrorCode::unsupported, source, " holds records, not numbers");
+    const std::size_t end = rest.find(rest.front(), 1);
+    if (end == std::string_view::npos || end < 2 || rest.find_first_of("<>|=") != 1) reject();
+    return rest.substr(1, end - 1);
+  }
+
+  Dtype dtype() const {
+    for (int i = 0; i <= static_cast<int>(float64); ++i) {
+      const auto candidate = static_cast<Dtype>(i);
+      if (candidate != bfloat16 && type_code(candidate) == descriptor().substr(1)) return candidate;
+    }
+    fail(ErrorCode::unsupported, source, ": no dtype holds elements of NumPy's '", descriptor(), "'");
+  }
+
+  bool is_column_major() const {
+    const std::string_view rest = value("fortran_order");
+    if (!rest.starts_with("True") && !rest.starts_with("False")) reject();
+    return rest.starts_with("True");
+  }
+
+  Shape shape() const {
+    std::string_view rest = value("shape");
+    if (!rest.starts_with('(')) reject();
+    Shape extents;
+    while (true) {
+      rest.remove_prefix(std::min(rest.find_first_not_of("(, L"), rest.size()));  // Python 2 wrote "3L".
+      if (rest.starts_with(')')) return extents;
+      const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), extents.emplace_back());
+      if (error != std::errc{}) reject();
+      rest.remove_prefix(end - rest.data());
+    }
+  }
+};
+
+Tensor read_array(std::string_view file, const std::string& source, const std::optional<Device>& device) {
+  constexpr std::size_t length_at = 8;
+  if (!file.starts_with(magic) || file.size() < length_at + 4) {
+    fail(ErrorCode::invalid_file, source, " is not an array that NumPy saved");
+  }
+  const int version = static_cast<unsigned char>(file[magic.size()]);
+  if (version < 1 || version > 3) fail(ErrorCode::unsupported, source, " has version ", version, " of the format");
+  const std::size_t header_at = length_at + (version == 1 ? 2 : 4);
+  std::uint32_t length = 0;
+  std::memcpy(&length, &file[length_at], header_at - length_at);
+  const Header header{file.substr(header_at, length), source};
+  if (header.text.size() != length) header.reject();
+
+  const Dtype dtype = header.dtype();
+  Shape shape = header.shape();
+  if (shape.size() > max_rank)
+    fail(ErrorCode::unsupported, source, " has ", shape.size(), " axes; the most is ", max_rank);
+  std::span data = std::as_bytes(std::span(file.substr(header_at + length)));
+  if (byte_count(dtype, shape) != std::ssize(data)) {
+    fail(ErrorCode::invalid_file, source, " is ", dtype, shape, ", but has ", data.size(),
+         " bytes of data: it is cut short, or holds more than one array");
+  }
+  std::vector<std::byte> swapped;
+  if (header.descriptor().starts_with('>')) {
+    swapped.assign(data.begin(), data.end());
+    for (auto at = swapped.begin(); at != swapped.end(); at += itemsize(dtype)) std::reverse(at, at + itemsize(dtype));
+    data = swapped;
+  }
+  if (!header.is_column_major()) return from_bytes(data, dtype, shape, {.device = device});
+  std::ranges::reverse(shape);
+  std::vector<int> axes(shape.size());
+  std::iota(axes.rbegin(), axes.rend(), 0);
+  return permute_dims(from_bytes(data, dtype, shape, {.device = device}), axes);
+}
+
+std::string without_suffix(const std::string& name) { return name.substr(0, name.rfind('.')); }
+
+}  // namespace
+
+std::map<std::string, Tensor> read_numpy(const std::string& path, const std::optional<Device>& device) {
+  const MappedFile file(path);
+  refuse_impostor(file.text(), path);
+  if (!file.text().starts_with("PK")) {
+    return {{without_suffix(path.substr(path.rfind('/') + 1)), read_array(file.text(), path, device)}};
+  }
+  std::map<std::string, Tensor> tensors;
+  read_zip(file.text(), path, [&](const std::string& name, std::string_view contents) {
+    tensors[without_suffix(name)] = read_array(contents, str(path, ": ", name), device);
+  });
+  return tensors;
+}
+
+void write_npy(const std::string& path, const Tensor& tensor) {
+  if (tensor.dtype() == bfloat16) fail(ErrorCode::unsupported, "save: NumPy's files cannot hold bfloat16: ", path);
+  std::string header = str("{'descr': '", itemsize(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
+                           "', 'fortran_order': False, 'shape': (");
+  for (const std::int64_t extent : tensor.shape()) header += str(extent, ", ");
+  header += ")}";
+  constexpr std::int64_t preamble = 10, alignment = 64;
+  header.resize(round_up(preamble + std::ssize(header) + 1, alignment) - preamble - 1, ' ');
+  header += '\n';
+
+  std::string data(tensor.nbytes(), '\0');
+  tensor.copy_to(std::as_writable_bytes(std::span(data)));
+  replace_file(path, [&](const OpenFile& file) {
+    file.write(str(magic, '\1', '\0', static_cast<char>(header.size()), static_cast<char>(header.size() >> 8), header));
+    file.write(data);
+  });
+}
+
+}  // namespace tegula

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "tegula/dtype.h"
+#include "tegula/shape.h"
+
+namespace tegula {
+
+/// A row-major tensor in a mapped file. The format does not promise that `bytes` is aligned.
+struct StoredTensor {
+  Dtype dtype;
+  Shape shape;
+  std::span<const std::byte> bytes;
+  std::shared_ptr<const void> owner;  ///< Keeps `bytes` mapped.
+};
+
+using StoredTensors = std::map<std::string, StoredTensor>;
+
+/// The bytes of a tensor whose shape a file gives. Nothing if no tensor can have that shape.
+inline std::optional<std::int64_t> byte_count(Dtype dtype, const Shape& shape) {
+  // Empty axes count as 1 here, so that the strides of an empty tensor cannot overflow either.
+  std::int64_t size = itemsize(dtype);
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size)) return std::nullopt;
+  }
+  return std::ranges::count(shape, 0) > 0 ? 0 : size;
+}
+
+}  // namespace tegula

@@ -1,0 +1,1 @@
+tegula_component(graph PUBLIC tegula_kernels)

@@ -1,0 +1,84 @@
+#include "graph/bundle.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/extent.h"
+#include "graph/fusion.h"
+
+namespace tegula::graph {
+namespace {
+
+/// Beyond this a launch costs little beside its work.
+constexpr std::int64_t most_elements = 1 << 20;
+constexpr std::size_t most_maps = 8;
+
+class Bundler {
+ public:
+  Bundler(std::span<const int> homes, const Target& target) : homes_(homes), target_(target) {}
+
+  void add(Step step) {
+    const bool small = step.maps.size() == 1 && !step.maps.front().formula.reduces_rows() &&
+                       element_count(step.maps.front().formula.shape) <= most_elements;
+    const bool full =
+        waiting_.maps.size() == most_maps || bindings(waiting_) + bindings(step) > usable_bindings(target_);
+    if (depends(step) || (small && full)) flush();
+    if (!small) return steps_.push_back(std::move(step));
+
+    if (waiting_.maps.empty()) {
+      waiting_.name = step.name;
+    } else if (!waiting_.name.ends_with(step.name)) {
+      waiting_.name += "_and_" + step.name;
+    }
+    for (const auto list : {&Step::ops, &Step::reads, &Step::writes}) {
+      (waiting_.*list).insert((waiting_.*list).end(), (step.*list).begin(), (step.*list).end());
+    }
+    waiting_.maps.push_back(std::move(step.maps.front()));
+  }
+
+  std::vector<Step> finish() {
+    flush();
+    return std::move(steps_);
+  }
+
+ private:
+  int bindings(const Step& step) const {
+    int count = 0;
+    for (const kernels::Map& map : step.maps) {
+      count += count_bindings(map.sources(), target_) + count_bindings(map.destinations(), target_);
+    }
+    return count;
+  }
+
+  bool share_memory(const std::vector<int>& a, const std::vector<int>& b) const {
+    return std::ranges::find_first_of(a, b, [&](int x, int y) { return homes_[x] == homes_[y]; }) != a.end();
+  }
+
+  bool depends(const Step& step) const {
+    // Maps that write one value write different parts of it, unless one updates the copy that another makes. The parts
+    // may interleave, which bindings may not.
+    const bool parts = !target_.exclusive_writes && !step.maps.empty() && step.overwrites.empty() &&
+                       step.writes.size() == 1 && std::ranges::count(waiting_.writes, step.writes.front()) > 0;
+    return share_memory(step.reads, waiting_.writes) || share_memory(step.writes, waiting_.reads) ||
+           (!parts && share_memory(step.writes, waiting_.writes));
+  }
+
+  void flush() {
+    if (!waiting_.maps.empty()) steps_.push_back(std::exchange(waiting_, {}));
+  }
+
+  std::span<const int> homes_;
+  const Target& target_;
+  Step waiting_;
+  std::vector<Step> steps_;
+};
+
+}  // namespace
+
+std::vector<Step> bundle_maps(std::vector<Step> steps, std::span<const int> homes, const Target& target) {
+  Bundler bundler(homes, target);
+  for (Step& step : steps) bundler.add(std::move(step));
+  return bundler.finish();
+}
+
+}  // namespace tegula::graph

@@ -1,0 +1,155 @@
+#include "hub/remote.h"
+
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "core/text.h"
+
+namespace tegula::hub {
+namespace {
+
+constexpr int max_redirects = 10;
+
+bool is_unreserved(unsigned char letter) {
+  return (letter < 0x80 && std::isalnum(letter) != 0) || letter == '-' || letter == '_' || letter == '.';
+}
+
+std::string escape(std::string_view text, bool keep_slashes) {
+  constexpr std::string_view digits = "0123456789ABCDEF";
+  std::string escaped;
+  for (const char letter : text) {
+    const auto byte = static_cast<unsigned char>(letter);
+    escaped += is_unreserved(byte) || (keep_slashes && letter == '/') ? str(letter)
+                                                                      : str('%', digits[byte / 16], digits[byte % 16]);
+  }
+  return escaped;
+}
+
+// "https://host:port"
+std::string_view origin_of(std::string_view url) { return url.substr(0, url.find('/', url.find("//") + 2)); }
+
+std::optional<std::int64_t> leading_count(std::string_view text) {
+  std::int64_t count = -1;
+  std::from_chars(text.data(), text.data() + text.size(), count);
+  return count < 0 ? std::nullopt : std::optional(count);
+}
+
+// A large file is a redirect to its storage, and the redirect itself describes it in x-linked-* headers.
+std::string etag_of(const Response& response) {
+  std::string etag = response.header(response.headers.contains("x-linked-etag") ? "x-linked-etag" : "etag");
+  if (etag.starts_with("W/")) etag.erase(0, 2);
+  std::erase(etag, '"');
+  return etag;
+}
+
+std::optional<std::int64_t> size_of(const Response& response) {
+  if (const auto size = leading_count(response.header("x-linked-size"))) return size;
+  return response.succeeded() ? leading_count(response.header("content-length")) : std::nullopt;
+}
+
+// From "content-range: bytes 100-199/200".
+std::int64_t first_offset(const Response& response) {
+  if (response.status != 206) return 0;
+  const std::string range = response.header("content-range");
+  return leading_count(std::string_view(range).substr(range.find(' ') + 1)).value_or(-1);
+}
+
+}  // namespace
+
+bool is_commit(std::string_view revision) {
+  return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
+RemoteFile Remote::look_up(const std::string& revision, const std::string& name) {
+  const Response response = follow({.url = url_of(revision, name), .timeout = settings_.lookup_timeout});
+  const std::string commit = response.header("x-repo-commit");
+  const std::string code = response.header("x-error-code");
+  if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
+    return {name, is_commit(commit) ? commit : ""};
+  if (!response.succeeded() && response.redirect.empty()) fail_with(response, revision, name);
+
+  // Both become file names.
+  const std::string etag = etag_of(response);
+  if (!is_commit(commit) || etag.empty() || etag.starts_with('.') || !std::ranges::all_of(etag, is_unreserved)) {
+    fail(ErrorCode::unavailable, settings_.endpoint,
+         " does not answer as a model hub: it gives no valid commit and ETag for ", name);
+  }
+  return {name, commit, true, etag, size_of(response)};
+}
+
+void Remote::read(const RemoteFile& file, std::int64_t offset, const Sink& sink) {
+  Request request{.url = url_of(file.commit, file.name), .timeout = settings_.download_timeout};
+  if (offset > 0) request.headers.push_back(str("Range: bytes=", offset, '-'));
+  std::int64_t received = 0;
+  request.on_body = [&](const Response& response, std::string_view bytes) {
+    const std::int64_t start = first_offset(response);
+    if (start != 0 && start != offset) fail(ErrorCode::unavailable, "it sent the wrong part of ", file.name);
+    sink(start + received, bytes);
+    received += std::ssize(bytes);
+  };
+  const Response response = follow(request);
+  if (!response.succeeded()) fail_with(response, file.commit, file.name);
+}
+
+std::string Remote::url_of(const std::string& revision, const std::string& name) const {
+  return str(settings_.endpoint, '/', model_, "/resolve/", escape(revision, false), '/', escape(name, true));
+}
+
+bool Remote::is_on_hub(std::string_view url) const { return origin_of(url) == origin_of(settings_.endpoint); }
+
+Response Remote::send(const Request& request) {
+  Request full = request;
+  full.headers.emplace_back("Accept-Encoding: identity");  // So that the size is the file's own.
+  if (!settings_.token.empty() && is_on_hub(request.url))
+    full.headers.push_back("Authorization: Bearer " + settings_.token);
+  try {
+    return http_.send(full);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    fail(ErrorCode::unavailable, "cannot reach ", origin_of(request.url), ": ", error.what());
+  }
+}
+
+Response Remote::follow(Request request) {
+  std::string commit;
+  for (int hop = 0; hop <= max_redirects; ++hop) {
+    Response response = send(request);
+    commit = response.headers.try_emplace("x-repo-commit", commit).first->second;
+    const bool describes_file =
+        !request.on_body && response.headers.contains("x-linked-etag") && !is_on_hub(response.redirect);
+    if (response.redirect.empty() || describes_file) return response;
+
+    const bool stays_secure = response.redirect.starts_with("https://") ||
+                              (response.redirect.starts_with("http://") && request.url.starts_with("http://"));
+    if (!stays_secure) {
+      fail(ErrorCode::unavailable, settings_.endpoint, " redirects to ", origin_of(response.redirect),
+           ", which is not HTTPS");
+    }
+    request.url = response.redirect;
+  }
+  fail(ErrorCode::unavailable, settings_.endpoint, " redirects more than ", max_redirects, " times");
+}
+
+void Remote::fail_with(const Response& response, const std::string& revision, const std::string& name) const {
+  const std::string code = response.header("x-error-code");
+  const std::string status = str(" (HTTP ", response.status, ")");
+  const char* advice = settings_.token.empty() ? "set HF_TOKEN to a token that has access"
+                                               : "check that the token (HF_TOKEN) is valid and has access";
+  if (code == "RevisionNotFound") fail(ErrorCode::not_found, model_, " has no revision \"", revision, '"', status);
+  if (code == "GatedRepo") {
+    fail(ErrorCode::not_found, model_, " is gated", status, ": accept its terms at ", settings_.endpoint, '/', model_,
+         ", and ", advice);
+  }
+  if (response.status == 403)
+    fail(ErrorCode::not_found, settings_.endpoint, " denies access to ", model_, status, ": ", advice);
+  // To a stranger, the hub does not admit whether a private model exists.
+  if (response.status == 401 || code == "RepoNotFound") {
+    fail(ErrorCode::not_found, model_, " is neither a folder nor a public model on ", settings_.endpoint, status,
+         ": if it is private, ", advice);
+  }
+  if (response.status == 404) fail(ErrorCode::not_found, model_, " has no ", name, status);
+  fail(ErrorCode::unavailable, settings_.endpoint, " cannot serve ", name, " of ", model_, status);
+}
+
+}  // namespace tegula::hub

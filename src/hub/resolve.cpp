@@ -1,0 +1,163 @@
+#include <unistd.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "core/file.h"
+#include "core/text.h"
+#include "formats/safetensors.h"
+#include "hub/cache.h"
+#include "hub/remote.h"
+#include "hub/settings.h"
+#include "tegula/hub.h"
+
+namespace tegula::hub {
+namespace {
+
+constexpr int max_fruitless_attempts = 3;
+constexpr const char* tokenizer_file = "tokenizer.json";
+constexpr const char* index_file = "model.safetensors.index.json";
+
+// "name" or "owner/name".
+bool is_model_name(std::string_view name) {
+  constexpr std::string_view allowed = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_-./";
+  const std::string framed = str('/', name, '/');
+  const auto holds = [&](const char* part) { return framed.find(part) != std::string::npos; };
+  return name.find_first_not_of(allowed) == std::string_view::npos && std::ranges::count(name, '/') <= 1 &&
+         std::ranges::none_of(std::initializer_list<const char*>{"//", "/.", "..", "--"}, holds);
+}
+
+// Asks `obtain` for each file that a model needs, and returns the first that is essential and missing. The essential
+// ones come last, so that a download that was cut off never looks complete.
+std::optional<std::string> gather(const std::string& folder, bool weights,
+                                  const std::function<bool(const std::string&)>& obtain) {
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) obtain(name);
+  if (!obtain(tokenizer_file)) return tokenizer_file;
+  if (!weights) return std::nullopt;
+
+  obtain("generation_config.json");
+  if (!obtain("config.json")) return "config.json";
+  if (obtain("model.safetensors")) return std::nullopt;
+  if (!obtain(index_file)) return "model.safetensors";
+  for (const std::string& shard : shard_names(join_path(folder, index_file))) {
+    if (!obtain(shard)) return shard;
+  }
+  return std::nullopt;
+}
+
+class Resolver {
+ public:
+  Resolver(const Settings& settings, const std::string& model, const ResolveOptions& options)
+      : model_(model),
+        options_(options),
+        cache_(settings.cache_folder, model),
+        remote_(settings, model, options.stop) {}
+
+  std::optional<std::string> from_cache() const {
+    const auto commit = cache_.commit_of(options_.revision);
+    if (!commit) return std::nullopt;
+    const std::string folder = cache_.snapshot(*commit);
+    const auto missing =
+        gather(folder, options_.weights, [&](const std::string& name) { return cache_.has(*commit, name); });
+    return missing ? std::nullopt : std::optional(folder);
+  }
+
+  std::string from_hub() {
+    const std::string commit = is_commit(options_.revision) ? options_.revision : current_commit();
+    std::string folder = cache_.snapshot(commit);
+    const auto missing =
+        gather(folder, options_.weights, [&](const std::string& name) { return obtain(commit, name); });
+    if (missing) fail(ErrorCode::not_found, model_, " has no ", *missing, " (HTTP 404)");
+    cache_.record_commit(options_.revision, commit);
+    return folder;
+  }
+
+ private:
+  std::string current_commit() {
+    const RemoteFile file = remote_.look_up(options_.revision, tokenizer_file);
+    if (file.exists) return file.commit;
+    const char* problem = file.commit.empty() ? " is neither a folder nor a model on the hub with a " : " has no ";
+    fail(ErrorCode::not_found, model_, problem, tokenizer_file, " (HTTP 404)");
+  }
+
+  bool obtain(const std::string& commit, const std::string& name) {
+    if (cache_.has(commit, name)) return true;
+    if (cache_.lacks_for_good(commit, name)) return false;
+    const RemoteFile file = remote_.look_up(commit, name);
+    if (file.exists) {
+      cache_.add(commit, name, file.etag, options_.stop, [&](const OpenFile& part) { download(file, part); });
+    } else if (file.commit == commit) {
+      cache_.record_missing(commit, name);
+    }
+    return file.exists;
+  }
+
+  // Tries again for as long as that gets further.
+  void download(const RemoteFile& file, const OpenFile& part) {
+    if (!file.size || std::cmp_greater(part.size(), *file.size)) empty(part);
+    std::size_t furthest = part.size();
+    for (int fruitless = 0;;) {
+      try {
+        return download_rest(file, part);
+      } catch (const Error& error) {
+        if (part.size() <= furthest) ++fruitless;
+        furthest = std::max(furthest, part.size());
+        if (error.code() != ErrorCode::unavailable || fruitless == max_fruitless_attempts) throw;
+      }
+    }
+  }
+
+  void download_rest(const RemoteFile& file, const OpenFile& part) {
+    auto size = static_cast<std::int64_t>(part.size());
+    if (size == file.size) return;
+    remote_.read(file, size, [&](std::int64_t offset, std::string_view bytes) {
+      if (offset == 0) empty(part);
+      size = offset + std::ssize(bytes);
+      if (size > file.size.value_or(size)) {
+        empty(part);
+        fail(ErrorCode::unavailable, "it sent more of ", file.name, " than the size that it stated");
+      }
+      part.write(bytes);
+      if (options_.on_progress) options_.on_progress({file.name, size, file.size.value_or(0)});
+    });
+    if (file.size && size != *file.size) {
+      fail(ErrorCode::unavailable, "the hub sent ", size, " of the ", *file.size, " bytes of ", file.name);
+    }
+  }
+
+  static void empty(const OpenFile& part) {
+    if (ftruncate(part.descriptor(), 0) != 0) fail_on_file("write", part.path());
+  }
+
+  const std::string& model_;
+  const ResolveOptions& options_;
+  Cache cache_;
+  Remote remote_;
+};
+
+}  // namespace
+
+std::string resolve(const std::string& name_or_path, const ResolveOptions& options) {
+  if (is_folder(name_or_path)) return name_or_path;
+  require(!is_file(name_or_path), name_or_path,
+          " is a file: a model is the folder that holds config.json, or a name on the hub");
+  if (!is_model_name(name_or_path)) {
+    fail(ErrorCode::not_found, '"', name_or_path, "\" is neither a folder nor a name on the hub, such as owner/model");
+  }
+  require(stays_inside(options.revision), '"', options.revision, "\" is not a branch, a tag or a commit");
+
+  const Settings settings = Settings::from_environment();
+  Resolver resolver(settings, name_or_path, options);
+  try {
+    if (settings.offline) fail(ErrorCode::unavailable, "HF_HUB_OFFLINE is set");
+    return resolver.from_hub();
+  } catch (const Error& error) {
+    // A gated model that is in the cache also serves without its token.
+    if (error.code() != ErrorCode::unavailable && error.code() != ErrorCode::not_found) throw;
+    if (const auto folder = resolver.from_cache()) return *folder;
+    if (error.code() == ErrorCode::not_found) throw;
+    fail(ErrorCode::unavailable, name_or_path, " is not in the cache, and ", error.what());
+  }
+}
+
+}  // namespace tegula::hub

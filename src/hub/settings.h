@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+namespace tegula::hub {
+
+/// What the environment says, read as huggingface_hub reads it.
+struct Settings {
+  static Settings from_environment();
+
+  std::string endpoint;  ///< Without a closing slash.
+  std::string cache_folder;
+  std::string token;
+  std::string certificates;  ///< Empty for libcurl's own.
+  bool offline = false;
+  /// How long the server may stay silent.
+  std::chrono::seconds lookup_timeout;
+  std::chrono::seconds download_timeout;
+};
+
+}  // namespace tegula::hub

@@ -1,0 +1,1 @@
+tegula_component(kernels PUBLIC tegula_core tegula_lang)

@@ -1,0 +1,211 @@
+#include "kernels/attention.h"
+
+#include <algorithm>
+#include <limits>
+#include <numbers>
+
+#include "core/bits.h"
+#include "core/extent.h"
+#include "kernels/attention_blocking.h"
+
+namespace tegula::kernels {
+namespace {
+
+using namespace lang;
+
+constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+
+// The columns of a split's row in `Attention::partial`. Its sums start on a whole vector.
+constexpr int top_column = 0, total_column = 1, first_sum_column = 4;
+
+/// Scaling after the maximum is subtracted cannot overflow, and joins the change of base. It needs a positive scale
+/// that float32 cannot round to 0 or infinity, since scores of -inf and 0 are multiplied by it.
+bool scales_early(const Attention& problem) {
+  const bool moderate = problem.scale > 1e-30 && problem.scale < 1e30;
+  return !moderate || (problem.mask && problem.mask->dtype != bool_);
+}
+
+/// The weight of a score that lies `x` above the largest.
+Tile weigh(const Attention& problem, const Tile& x) {
+  const Tile exponent = x * parameter((scales_early(problem) ? 1 : problem.scale) * std::numbers::log2e, x.dtype());
+  return x.dtype() == float64 ? exp2(exponent) : fast_exp2(exponent);
+}
+
+/// What to measure scores from. A row that has seen no key must get weights of 0, not NaN.
+Tile base_of(const Tile& top) { return where(top == minus_infinity, 0, top); }
+Tile reciprocal_or_zero(const Tile& total) { return where(total == 0, 0, 1 / total); }
+
+/// The rows of one block: a run of one head's queries or, when queries are few, those of all heads that share keys.
+struct Rows {
+  Tile batch, head, key_head;
+  Tile start;        // Where to load and store: a scalar, or a position for each row.
+  Tile query;        // [rows, 1]
+  Tile first, last;  // Bounds of `query`.
+};
+
+Rows find_rows(const Attention& problem, const AttentionBlocking& tile) {
+  const Tile queries = index_parameter(problem.q.shape[2]);
+  const Tile group = index_parameter(problem.q.shape[1] / problem.k.shape[1]);
+  const Tile heads = index_parameter(tile.packed ? problem.k.shape[1] : problem.q.shape[1]);
+  const Tile batch = block_id(0) / heads;
+  const Tile head = block_id(0) % heads;
+  const Tile row = iota({tile.rows, 1}, 0);
+  if (tile.packed) {
+    const Tile place = block_id(1) * tile.rows + row;
+    const Tile query = where(place < group * queries, place % queries, queries);
+    return {batch, head * group + place / queries, head, query, query, 0, queries - 1};
+  }
+  // Under a causal mask the last queries take longest, so they start first.
+  const Tile first = (grid_size(1) - 1 - block_id(1)) * tile.rows;
+  return {batch, head, head / group, first, first + row, first, first + (tile.rows - 1)};
+}
+
+/// Which keys each query may see, apart from a mask.
+class Band {
+ public:
+  Band(const Attention& problem, const Rows& rows, const Tile& length) : rows_(rows), length_(length) {
+    const std::int64_t queries = problem.q.shape[2], keys = problem.k.shape[2];
+    const Tile shift = length - index_parameter(queries);
+    if (problem.left) behind_ = shift - index_parameter(std::min(*problem.left, keys));
+    if (problem.right) ahead_ = shift + index_parameter(std::min(*problem.right, queries));
+    // A window's ends may need wider indices than any operand does.
+    if (problem.left || problem.right > 0) index_parameter(queries + keys);
+  }
+
+  Tile begin() const { return behind_ ? maximum(rows_.first + *behind_, 0) : Tile(0); }
+  Tile end() const { return ahead_ ? minimum(rows_.last + *ahead_ + 1, length_) : length_; }
+
+  Tile holds(const Tile& key) const { return sees(key, key, rows_.query, rows_.query); }
+  /// Whether every row sees all the keys from `first` to `last`.
+  Tile covers(const Tile& first, const Tile& last) const { return sees(first, last, rows_.first, rows_.last); }
+
+ private:
+  Tile sees(const Tile& first_key, const Tile& last_key, const Tile& first_query, const Tile& last_query) const {
+    const Tile early = ahead_ ? last_key < minimum(first_query + *ahead_ + 1, length_) : last_key < length_;
+    return behind_ ? early && first_key >= last_query + *behind_ : early;
+  }
+
+  Rows rows_;
+  Tile length_;
+  std::optional<Tile> behind_, ahead_;
+};
+
+Tile key_count(const Attention& problem, const Tile& batch, const Tile& keys) {
+  if (!problem.key_length) return keys;
+  const Tile length = load(input(*problem.key_length), {batch});
+  const Tile narrowed = astype(length, keys.dtype());
+  const Tile valid = astype(narrowed, length.dtype()) == length && narrowed >= 0 && narrowed <= keys;
+  check(valid, "attention: key_length {} is not between 0 and the {} keys", {length, keys});
+  return where(valid, narrowed, 0);
+}
+
+/// The keys of one of `splits` blocks, in whole steps.
+std::pair<Tile, Tile> share_of_keys(const Band& band, const AttentionBlocking& tile, const Tile& split) {
+  const Tile begin = band.begin() / tile.keys * tile.keys;
+  if (tile.splits == 1) return {begin, band.end()};
+  const Tile share = (maximum(band.end() - begin, 0) / tile.keys / index_parameter(tile.splits) + 1) * tile.keys;
+  return {begin + split * share, minimum(begin + (split + 1) * share, band.end())};
+}
+
+}  // namespace
+
+std::optional<Shape> partial_attention_shape(const Attention& problem, const Target& target) {
+  const std::int64_t splits = AttentionBlocking::choose(problem, target).splits;
+  if (splits == 1) return {};
+  const Shape& out = problem.out.shape;
+  return Shape{splits, out[0], out[1], out[2], first_sum_column + out[3]};
+}
+
+Grid attention(const Attention& problem) {
+  const AttentionBlocking tile = AttentionBlocking::choose(problem, target());
+  const Dtype dtype = problem.q.dtype;
+  const Dtype wide = is_half(dtype) ? float32 : dtype;
+  hint(tile.hints);
+
+  const Rows rows = find_rows(problem, tile);
+  const Tile splits = tile.splits == 1 ? Tile(1) : index_parameter(tile.splits);
+  const Tile split = block_id(2) % splits;
+  const Tile column = tile.grid.z == tile.splits ? Tile(0) : block_id(2) / splits * tile.width;
+  const View q = input(problem.q);
+  View k = input(problem.k)[rows.batch][rows.key_head];
+  View v = input(problem.v)[rows.batch][rows.key_head];
+  const Tile length = key_count(problem, rows.batch, k.shape(0));
+  if (problem.key_length) {
+    k = k.narrow(0, 0, length);
+    v = v.narrow(0, 0, length);
+  }
+  const Band band(problem, rows, length);
+  const auto at = [&](const Tile& last) { return std::vector<Tile>{rows.batch, rows.head, rows.start, last}; };
+
+  const Tile whole_query = load(q, at(0), {tile.rows, tile.depth});
+  const bool one_product = problem.q.shape[3] <= tile.depth;
+  const auto score = [&](const Tile& key) {
+    const auto keys = [&](const Tile& d) { return transpose(load(k, {key, d}, {tile.keys, tile.depth})); };
+    if (one_product) return dot(whole_query, keys(0));
+    Tile scores = zeros({tile.rows, tile.keys}, wide);
+    for (const Tile d : range(0, q.shape(3), tile.depth)) {
+      scores = dot(load(q, at(d), {tile.rows, tile.depth}), keys(d), scores);
+    }
+    return scores;
+  };
+
+  Tile top = full({tile.rows, 1}, minus_infinity, wide);
+  Tile total = zeros({tile.rows, 1}, wide);
+  Tile sums = zeros({tile.rows, tile.width}, wide);
+  const auto [begin, end] = share_of_keys(band, tile, split);
+  for (const Tile key : range(begin, end, tile.keys)) {
+    // Read first, so that the values travel while the scores are worked on.
+    const Tile values = load(v, {key, column}, {tile.keys, tile.width});
+    Tile scores = score(key);
+    if (scales_early(problem)) scores *= parameter(problem.scale, wide);
+    if (problem.mask) {
+      const Tile mask = load(input(*problem.mask), at(key), {tile.rows, tile.keys});
+      scores = mask.dtype() == bool_ ? where(mask, scores, minus_infinity) : scores + astype(mask, wide);
+    }
+    if_(!band.covers(key, key + (tile.keys - 1)),
+        [&] { scores = where(band.holds(key + iota({1, tile.keys}, 1)), scores, minus_infinity); });
+
+    const Tile new_top = maximum(top, max(scores, {.axis = 1, .keepdims = true}));
+    const Tile weights = weigh(problem, scores - base_of(new_top));
+    const Tile shrink = weigh(problem, top - base_of(new_top));
+    top = new_top;
+    total = total * shrink + sum(weights, {.axis = 1, .keepdims = true});
+    sums = dot(astype(weights, dtype), values, sums * shrink);
+  }
+
+  if (problem.partial) {
+    const View partial = output(*problem.partial)[split];
+    store(partial, at(0), where(iota({1, 2}, 1) == top_column, top, total), {.mask = column == 0});
+    store(partial, at(first_sum_column + column), sums);
+  } else {
+    store(output(problem.out), at(column), sums * reciprocal_or_zero(total));
+  }
+  return tile.grid;
+}
+
+Grid merge_attention(const Attention& problem) {
+  constexpr int width = 32;
+  const std::int64_t splits = most_attention_splits(target());
+  Operand by_query = *problem.partial;
+  for (Shape* axes : {&by_query.shape, &by_query.strides})
+    std::rotate(axes->begin(), axes->begin() + 1, axes->end() - 1);
+  const View partial = input(by_query);
+  const View out = output(problem.out);
+  const Tile batch = block_id(0) / out.shape(1);
+  const Tile head = block_id(0) % out.shape(1);
+  const Tile query = block_id(1);
+  const Tile column = block_id(2) * width;
+  const auto read = [&](const Tile& first, std::int64_t columns, double fill = 0) {
+    return load(partial, {batch, head, query, 0, first}, {splits, columns}, {.fill = fill});
+  };
+
+  const Tile tops = read(top_column, 1, minus_infinity);
+  const Tile weights = weigh(problem, tops - base_of(max(tops)));
+  const Tile total = sum(weights * read(total_column, 1));
+  const Tile sums = sum(weights * read(first_sum_column + column, width), {.axis = 0});
+  store(out, {batch, head, query, column}, sums * reciprocal_or_zero(total));
+  const Shape& shape = problem.out.shape;
+  return {shape[0] * shape[1], shape[2], ceil_div(shape[3], width)};
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,114 @@
+#include "kernels/attention_blocking.h"
+
+#include <algorithm>
+
+#include "core/bits.h"
+#include "core/extent.h"
+#include "kernels/blocking.h"
+#include "kernels/tuning.h"
+
+namespace tegula::kernels {
+namespace {
+
+using Blocking = AttentionBlocking;
+
+// With fewer, a second launch costs more than sharing them out saves.
+constexpr std::int64_t fewest_keys_to_split = 2048;
+
+struct Sizes {
+  std::int64_t rows, keys, dim, value_dim;
+  Dtype dtype;
+  bool plain;      ///< Nothing but whole rectangles of the operands is read.
+  bool plentiful;  ///< There are heads or keys enough for many blocks on each compute unit.
+
+  Blocking fitted(std::int64_t most_rows, std::int64_t step, std::int64_t most, lang::Hints hints = {}) const {
+    const auto fit = [](std::int64_t size, std::int64_t limit) {
+      return std::clamp<std::int64_t>(ceil_pow2(size), 16, limit);
+    };
+    return {is_thin(rows) ? ceil_pow2(rows) : fit(rows, most_rows), step, fit(dim, most), fit(value_dim, most), hints};
+  }
+};
+
+// A block of one warp meets no barrier. One of many threads ends sooner, which counts if there are few.
+Blocking thin_blocking(const Sizes& sizes) {
+  Blocking tile = sizes.fitted(0, 0, 128, {.threads = sizes.plentiful ? 32 : 256});
+  const std::int64_t products_a_thread = itemsize(sizes.dtype) == 2 || sizes.plentiful ? 128 : 64;
+  const std::int64_t products_a_key = std::max<std::int64_t>(tile.rows, 2) * std::max(tile.depth, tile.width);
+  tile.keys = products_a_thread * tile.hints.threads / products_a_key;
+  tile.resident = 8;
+  return tile;
+}
+
+Blocking matrix_unit_blocking(const Sizes& sizes, const Target& target) {
+  if (sizes.rows <= 16) {
+    Blocking tile = sizes.fitted(16, 32, 128, {.stages = 3});
+    tile.rows = 16;
+    tile.resident = 4;
+    return tile;
+  }
+  const bool roomy = target.matrix_unit == MatrixUnit::warpgroup && sizes.rows > 64 && sizes.plain &&
+                     sizes.dim <= 128 && sizes.dim % 8 == 0;
+  return roomy ? sizes.fitted(128, 128, 128, {.stages = 2}) : sizes.fitted(64, 32, 128, {.stages = 2});
+}
+
+// The operands of one product are on chip at a time, in words: queries and keys, or weights and values.
+Blocking multiply_add_blocking(const Sizes& sizes, const Target& target) {
+  const std::int64_t word = std::max(itemsize(sizes.dtype), 4);
+  Blocking tile = sizes.fitted(64, 32, 512 / word, {.threads = 128});
+  tile.depth = std::min<std::int64_t>(tile.depth, 32);
+  const auto words = [&] {
+    return std::max(tile.depth * (tile.rows + tile.keys), tile.keys * (tile.rows + tile.width));
+  };
+  while (word * words() > target.local_bytes * 3 / 4 && tile.keys > 8) tile.keys /= 2;
+  return tile;
+}
+
+bool runs_on_host(const Target& target) { return target.max_threads == 1 || target.emulated; }
+
+Blocking host_blocking(const Sizes& sizes, const Target& target) {
+  const bool thin = is_thin(sizes.rows);
+  Blocking tile =
+      target.emulated ? sizes.fitted(16, thin ? 8 : 16, thin ? 64 : 32, {.threads = 32}) : sizes.fitted(64, 128, 256);
+  tile.resident = 4;
+  return tile;
+}
+
+Blocking choose_tiles(const Sizes& sizes, const Target& target) {
+  if (runs_on_host(target)) return host_blocking(sizes, target);
+  // Where memory sets the pace, a matrix unit keeps up better even if most of its rows are empty.
+  const bool by_unit = is_half(sizes.dtype) && target.matrix_unit != MatrixUnit::none;
+  if (is_thin(sizes.rows) && !(by_unit && sizes.plentiful)) return thin_blocking(sizes);
+  return by_unit ? matrix_unit_blocking(sizes, target) : multiply_add_blocking(sizes, target);
+}
+
+}  // namespace
+
+std::int64_t most_attention_splits(const Target& target) { return runs_on_host(target) ? 8 : 128; }
+
+AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Target& target) {
+  const Shape& q = problem.q.shape;
+  const Shape& v = problem.v.shape;
+  const bool packed = q[2] <= 16;
+  const std::int64_t heads = packed ? v[1] : q[1];
+  const bool may_split = v[2] >= fewest_keys_to_split;
+  const Sizes sizes{.rows = q[1] / heads * q[2],
+                    .keys = v[2],
+                    .dim = q[3],
+                    .value_dim = v[3],
+                    .dtype = problem.q.dtype,
+                    .plain = !packed && !problem.mask && !problem.key_length,
+                    .plentiful = may_split || q[0] * heads >= 4 * target.compute_units};
+  Blocking tile = choose_tiles(sizes, target);
+  tile.packed = packed;
+  tile.grid = {q[0] * heads, ceil_div(sizes.rows, tile.rows), ceil_div(sizes.value_dim, tile.width)};
+  if (may_split) {
+    const std::int64_t room = tile.resident * target.compute_units / (tile.grid.x * tile.grid.y * tile.grid.z);
+    const std::int64_t runs = sizes.keys / std::max(tile.keys, 4 * tile.rows);
+    tile.splits = std::clamp<std::int64_t>(std::min(room, runs), 1, most_attention_splits(target));
+    tile.grid.z *= tile.splits;
+  }
+  tile.keys = tunable("keys", tile.keys);
+  return tile;
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,118 @@
+#include "kernels/blocking.h"
+
+#include <algorithm>
+
+#include "core/bits.h"
+#include "core/extent.h"
+
+namespace tegula::kernels {
+namespace {
+
+using namespace lang;
+
+std::int64_t fit(std::int64_t size, std::int64_t least, std::int64_t most) {
+  return std::clamp(ceil_pow2(size), std::min(least, most), most);
+}
+
+// The side of the fewest tiles of at most `most` that cover `size`, with little to spare.
+std::int64_t split_evenly(std::int64_t size, std::int64_t most) {
+  return size <= 64 ? fit(size, 16, 64) : round_up(ceil_div(size, ceil_div(size, most)), 64);
+}
+
+// A tile that overhangs `b` is a copy, and each block pays for the prologue: so few wide blocks that divide it.
+ProductBlocking thin_serial_blocking(std::int64_t m, const ProductSizes& sizes, const Target& target) {
+  if (!sizes.k_is_contiguous) return {m, split_evenly(sizes.n, 1024), 64};
+  const std::int64_t k = sizes.k <= 16384 && sizes.k % 16 == 0 ? std::max<std::int64_t>(sizes.k, 16) : 256;
+  std::int64_t n = std::min<std::int64_t>(256, floor_pow2((1 << 20) / k));
+  const auto too_wide = [&] {
+    return sizes.batch * (sizes.n / n) < 2 * target.compute_units || (sizes.n % n != 0 && sizes.n < 16 * n);
+  };
+  while (n > 16 && too_wide()) n /= 2;
+  return {m, n, k};
+}
+
+// Long runs along the contiguous axis of `b`, and enough blocks to keep the memory busy.
+ProductBlocking thin_blocking(const ProductSizes& sizes, const Target& target) {
+  const std::int64_t m = ceil_pow2(sizes.m);
+  if (target.max_threads == 1) return thin_serial_blocking(m, sizes, target);
+  if (target.emulated) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
+  const std::int64_t vector = std::min(16 / itemsize(sizes.dtype), 8);
+  if (!sizes.k_is_contiguous) return {m, 32, std::max<std::int64_t>(256 / m, 64), {.threads = 256}};
+  const std::int64_t k = fit(sizes.k, 32 * vector, std::min(256, target.max_threads) * vector);
+  return {m, std::max<std::int64_t>(8 / (m * sizes.products), 2), k, {.threads = static_cast<int>(k / vector)}};
+}
+
+/// How far a tile may shrink, and how many blocks are enough.
+struct Limits {
+  std::int64_t m, n;
+  double blocks_per_unit = 0.75;
+};
+
+// Halves the larger side until there are enough blocks.
+ProductBlocking fill_device(ProductBlocking tile, const Limits& least, const ProductSizes& sizes,
+                            const Target& target) {
+  tile.m = fit(sizes.m, least.m, tile.m);
+  tile.n = fit(sizes.n, least.n, std::max(least.n, tile.n / ceil_pow2(sizes.products)));
+  const auto blocks = [&] {
+    return static_cast<double>(sizes.batch * ceil_div(sizes.m, tile.m) * ceil_div(sizes.n, tile.n));
+  };
+  while (blocks() < least.blocks_per_unit * target.compute_units && (tile.m > least.m || tile.n > least.n)) {
+    (tile.n > least.n && (tile.n >= tile.m || tile.m == least.m) ? tile.n : tile.m) /= 2;
+  }
+  return tile;
+}
+
+// A smaller tile takes longer steps, so that it has as many bytes on their way as `whole` would.
+ProductBlocking shrink_and_deepen(const ProductBlocking& whole, const Limits& least, const ProductSizes& sizes,
+                                  const Target& target) {
+  ProductBlocking tile = fill_device(whole, least, sizes, target);
+  const std::int64_t room = (whole.m + whole.n) * whole.k / (tile.m + tile.n * sizes.products);
+  while (sizes.aligned && 2 * tile.k <= room && 4 * tile.k <= sizes.k) tile.k *= 2;
+  return tile;
+}
+
+// Sixty-four sums to a thread, in blocks small enough that several share a multiprocessor.
+ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& target) {
+  const ProductBlocking whole{64, itemsize(sizes.dtype) == 8 ? 64 : 128, 16};
+  ProductBlocking tile = shrink_and_deepen(whole, {16, 32, 1.5}, sizes, target);
+  tile.hints.threads = tile.m * tile.n < 1024 ? 64 : 128;
+  return tile;
+}
+
+}  // namespace
+
+ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target) {
+  if (is_thin(sizes.m)) return thin_blocking(sizes, target);
+  if (target.max_threads == 1) {
+    return fill_device({128, split_evenly(sizes.n, 256), split_evenly(sizes.k, 256)}, {16, 16}, sizes, target);
+  }
+  if (target.emulated) return {32, 32, 8, {.threads = 32}};
+  if (!is_half(sizes.dtype) || target.matrix_unit == MatrixUnit::none) return multiply_add_blocking(sizes, target);
+  // Misaligned operands pass through registers, which leaves fewer for the sums.
+  if (!sizes.aligned) return fill_device({128, 64, 32}, {64, 64}, sizes, target);
+  const ProductBlocking whole = target.matrix_unit == MatrixUnit::warp
+                                    ? ProductBlocking{128, 128, 32, {.stages = 4}}
+                                    : ProductBlocking{128, 256, 64, {.stages = 4, .persistent = true}};
+  return shrink_and_deepen(whole, {64, 32}, sizes, target);
+}
+
+bool is_thin(std::int64_t rows) { return rows <= 8; }
+
+bool has_aligned_rows(const Operand& x) {
+  const std::int64_t vector = 16 / itemsize(x.dtype);
+  bool aligned = x.offset % vector == 0;
+  for (std::size_t axis = 0; axis < x.shape.size(); ++axis) {
+    if (x.shape[axis] > 1) aligned &= (x.strides[axis] == 1 ? x.shape[axis] : x.strides[axis]) % vector == 0;
+  }
+  return aligned;
+}
+
+std::pair<Tile, Tile> place_in_bands(const Tile& block, const Tile& rows, const Tile& columns) {
+  constexpr int band = 16;
+  const Tile first = block / (band * columns) * band;
+  const Tile within = block % (band * columns);
+  const Tile height = minimum(rows - first, band);
+  return {first + within % height, within / height};
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,38 @@
+// How kernels that are matrix products at heart cut their work into tiles.
+#pragma once
+
+#include <cstdint>
+#include <utility>
+
+#include "lang/trace.h"
+
+namespace tegula::kernels {
+
+/// `batch` products of [m, k] by [k, n].
+struct ProductSizes {
+  std::int64_t m = 1, n = 1, k = 1;
+  std::int64_t batch = 1;
+  std::int64_t products = 1;  ///< How many right operands share the left one.
+  Dtype dtype = float32;
+  bool k_is_contiguous = false;  ///< In the right operand.
+  bool aligned = false;          ///< Both operands are plain loads, of rows that start on 16 bytes.
+};
+
+/// A block sums an [m, n] tile, `k` terms a step.
+struct ProductBlocking {
+  std::int64_t m = 1, n = 1, k = 1;
+  lang::Hints hints;
+};
+
+ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target);
+
+/// Whether a product has so few rows that reading its right operand is all of its cost.
+bool is_thin(std::int64_t rows);
+
+bool has_aligned_rows(const lang::Operand& x);
+
+/// The tile row and column of a block. Neighbouring blocks cover a band of rows, so that they share operands in cache.
+std::pair<lang::Tile, lang::Tile> place_in_bands(const lang::Tile& block, const lang::Tile& rows,
+                                                 const lang::Tile& columns);
+
+}  // namespace tegula::kernels

@@ -1,0 +1,288 @@
+#include "kernels/convolution.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "core/bits.h"
+#include "core/extent.h"
+#include "kernels/blocking.h"
+
+namespace tegula::kernels {
+namespace {
+
+using namespace lang;
+
+constexpr int height_axis = 2, width_axis = 3, channel_axis = 4;  // Of `x`.
+/// Fewer than this make too short a step of a product.
+constexpr std::int64_t enough_channels = 16;
+/// A part of a sum has at least this many terms, to be worth storing.
+constexpr std::int64_t shortest_part = 256;
+
+/// Where no window overhangs a row, strides can say where the taps across lie, and the window need not move.
+void absorb_taps_across(Convolution& problem) {
+  auto& [x, w, sweep, output, splits] = problem;
+  const Slide across = sweep.across;
+  const std::int64_t places = output.formula.shape[4];
+  if (sweep.transposed || across.padding != 0 || across.reach(places) > x.shape[width_axis]) return;
+
+  const std::int64_t tap_stride = x.strides[width_axis] * across.dilation;
+  const std::int64_t channels = x.shape[channel_axis];
+  if (channels == 1) {
+    x.strides[channel_axis] = tap_stride;
+    w.strides[4] = w.strides[2];
+  }
+  const bool adjacent = tap_stride == channels * x.strides[channel_axis] && w.strides[2] == channels * w.strides[4];
+  if (adjacent && channels < enough_channels) {
+    // They are more channels.
+    w.shape[4] = x.shape[channel_axis] *= across.taps;
+    w.shape[2] = 1;
+  } else if (across.stride > 1 && x.shape[height_axis] == 1 && sweep.down.taps == 1 && sweep.down.padding == 0 &&
+             output.formula.shape[3] == 1) {
+    // They are the rows of an image.
+    x.shape[height_axis] = across.taps;
+    x.strides[height_axis] = tap_stride;
+    w = regroup(w, {{0}, {2}, {1}, {3}, {4}});
+    sweep.down = {.taps = across.taps};
+  } else if (across.taps > 1) {
+    return;
+  }
+  x.shape[width_axis] = places;
+  x.strides[width_axis] *= across.stride;
+  sweep.across = {};
+}
+
+/// A block sums a tile of places by filters.
+struct Blocking {
+  /// [batch, height, width]. A transposed convolution has these places in each phase of its stride.
+  Shape places;
+  Shape phases;
+  /// Whether a tile's places are a run within one row, which the copy engine can load. Otherwise they are any that
+  /// follow each other in the batch, and are gathered.
+  bool in_runs = false;
+  /// Whether filters are the rows of the sums, as suits a result with adjacent places, and weights with adjacent
+  /// channels.
+  bool filters_first = false;
+  std::int64_t tile_places = 1, tile_filters = 1, tile_channels = 1;
+  Hints hints;
+  std::int64_t most_splits = 1;
+
+  /// The array that the blocks' places cover, and a block's tile of it. The phases come last, to meet in cache.
+  std::pair<Shape, Shape> space(bool transposed) const {
+    Shape shape = in_runs ? places : Shape{element_count(places)};
+    if (!transposed) return {shape, {tile_places}};
+    shape.insert(shape.end(), phases.begin(), phases.end());
+    return {shape, {tile_places, 1, 1}};
+  }
+};
+
+/// Whether the threads of a GPU multiply. Their blocks are small, so a compute unit needs several.
+bool multiplies_by_threads(Dtype dtype, const Target& target) {
+  return target.max_threads > 1 && (!is_half(dtype) || target.matrix_unit == MatrixUnit::none);
+}
+
+Blocking choose_blocking(const Convolution& problem, const Target& target) {
+  const auto& [x, w, sweep, output, splits] = problem;
+  const Shape& shape = output.formula.shape;
+  Blocking blocking{.phases = sweep.transposed ? Shape{sweep.down.stride, sweep.across.stride} : Shape{1, 1}};
+  const std::int64_t width = ceil_div(shape[4], blocking.phases[1]);
+  blocking.places = {shape[0], ceil_div(shape[3], blocking.phases[0]), width};
+  const std::int64_t rows = element_count(blocking.places) / width;
+  const std::int64_t run = target.emulated ? 16 : 128;
+  const bool wastes_little = rows == 1 || round_up(width, run) * 4 <= width * 5;
+  blocking.in_runs = (sweep.transposed || sweep.across.stride == 1) && wastes_little;
+  blocking.filters_first =
+      blocking.in_runs && !sweep.transposed && output.outputs.front().strides[4] == 1 && w.strides[4] == 1;
+
+  // The rule gives most of a tile to its columns. Those are best the filters, so that `x` is read less often, unless
+  // there are too few, or the threads that multiply need the tile as the rule gives it.
+  const bool either_way = !blocking.filters_first || (target.matrix_unit == MatrixUnit::warpgroup && shape[2] >= 256);
+  const bool as_rows = !either_way || shape[2] <= 64;
+  const std::int64_t filters = std::max<std::int64_t>(shape[2], 16);
+  const std::int64_t places = std::max<std::int64_t>(blocking.in_runs ? width : rows * width, 16);
+  const std::int64_t channels = x.shape[channel_axis];
+  const std::int64_t terms = w.shape[1] * w.shape[2] * channels / element_count(blocking.phases);
+  blocking.most_splits = std::max<std::int64_t>(terms / shortest_part, 1);
+  // Multiply-adds and gathers lose more by small tiles than by splitting the sums.
+  const std::int64_t parts = multiplies_by_threads(x.dtype, target) || (!blocking.in_runs && target.max_threads > 1)
+                                 ? blocking.most_splits
+                                 : 1;
+  const ProductSizes sizes{
+      .m = as_rows ? filters : places,
+      .n = as_rows ? places : filters,
+      .k = channels,
+      .batch = shape[1] * element_count(blocking.phases) * (blocking.in_runs ? rows : 1) * parts,
+      .dtype = x.dtype,
+      .k_is_contiguous = blocking.filters_first || w.strides[4] == 1,
+      .aligned = has_aligned_rows(x) && has_aligned_rows(w),
+  };
+  // Software takes long to compile each multiply-add.
+  const ProductBlocking tile =
+      target.emulated ? ProductBlocking{16, 16, 4, {.threads = 16}} : kernels::choose_blocking(sizes, target);
+  blocking.tile_places = as_rows ? tile.n : tile.m;
+  // Gathering more rows would take more registers than a producer has.
+  if (!blocking.in_runs && target.bulk_copy) blocking.tile_places = std::min<std::int64_t>(blocking.tile_places, 128);
+  blocking.tile_filters = as_rows ? tile.m : tile.n;
+  blocking.tile_channels = target.max_threads == 1 ? ceil_div(channels, ceil_div(channels, tile.k))
+                                                   : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
+  blocking.hints = tile.hints;
+  return blocking;
+}
+
+/// The taps that reach a block's places along one axis. Turn `j` of `count` uses tap `first + j * step` of the weights,
+/// and for place `i` reads the input at `i * stride + shift + j * slope`.
+struct Taps {
+  Tile count, first, step, stride, shift, slope;
+
+  static Taps all(const Slide& slide) {
+    return {index_parameter(slide.taps),    0, 1, index_parameter(slide.stride), index_parameter(-slide.padding),
+            index_parameter(slide.dilation)};
+  }
+
+  /// Those of a transposed convolution that reach the results at `i * stride + phase`.
+  static Taps of_phase(const Slide& slide, const Tile& phase) {
+    const std::int64_t common = std::gcd(slide.stride, slide.dilation);
+    const Tile taps = index_parameter(slide.taps);
+    const Tile stride = index_parameter(slide.stride);
+    const Tile dilation = index_parameter(slide.dilation);
+    const Tile step = index_parameter(slide.stride / common);
+    const Tile distance = phase + index_parameter(slide.padding);
+    // Tap k reaches them if k * dilation and the distance leave one remainder by the stride.
+    const Tile divisor = index_parameter(common);
+    const Tile first =
+        distance / divisor % step * index_parameter(inverse(slide.dilation / common, slide.stride / common)) % step;
+    const Tile count = where(distance % divisor == 0, (taps - first + step - 1) / step, 0);
+    return {count, first, step, 1, (distance - first * dilation) / stride, -dilation / divisor};
+  }
+
+ private:
+  /// The factor that takes `number` to 1, by Euclid's algorithm.
+  static std::int64_t inverse(std::int64_t number, std::int64_t modulus) {
+    number %= modulus;
+    return number <= 1 ? number : modulus - (inverse(modulus, number) * modulus - 1) / number;
+  }
+};
+
+/// `number / divisor`, for a number below `bound`. Where that is small a multiplication does it, much sooner.
+Tile quotient(const Tile& number, std::int64_t divisor, std::int64_t bound) {
+  if (bound > 1 << 14) return number / index_parameter(divisor);
+  const std::int64_t scale = ceil_pow2(bound * divisor);
+  return number * index_parameter(ceil_div(scale, divisor)) >> index_parameter(exact_log2(scale));
+}
+
+/// Where a block works. Each of `image`, `y` and `x` is a scalar, or a column with an entry for each place.
+struct Site {
+  Tile image, y, x;
+  Tile phase_y, phase_x;
+};
+
+Site find_site(const Blocking& blocking, bool transposed, const std::vector<Tile>& origin) {
+  const Tile phase_y = transposed ? origin.end()[-2] : Tile(0);
+  const Tile phase_x = transposed ? origin.back() : Tile(0);
+  if (blocking.in_runs) return {origin[0], origin[1], origin[2], phase_y, phase_x};
+  const Tile height = index_parameter(blocking.places[1]);
+  const Tile width = index_parameter(blocking.places[2]);
+  const Tile place = origin[0] + iota({blocking.tile_places, 1});
+  const Tile row = place / width;
+  const Tile image = row / height;
+  return {image, row - image * height, place - row * width, phase_y, phase_x};
+}
+
+/// Where a block's sums go in their image: the row, and then the two axes of the tile.
+std::vector<Tile> find_results(const Blocking& blocking, const Sweep& sweep, const Site& site, const Tile& filter) {
+  if (blocking.filters_first) return {site.y, filter, site.x};
+  if (!sweep.transposed) return {site.y, site.x, filter};
+  const Tile columns = blocking.in_runs ? site.x + iota({blocking.tile_places, 1}) : site.x;
+  return {site.y * index_parameter(sweep.down.stride) + site.phase_y,
+          columns * index_parameter(sweep.across.stride) + site.phase_x, filter};
+}
+
+}  // namespace
+
+bool prefers_padded_rows(const Sweep& sweep, std::int64_t channels, std::int64_t groups) {
+  const auto& [down, across, transposed] = sweep;
+  const bool short_steps = channels < enough_channels && groups == 1 && across.dilation == 1;
+  return !transposed && across.taps > 1 && (short_steps || (across.stride > 1 && down.taps == 1));
+}
+
+bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int64_t width, const Target& target) {
+  // A host's product packs its operands from anywhere, so long runs need no copy before it.
+  constexpr std::int64_t long_row = 512;
+  return target.max_threads == 1 && !sweep.transposed && sweep.across.stride == 1 && channels >= enough_channels &&
+         width >= long_row;
+}
+
+std::int64_t choose_splits(Convolution problem, const Target& target) {
+  absorb_taps_across(problem);
+  const Blocking blocking = choose_blocking(problem, target);
+  const auto [space, extent] = blocking.space(problem.sweep.transposed);
+  const std::int64_t blocks =
+      tile_count(space, extent) * ceil_div(problem.w.shape[3], blocking.tile_filters) * problem.x.shape[1];
+  const std::int64_t wanted =
+      std::int64_t{multiplies_by_threads(problem.x.dtype, target) ? 4 : 1} * target.compute_units;
+  return std::clamp<std::int64_t>(wanted / blocks, 1, blocking.most_splits);
+}
+
+Grid convolution(Convolution problem) {
+  absorb_taps_across(problem);
+  const Sweep& sweep = problem.sweep;
+  const Blocking blocking = choose_blocking(problem, target());
+  const std::int64_t groups = problem.x.shape[1];
+  const std::int64_t filter_tiles = ceil_div(problem.w.shape[3], blocking.tile_filters);
+  const auto [space, extent] = blocking.space(sweep.transposed);
+  const std::int64_t place_tiles = tile_count(space, extent);
+  hint(blocking.hints);
+  // Positions in the padding, and the product that finds a first tap, may need wider indices than any operand does.
+  index_parameter(sweep.down.reach(blocking.places[1]) + blocking.phases[0] * blocking.phases[0]);
+  index_parameter(sweep.across.reach(blocking.places[2]) + blocking.phases[1] * blocking.phases[1]);
+
+  const bool split = problem.splits > 1;
+  Regrouping order = {{1}, {0}, {3}, {4}, {2}};
+  if (blocking.filters_first) std::swap(order[3], order[4]);
+  if (split) order.insert(order.begin(), {5});
+  problem.output.regroup(order);
+  const Writer output(problem.output);
+  const View x = input(problem.x);
+  const View w = input(problem.w);
+
+  const auto [place_tile, filter_tile] =
+      place_in_bands(block_id(0), index_parameter(place_tiles), index_parameter(filter_tiles));
+  const Tile group = block_id(1);
+  const Tile filter = filter_tile * blocking.tile_filters;
+  const Site site = find_site(blocking, sweep.transposed, Tiling(space, extent).origin(place_tile));
+  const Taps down = sweep.transposed ? Taps::of_phase(sweep.down, site.phase_y) : Taps::all(sweep.down);
+  const Taps across = sweep.transposed ? Taps::of_phase(sweep.across, site.phase_x) : Taps::all(sweep.across);
+  const Tile top = site.y * down.stride + down.shift;
+  const Tile left = site.x * across.stride + across.shift;
+
+  // One loop over taps and channels, so that loads run ahead from each tap into the next.
+  const Shape tile = blocking.filters_first ? Shape{blocking.tile_filters, blocking.tile_places}
+                                            : Shape{blocking.tile_places, blocking.tile_filters};
+  const Dtype dtype = problem.x.dtype;
+  const std::int64_t chunk_count = ceil_div(problem.x.shape[channel_axis], blocking.tile_channels);
+  const std::int64_t most_steps = sweep.down.taps * sweep.across.taps * chunk_count;
+  const Tile chunks = index_parameter(chunk_count);
+  Tile sum = zeros(tile, is_half(dtype) ? float32 : dtype);
+  const Tile steps = down.count * across.count * chunks;
+  const Tile share = split ? (steps - 1 + grid_size(2)) / grid_size(2) : steps;
+  const Tile first = split ? block_id(2) * share : Tile(0);
+  for (const Tile step : range(first, split ? minimum(first + share, steps) : steps)) {
+    const Tile tap = quotient(step, chunk_count, most_steps);
+    const Tile i = sweep.transposed ? tap / across.count : quotient(tap, sweep.across.taps, most_steps);
+    const Tile j = tap - i * across.count;
+    const Tile channel = (step - tap * chunks) * blocking.tile_channels;
+    const Tile patches = load(x, {site.image, group, top + i * down.slope, left + j * across.slope, channel},
+                              {blocking.tile_places, blocking.tile_channels});
+    const Tile weights = load(w, {group, down.first + i * down.step, across.first + j * across.step, filter, channel},
+                              {blocking.tile_filters, blocking.tile_channels});
+    sum = blocking.filters_first ? dot(weights, transpose(patches), sum) : dot(patches, transpose(weights), sum);
+  }
+
+  Window window{.extent = tile};
+  if (split) window.origin.push_back(block_id(2));
+  for (const Tile& coordinate : {group, site.image}) window.origin.push_back(coordinate);
+  for (const Tile& coordinate : find_results(blocking, sweep, site, filter)) window.origin.push_back(coordinate);
+  output(window, {split ? sum : astype(sum, dtype)});
+  return {place_tiles * filter_tiles, groups, problem.splits};
+}
+
+}  // namespace tegula::kernels

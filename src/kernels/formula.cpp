@@ -1,0 +1,266 @@
+#include "kernels/formula.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "core/bits.h"
+#include "core/text.h"
+
+namespace tegula::kernels {
+
+using lang::Operand;
+using lang::Tile;
+
+namespace {
+
+/// The coordinate of each element of `window` on an axis of the array. It broadcasts to the tile.
+Tile coordinates(const Window& window, int axis) {
+  const Tile& origin = window.origin[axis];
+  const int tile_axis = axis - static_cast<int>(window.origin.size() - window.extent.size());
+  return tile_axis < 0 || origin.ndim() > 0 ? origin : origin + lang::iota(window.extent, tile_axis);
+}
+
+/// The part of `window` that `array` varies over, which broadcasts to the whole.
+Window distinct_part(const Operand& array, const Window& window) {
+  Window part{.extent = window.extent};
+  bool gathered = false;
+  bool rows_differ = false;
+  for (std::size_t axis = 0; axis < window.origin.size(); ++axis) {
+    const bool by_row = window.origin[axis].ndim() > 0;
+    gathered |= by_row;
+    rows_differ |= by_row && array.strides[axis] != 0;
+    part.origin.push_back(by_row ? Tile(0) : window.origin[axis]);
+  }
+  if (!part.extent.empty() && array.strides.back() == 0) part.extent.back() = 1;
+  if (rows_differ) return {window.origin, part.extent};
+  if (gathered) part.extent.front() = 1;
+  if (std::all_of(array.strides.end() - std::ssize(part.extent), array.strides.end(), std::logical_not())) {
+    part.extent.clear();
+  }
+  return part;
+}
+
+}  // namespace
+
+std::vector<Tile> Reducer::identity_tiles(const Shape& extent) const {
+  std::vector<Tile> tiles;
+  tiles.reserve(dtypes.size());
+  for (std::size_t i = 0; i < dtypes.size(); ++i) tiles.push_back(lang::full(extent, identities[i], dtypes[i]));
+  return tiles;
+}
+
+std::vector<Tile> Reducer::pad(const std::vector<Tile>& tiles, const Window& window, int axis,
+                               const std::optional<Tile>& length) const {
+  const int array_axis = static_cast<int>(window.origin.size() - window.extent.size()) + axis;
+  std::vector<Tile> padded;
+  padded.reserve(tiles.size());
+  for (std::size_t i = 0; i < tiles.size(); ++i) {
+    const Tile whole = lang::broadcast_to(tiles[i], window.extent);
+    padded.push_back(length ? lang::where(coordinates(window, array_axis) < *length, whole, identities[i]) : whole);
+  }
+  return padded;
+}
+
+Window at_column(const Window& window, const Tile& column) {
+  Window moved{{window.origin.begin(), window.origin.end() - 1}, window.extent};
+  moved.origin.push_back(column);
+  return moved;
+}
+
+Tile checked_index(const Tile& index, std::int64_t extent, const std::string& raising_operator, const Tile& unused) {
+  const bool narrow = extent <= INT32_MAX;
+  const Dtype dtype = narrow ? int32 : int64;
+  const Dtype bits = narrow ? uint32 : uint64;
+  // What `dtype` cannot hold stays out of range.
+  Tile written = index;
+  if (index.dtype() != dtype && itemsize(index.dtype()) >= itemsize(dtype)) {
+    written = lang::minimum(written, highest(dtype));
+    if (is_signed_integer(index.dtype())) written = lang::maximum(written, lowest(dtype));
+  }
+  written = lang::astype(written, dtype);
+  const Tile size = lang::parameter(extent, dtype);
+  const bool raises = !raising_operator.empty();
+  const Tile position = raises ? lang::where(written < 0, written + size, written) : written;
+  const Tile valid = lang::bitcast(position, bits) < lang::bitcast(size, bits);
+  if (raises) {
+    lang::check(
+        valid || unused, str(raising_operator, ": index {} is out of range for an axis of length {}"),
+        {index.dtype() == uint64 ? lang::minimum(index, INT64_MAX) : index, lang::broadcast_to(size, index.shape())});
+  }
+  return lang::where(valid, position, -1);
+}
+
+Operand prepend(IndexedAxis axis, Operand array) {
+  array.shape.insert(array.shape.begin(), axis.extent);
+  array.strides.insert(array.strides.begin(), axis.stride);
+  return array;
+}
+
+const Operand* Formula::Term::array() const {
+  if (const auto* load = std::get_if<Load>(&kind)) return &load->array;
+  if (const auto* position = std::get_if<Position>(&kind)) return &position->array;
+  if (const auto* lookup = std::get_if<Lookup>(&kind)) return &lookup->array;
+  return nullptr;
+}
+
+Operand* Formula::Term::array() { return const_cast<Operand*>(std::as_const(*this).array()); }
+
+int Formula::add(Term term) {
+  terms.push_back(std::move(term));
+  return static_cast<int>(terms.size()) - 1;
+}
+
+std::vector<Operand*> Formula::arrays() {
+  std::vector<Operand*> found;
+  for (Term& term : terms) {
+    if (Operand* array = term.array()) found.push_back(array);
+  }
+  return found;
+}
+
+std::vector<Operand> Formula::memory() const {
+  std::vector<Operand> found;
+  for (const Term& term : terms) {
+    if (const auto* load = std::get_if<Load>(&term.kind)) found.push_back(load->array);
+    if (const auto* lookup = std::get_if<Lookup>(&term.kind)) found.push_back(prepend(lookup->axis, lookup->array));
+  }
+  return found;
+}
+
+bool Formula::reduces_rows() const {
+  return std::ranges::any_of(terms, [](const Term& term) { return std::holds_alternative<RowReduction>(term.kind); });
+}
+
+void Formula::regroup(const Regrouping& groups) {
+  shape = kernels::regroup(shape, groups);
+  for (Operand* array : arrays()) *array = kernels::regroup(*array, groups);
+}
+
+Formula load_formula(const std::vector<Operand>& arrays) {
+  Formula formula{.shape = arrays.front().shape};
+  for (const Operand& array : arrays) {
+    formula.results.push_back(static_cast<int>(formula.terms.size()));
+    formula.terms.emplace_back().kind.emplace<Formula::Load>(array);
+  }
+  return formula;
+}
+
+/// The terms at one window, each recorded when it is first needed.
+class Evaluator::Pass {
+ public:
+  Pass(const Evaluator& evaluator, Window window, std::vector<Tile> given = {})
+      : evaluator_(evaluator), window_(std::move(window)), given_(std::move(given)), tiles_(evaluator.known_) {}
+
+  const Tile& get(int number) {
+    std::optional<Tile>& tile = tiles_[number];
+    if (tile) return *tile;
+    const Formula::Term& term = evaluator_.formula_.terms[number];
+    Inputs inputs{.view = evaluator_.views_[number] ? &*evaluator_.views_[number] : nullptr};
+    for (const int argument : term.arguments) inputs.arguments.push_back(get(argument));
+    return tile.emplace(std::visit([&](const auto& kind) { return compute(kind, inputs); }, term.kind));
+  }
+
+ private:
+  struct Inputs {
+    const lang::View* view = nullptr;
+    std::vector<Tile> arguments;
+  };
+
+  Tile compute(const Formula::Load& load, const Inputs& inputs) const {
+    const Window part = distinct_part(load.array, window_);
+    return lang::load(*inputs.view, part.origin, part.extent);
+  }
+
+  Tile compute(const Formula::Position& position, const Inputs& /*inputs*/) const {
+    const Operand& array = position.array;
+    Tile sum = lang::parameter(array.offset, array.dtype);
+    for (int axis = 0; axis < std::ssize(array.shape); ++axis) {
+      if (array.strides[axis] == 0) continue;
+      const Tile along = coordinates(window_, axis);
+      const Tile stride = array.strides[axis] == 1 ? Tile(1) : lang::parameter(array.strides[axis], array.dtype);
+      sum = sum + lang::astype(along, array.dtype) * stride;
+    }
+    return sum;
+  }
+
+  Tile compute(const Formula::Lookup& lookup, const Inputs& inputs) const {
+    const Tile& index = inputs.arguments.front();
+    const Tile position = checked_index(index, lookup.axis.extent, lookup.raising_operator, overhangs(index.shape()));
+    const Tile safe = lang::astype(position, inputs.view->shape(0).dtype());
+    std::vector<Tile> origin{safe.ndim() == 0 ? safe : lang::broadcast_to(safe, window_.extent)};
+    for (const Tile& coordinate : window_.origin) origin.push_back(coordinate);
+    return lang::load(*inputs.view, origin, window_.extent);
+  }
+
+  Tile compute(const Formula::Given& given, const Inputs& /*inputs*/) const { return given_[given.index]; }
+
+  static Tile compute(const Formula::Apply& apply, const Inputs& inputs) { return apply(inputs.arguments); }
+
+  Tile compute(const Formula::RowReduction& row, const Inputs& inputs) const {
+    const int last = static_cast<int>(window_.extent.size()) - 1;
+    const std::vector<Tile> padded =
+        row.reducer.pad(inputs.arguments, window_, last, evaluator_.ragged_row_length(window_));
+    return lang::reduce(padded, row.reducer.combine, {.axis = last, .keepdims = true}).front();
+  }
+
+  /// Which elements of a tile of `shape`, at the window's origin, lie beyond the array.
+  Tile overhangs(const Shape& shape) const {
+    const Window part{window_.origin, shape};
+    const Shape& whole = evaluator_.formula_.shape;
+    Tile beyond = false;
+    for (int axis = 0; axis < std::ssize(whole) && !shape.empty(); ++axis) {
+      beyond = beyond || coordinates(part, axis) >= lang::index_parameter(whole[axis]);
+    }
+    return beyond;
+  }
+
+  const Evaluator& evaluator_;
+  Window window_;
+  std::vector<Tile> given_;
+  std::vector<std::optional<Tile>> tiles_;
+};
+
+Evaluator::Evaluator(Formula formula)
+    : formula_(std::move(formula)), views_(formula_.terms.size()), known_(formula_.terms.size()) {
+  for (std::size_t i = 0; i < formula_.terms.size(); ++i) {
+    const Formula::Term& term = formula_.terms[i];
+    if (const auto* load = std::get_if<Formula::Load>(&term.kind)) {
+      views_[i].emplace(lang::input(load->array));
+    } else if (const auto* lookup = std::get_if<Formula::Lookup>(&term.kind)) {
+      views_[i].emplace(lang::input(prepend(lookup->axis, lookup->array)));
+    } else if (const auto* apply = std::get_if<Formula::Apply>(&term.kind); apply && term.arguments.empty()) {
+      known_[i].emplace((*apply)({}));
+    }
+  }
+}
+
+std::optional<Tile> Evaluator::ragged_row_length(const Window& window) const {
+  if (formula_.shape.back() % window.extent.back() == 0) return {};
+  return lang::index_parameter(formula_.shape.back());
+}
+
+void Evaluator::reduce_rows(const Window& window) {
+  const int last = static_cast<int>(window.extent.size()) - 1;
+  for (std::size_t i = 0; i < formula_.terms.size(); ++i) {
+    const auto* row = std::get_if<Formula::RowReduction>(&formula_.terms[i].kind);
+    if (row == nullptr) continue;
+    const std::optional<Tile> ragged = ragged_row_length(window);
+    Tile total = row->reducer.identity_tiles(window.extent).front();
+    for (const Tile column : lang::range(0, lang::index_parameter(formula_.shape.back()), window.extent.back())) {
+      const Window part = at_column(window, column);
+      const Tile values = Pass(*this, part).get(formula_.terms[i].arguments.front());
+      total = row->reducer.combine({total}, row->reducer.pad({values}, part, last, ragged)).front();
+    }
+    known_[i].emplace(lang::reduce({total}, row->reducer.combine, {.axis = last, .keepdims = true}).front());
+  }
+}
+
+std::vector<Tile> Evaluator::at(const Window& window, const std::vector<Tile>& given) const {
+  Pass pass(*this, window, given);
+  std::vector<Tile> results;
+  results.reserve(formula_.results.size());
+  for (const int result : formula_.results) results.push_back(lang::broadcast_to(pass.get(result), window.extent));
+  return results;
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,1 @@
+tegula_component(lang PUBLIC tegula_core)

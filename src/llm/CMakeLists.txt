@@ -1,0 +1,3 @@
+add_subdirectory(text)
+
+tegula_component(llm PUBLIC tegula_tensor tegula_text PRIVATE tegula_formats)

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "llm/sequence.h"
+
+namespace tegula::llm {
+
+/// Extends a prompt one token at a time. It decides which steps of a `Sequence` run when, and knows what its cache
+/// holds. It may be restarted at any point, after an error too.
+class Generator {
+ public:
+  struct Request {
+    std::vector<TokenId> prompt;
+    /// The length at which the text ends, if none of `eos` comes first. The caller reads no further.
+    std::int64_t limit = 0;
+    std::vector<TokenId> eos;
+    Sampling sampling;
+    std::uint64_t seed = 0;
+  };
+
+  struct Figures {
+    std::int64_t cached_tokens = 0;
+    double prefill_tokens_per_s = 0, decode_tokens_per_s = 0;
+  };
+
+  /// The cache starts with room for `first_capacity` tokens, and doubles up to `context`.
+  Generator(Sequence sequence, std::int64_t first_capacity, std::int64_t context);
+
+  /// Does no work on the device.
+  void start(Request request);
+  /// Nothing if `interrupted` says so while the prompt is read.
+  std::optional<TokenId> next(const std::function<bool()>& interrupted);
+  /// Frees the cache.
+  void clear();
+
+  bool ends_text(TokenId token) const;
+  const Figures& figures() const { return figures_; }
+  std::int64_t cache_nbytes() const { return sequence_.cache_nbytes(); }
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  void reserve(std::int64_t length);
+  bool prefill(const std::function<bool()>& interrupted);
+  void decode();
+  void enqueue();
+  void collect(std::int64_t steps);
+
+  Sequence sequence_;
+  std::int64_t first_capacity_, context_;
+  Request request_;
+  Figures figures_;
+
+  std::vector<TokenId> tokens_;  ///< The text, as far as the host has read it.
+  std::int64_t cached_ = 0;      ///< How many of those are in the cache.
+  std::int64_t delivered_ = 0;   ///< How many of those the caller has.
+
+  std::int64_t burst_ = 1;  ///< How many steps to enqueue between two reads.
+  std::int64_t in_flight_ = 0;
+  Clock::time_point enqueued_at_;
+  struct {
+    std::int64_t steps = 0;
+    double seconds = 0;  ///< Of all steps but the first.
+  } decoded_;
+};
+
+}  // namespace tegula::llm

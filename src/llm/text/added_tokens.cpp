@@ -1,0 +1,62 @@
+#include "llm/text/added_tokens.h"
+
+#include <algorithm>
+
+#include "core/utf8.h"
+#include "llm/text/pattern.h"
+
+namespace tegula::llm {
+namespace {
+
+std::size_t edge(std::size_t node, char byte) { return node << 8 | static_cast<unsigned char>(byte); }
+
+bool is_word_character(char32_t code) {
+  static const Pattern word(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
+  return !word.find_all(utf8::encode(code)).empty();
+}
+
+bool touches_word(std::string_view before, std::string_view after) {
+  return (!before.empty() && is_word_character(utf8::back(before).code)) ||
+         (!after.empty() && is_word_character(utf8::front(after).code));
+}
+
+}  // namespace
+
+void AddedTokenMatcher::add(std::string_view content, const AddedToken& token) {
+  std::size_t node = 0;
+  for (const char byte : content) node = edges_.try_emplace(edge(node, byte), edges_.size() + 1).first->second;
+  token_at_node_.insert_or_assign(node, token);
+}
+
+std::pair<const AddedToken*, std::size_t> AddedTokenMatcher::longest_prefix(std::string_view text) const {
+  std::pair<const AddedToken*, std::size_t> longest{nullptr, 0};
+  std::size_t node = 0;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto next = edges_.find(edge(node, text[i]));
+    if (next == edges_.end()) break;
+    node = next->second;
+    if (const auto token = token_at_node_.find(node); token != token_at_node_.end()) longest = {&token->second, i + 1};
+  }
+  return longest;
+}
+
+std::vector<AddedTokenMatcher::Segment> AddedTokenMatcher::split(std::string_view text) const {
+  std::vector<Segment> segments;
+  std::size_t consumed = 0;
+  for (std::size_t position = 0; position < text.size();) {
+    const std::size_t start = position;
+    const auto [token, size] = longest_prefix(text.substr(start));
+    position += std::max<std::size_t>(size, 1);
+    if (token == nullptr) continue;
+
+    const std::string_view after = text.substr(position);
+    if (token->single_word && touches_word(text.substr(0, start), after)) continue;
+    const std::string_view before = text.substr(consumed, std::max(start, consumed) - consumed);
+    segments.push_back({token->strip_left ? utf8::trim_back(before, utf8::is_space) : before, token->id});
+    consumed = text.size() - (token->strip_right ? utf8::trim_front(after, utf8::is_space) : after).size();
+  }
+  segments.push_back({text.substr(consumed), std::nullopt});
+  return segments;
+}
+
+}  // namespace tegula::llm

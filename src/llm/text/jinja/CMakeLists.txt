@@ -1,0 +1,1 @@
+tegula_component(jinja PUBLIC tegula_core)

@@ -1,0 +1,313 @@
+#include "llm/text/jinja/parser.h"
+
+#include <algorithm>
+#include <charconv>
+#include <initializer_list>
+#include <optional>
+
+#include "core/text.h"
+#include "llm/text/jinja/lexer.h"
+
+namespace tegula::jinja {
+namespace {
+
+using enum Expression::Kind;
+using Words = std::initializer_list<std::string_view>;
+
+Expression constant(Value value) { return {.value = std::move(value)}; }
+
+template <class... Children>
+Expression node(Expression::Kind kind, std::string_view name, Children&&... children) {
+  Expression result{kind, std::string(name)};
+  (result.children.push_back(std::forward<Children>(children)), ...);
+  return result;
+}
+
+// Recursive descent, with one function for each of Jinja's levels of precedence.
+class Parser {
+ public:
+  explicit Parser(std::string_view source) : tokens_(tokenize(source)) {}
+
+  std::vector<Statement> run() { return parse_body({}); }
+
+ private:
+  // Bounds the height of the tree, which the renderer walks by recursion. A chain such as a + b + c is as high as it
+  // is long.
+  class Nesting {
+   public:
+    explicit Nesting(Parser& parser) : parser_(parser), outer_(parser.depth_) {}
+    Nesting(const Nesting&) = delete;
+    Nesting& operator=(const Nesting&) = delete;
+    ~Nesting() { parser_.depth_ = outer_; }
+
+    void deepen() {
+      if (++parser_.depth_ > max_depth) parser_.unsupported(str("nesting deeper than ", max_depth, " levels"));
+    }
+
+   private:
+    Parser& parser_;
+    int outer_;
+  };
+
+  const Token& peek(std::size_t ahead = 0) const { return tokens_[std::min(position_ + ahead, tokens_.size() - 1)]; }
+
+  bool sees(std::string_view text, std::size_t ahead = 0) const {
+    const Token& token = peek(ahead);
+    return (token.kind == Token::Kind::word || token.kind == Token::Kind::symbol) && token.text == text;
+  }
+
+  bool accept(std::string_view text) {
+    if (!sees(text)) return false;
+    ++position_;
+    return true;
+  }
+
+  std::optional<std::string_view> accept_any(Words choices) {
+    for (const std::string_view choice : choices) {
+      if (accept(choice)) return choice;
+    }
+    return std::nullopt;
+  }
+
+  [[noreturn]] void unsupported(std::string_view what) const { refuse(str("line ", peek().line, ": ", what)); }
+
+  [[noreturn]] void unexpected(std::string_view wanted) const {
+    if (peek().kind != Token::Kind::end) unsupported(str('`', peek().text, "` in place of ", wanted));
+    fail(ErrorCode::invalid_file, "the template ends without ", wanted);
+  }
+
+  void expect(std::string_view text) {
+    if (!accept(text)) unexpected(str('`', text, '`'));
+  }
+
+  std::string expect_name() {
+    if (peek().kind != Token::Kind::word) unexpected("a name");
+    return tokens_[position_++].text;
+  }
+
+  // Stops before the word of a tag that is one of `closers`; without any, at the end of the template.
+  std::vector<Statement> parse_body(Words closers) {
+    Nesting nesting(*this);
+    nesting.deepen();
+    std::vector<Statement> body;
+    while (peek().kind != Token::Kind::end) {
+      const int line = peek().line;
+      if (peek().kind == Token::Kind::text) {
+        body.push_back({Statement::Kind::print, line, constant(tokens_[position_++].text)});
+      } else if (accept("{{")) {
+        body.push_back({Statement::Kind::print, line, parse_expression()});
+        expect("}}");
+      } else {
+        expect("{%");
+        if (std::ranges::any_of(closers, [&](std::string_view closer) { return sees(closer); })) return body;
+        body.push_back(parse_tag());
+        expect("%}");
+      }
+    }
+    if (closers.size() > 0) unexpected(str("{% ", *closers.begin(), " %}"));
+    return body;
+  }
+
+  std::vector<Statement> parse_block(Words closers) {
+    expect("%}");
+    return parse_body(closers);
+  }
+
+  Statement parse_tag() {
+    if (accept("if")) return parse_if();
+    if (accept("for")) return parse_for();
+    if (accept("set")) return parse_set();
+    if (accept("break")) return {Statement::Kind::break_, peek().line};
+    if (accept("continue")) return {Statement::Kind::continue_, peek().line};
+    unsupported(str("the tag {% ", peek().text, " %}"));
+  }
+
+  Statement parse_if() {
+    Statement branch{Statement::Kind::if_, peek().line, parse_or()};
+    branch.body = parse_block({"endif", "elif", "else"});
+    if (accept("elif")) {
+      Nesting nesting(*this);
+      nesting.deepen();
+      branch.otherwise.push_back(parse_if());
+      return branch;
+    }
+    if (accept("else")) branch.otherwise = parse_block({"endif"});
+    expect("endif");
+    return branch;
+  }
+
+  Statement parse_for() {
+    Statement loop{.kind = Statement::Kind::for_, .line = peek().line, .names = {expect_name()}};
+    while (accept(",")) loop.names.push_back(expect_name());
+    expect("in");
+    loop.expression = parse_or();
+    loop.body = parse_block({"endfor"});
+    expect("endfor");
+    return loop;
+  }
+
+  Statement parse_set() {
+    Statement assignment{.kind = Statement::Kind::set, .line = peek().line, .names = {expect_name()}};
+    if (accept(".")) assignment.names.push_back(expect_name());
+    expect("=");
+    assignment.expression = parse_expression();
+    return assignment;
+  }
+
+  Expression parse_expression() {
+    Nesting nesting(*this);
+    nesting.deepen();
+    Expression value = parse_or();
+    if (!accept("if")) return value;
+    Expression condition = parse_or();
+    return node(conditional, "", std::move(condition), std::move(value),
+                accept("else") ? parse_expression() : constant({}));
+  }
+
+  Expression parse_chain(Words operators, Expression (Parser::*parse_operand)()) {
+    Nesting nesting(*this);
+    Expression left = (this->*parse_operand)();
+    while (const auto name = accept_any(operators)) {
+      nesting.deepen();
+      left = node(binary, *name, std::move(left), (this->*parse_operand)());
+    }
+    return left;
+  }
+
+  Expression parse_or() { return parse_chain({"or"}, &Parser::parse_and); }
+  Expression parse_and() { return parse_chain({"and"}, &Parser::parse_not); }
+
+  Expression parse_not() {
+    if (!accept("not")) return parse_comparison();
+    Nesting nesting(*this);
+    nesting.deepen();
+    return node(negation, "", parse_not());
+  }
+
+  Expression parse_comparison() {
+    Expression left = parse_sum();
+    const bool negated = sees("in", 1) && accept("not");
+    const auto name = accept_any({"==", "!=", "<", "<=", ">", ">=", "in"});
+    if (!name) return left;
+    Expression comparison = node(binary, *name, std::move(left), parse_sum());
+    return negated ? node(negation, "", std::move(comparison)) : std::move(comparison);
+  }
+
+  Expression parse_sum() { return parse_chain({"+", "-"}, &Parser::parse_concatenation); }
+  Expression parse_concatenation() { return parse_chain({"~"}, &Parser::parse_product); }
+  Expression parse_product() { return parse_chain({"*", "/", "//", "%", "**"}, &Parser::parse_filtered); }
+
+  Expression parse_filtered() {
+    Nesting nesting(*this);
+    Expression operand = accept("-") ? node(binary, "-", constant(std::int64_t{0}), parse_postfix()) : parse_postfix();
+    while (const auto suffix = accept_any({"|", "is"})) {
+      nesting.deepen();
+      const bool negated = suffix == "is" && accept("not");
+      operand = node(suffix == "is" ? test : filter, expect_name(), std::move(operand));
+      if (accept("(")) parse_arguments(operand);
+      if (negated) operand = node(negation, "", std::move(operand));
+    }
+    return operand;
+  }
+
+  Expression parse_postfix() {
+    Nesting nesting(*this);
+    Expression object = parse_primary();
+    while (const auto suffix = accept_any({".", "["})) {
+      nesting.deepen();
+      object = suffix == "." ? parse_attribute(std::move(object)) : parse_subscript(std::move(object));
+    }
+    return object;
+  }
+
+  Expression parse_attribute(Expression object) {
+    const std::string name = expect_name();
+    if (!accept("(")) return node(item, "", std::move(object), constant(name));
+    Expression invocation = node(method, name, std::move(object));
+    parse_arguments(invocation);
+    return invocation;
+  }
+
+  Expression parse_subscript(Expression object) {
+    const auto parse_bound = [&] { return sees(":") || sees("]") ? constant(None{}) : parse_expression(); };
+    Expression subscript = node(item, "", std::move(object), parse_bound());
+    if (accept(":")) {
+      subscript.kind = slice;
+      subscript.children.push_back(parse_bound());
+      subscript.children.push_back(accept(":") ? parse_bound() : constant(None{}));
+    }
+    expect("]");
+    return subscript;
+  }
+
+  void parse_separated(std::string_view closer, const auto& parse_element) {
+    while (!accept(closer)) {
+      parse_element();
+      if (!sees(closer)) expect(",");
+    }
+  }
+
+  void parse_arguments(Expression& invocation) {
+    parse_separated(")", [&] {
+      if (!sees("=", 1)) return invocation.children.push_back(parse_expression());
+      const std::string name = expect_name();
+      expect("=");
+      invocation.children.push_back(node(keyword, name, parse_expression()));
+    });
+  }
+
+  Expression parse_primary() {
+    if (peek().kind == Token::Kind::string) return parse_strings();
+    if (peek().kind == Token::Kind::integer) return parse_integer();
+    if (accept_any({"true", "True"})) return constant(true);
+    if (accept_any({"false", "False"})) return constant(false);
+    if (accept_any({"none", "None"})) return constant(None{});
+
+    Expression primary;
+    if (accept("(")) {
+      primary = parse_expression();
+      expect(")");
+    } else if (accept("[")) {
+      primary.kind = list;
+      parse_separated("]", [&] { primary.children.push_back(parse_expression()); });
+    } else if (accept("{")) {
+      primary.kind = dict;
+      parse_separated("}", [&] {
+        primary.children.push_back(parse_expression());
+        expect(":");
+        primary.children.push_back(parse_expression());
+      });
+    } else {
+      primary.name = expect_name();
+      primary.kind = accept("(") ? call : variable;
+      if (primary.kind == call) parse_arguments(primary);
+    }
+    return primary;
+  }
+
+  Expression parse_strings() {
+    std::string text;
+    while (peek().kind == Token::Kind::string) text += tokens_[position_++].text;
+    return constant(text);
+  }
+
+  Expression parse_integer() {
+    const std::string& digits = peek().text;
+    std::int64_t number = 0;
+    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+    if (error != std::errc() || stop != digits.data() + digits.size()) unsupported(str("the number ", digits));
+    if (sees(".", 1)) unsupported("a number with a fraction");
+    ++position_;
+    return constant(number);
+  }
+
+  std::vector<Token> tokens_;
+  std::size_t position_ = 0;
+  int depth_ = 0;
+};
+
+}  // namespace
+
+std::vector<Statement> parse(std::string_view source) { return Parser(source).run(); }
+
+}  // namespace tegula::jinja

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "llm/text/jinja/value.h"
+
+namespace tegula::jinja {
+
+/// Runs a template in the part of Jinja that chat templates use, as transformers sets it up. The rest is refused by
+/// name, as `unsupported`. All text must be valid UTF-8.
+std::string render(std::string_view source, Dict variables);
+
+}  // namespace tegula::jinja

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace tegula::jinja {
+
+class Value;
+using List = std::vector<Value>;
+using Dict = std::map<std::string, Value, std::less<>>;
+
+struct Undefined {
+  bool operator==(const Undefined&) const = default;
+};
+struct None {
+  bool operator==(const None&) const = default;
+};
+/// The one mutable kind of value. The renderer owns its members, so that a cycle leaks nothing.
+struct Namespace {
+  Dict* members;
+  bool operator==(const Namespace&) const = default;
+};
+struct Function {
+  Value (*call)(const List& arguments);
+  bool operator==(const Function&) const = default;
+};
+
+/// A value of a template, which behaves as Python's would. Copies are cheap.
+class Value {
+ public:
+  Value() = default;
+  Value(None none) : data_(none) {}
+  Value(std::same_as<bool> auto truth) : data_(truth) {}
+  Value(std::int64_t number) : data_(number) {}
+  Value(std::string text);
+  Value(List list);
+  Value(Dict dict);
+  Value(Namespace space) : data_(space) {}
+  Value(Function function) : data_(function) {}
+
+  /// Null unless the value is a `T`.
+  template <class T>
+  const T* get() const {
+    if constexpr (std::same_as<T, std::string> || std::same_as<T, List> || std::same_as<T, Dict>) {
+      const auto* shared = std::get_if<std::shared_ptr<const T>>(&data_);
+      return shared == nullptr ? nullptr : shared->get();
+    } else {
+      return std::get_if<T>(&data_);
+    }
+  }
+  template <class T>
+  bool is() const {
+    return get<T>() != nullptr;
+  }
+
+  std::int64_t integer() const;
+  const std::string& string() const;
+  bool truth() const;
+  /// As `{{ value }}` prints it.
+  std::string text() const;
+  /// The elements of a list, or the characters of a string.
+  List items() const;
+  /// `value[key]`, which is undefined where there is no such item.
+  Value item(const Value& key) const;
+  Value slice(const Value& start, const Value& stop, const Value& step) const;
+  bool contains(const Value& part) const;
+  bool operator==(const Value& other) const;
+
+  /// For errors: "a string".
+  std::string_view kind() const;
+
+ private:
+  void nest(const Value& part);
+
+  std::variant<Undefined, None, bool, std::int64_t, std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+               std::shared_ptr<const Dict>, Namespace, Function>
+      data_;
+  int depth_ = 0;
+};
+
+/// Limits that keep a faulty template from exhausting the stack or the memory.
+inline constexpr int max_depth = 200;
+inline constexpr std::size_t max_text_size = std::size_t{1} << 26;
+inline constexpr std::size_t max_list_size = std::size_t{1} << 22;
+void check_size(std::size_t size, std::size_t limit);
+
+/// Refuses a part of Jinja that is not implemented.
+[[noreturn]] void refuse(std::string_view what);
+
+/// Python's `str.isspace`.
+bool is_space(char32_t code);
+
+}  // namespace tegula::jinja

@@ -1,0 +1,87 @@
+#include "llm/text/normalizer.h"
+
+#include <utf8proc.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+#include <memory>
+
+#include "core/text.h"
+#include "core/utf8.h"
+#include "llm/text/settings.h"
+
+namespace tegula::llm {
+namespace {
+
+// Hugging Face's tokenizers normalise by the tables of Unicode 9, and the models were trained that way. These ranges
+// hold the characters that have been given a decomposition or a combining class since, and that must stay as they are.
+constexpr auto newer_characters = std::to_array<std::pair<char32_t, char32_t>>({
+    {0x07FD, 0x07FD},   {0x0897, 0x08D3},   {0x09FE, 0x09FE},   {0x0C3C, 0x0C3C},   {0x0D3B, 0x0D3C},
+    {0x0EBA, 0x0EBA},   {0x1715, 0x1715},   {0x1ABF, 0x1AEB},   {0x1DF6, 0x1DFA},   {0x32FF, 0x32FF},
+    {0xA7F1, 0xA7F4},   {0xA82C, 0xA82C},   {0xAB69, 0xAB69},   {0x105C9, 0x105E4}, {0x10781, 0x107BA},
+    {0x10D24, 0x10D27}, {0x10D69, 0x10D6D}, {0x10EAB, 0x10EAC}, {0x10EFA, 0x10EFF}, {0x10F46, 0x10F85},
+    {0x11070, 0x11070}, {0x1133B, 0x1133B}, {0x11382, 0x113D0}, {0x1145E, 0x1145E}, {0x11839, 0x1183A},
+    {0x11930, 0x11943}, {0x119E0, 0x119E0}, {0x11A34, 0x11A47}, {0x11A99, 0x11A99}, {0x11D42, 0x11D45},
+    {0x11D97, 0x11D97}, {0x11F41, 0x11F42}, {0x1611E, 0x1612F}, {0x16D63, 0x16D6A}, {0x16FF0, 0x16FF1},
+    {0x1CCD6, 0x1CCF9}, {0x1E030, 0x1E08F}, {0x1E130, 0x1E136}, {0x1E2AE, 0x1E2EF}, {0x1E4EC, 0x1E4EF},
+    {0x1E5EE, 0x1E5EF}, {0x1E6E3, 0x1E6F5}, {0x1F16C, 0x1F16C}, {0x1FBF0, 0x1FBF9},
+});
+
+bool is_older(char32_t code) {
+  const auto range = std::ranges::lower_bound(newer_characters, code, {}, &std::pair<char32_t, char32_t>::second);
+  return range == newer_characters.end() || code < range->first;
+}
+
+int read_form(const Json& type) {
+  if (type.as_string() == "NFC") return UTF8PROC_COMPOSE;
+  if (type.as_string() == "NFD") return UTF8PROC_DECOMPOSE;
+  if (type.as_string() == "NFKC") return UTF8PROC_COMPOSE | UTF8PROC_COMPAT;
+  if (type.as_string() == "NFKD") return UTF8PROC_DECOMPOSE | UTF8PROC_COMPAT;
+  refuse_setting(type);
+}
+
+std::string to_form(std::string_view text, int form) {
+  utf8proc_uint8_t* result = nullptr;
+  const auto size = utf8proc_map(reinterpret_cast<const utf8proc_uint8_t*>(text.data()), std::ssize(text), &result,
+                                 static_cast<utf8proc_option_t>(form | UTF8PROC_STABLE));
+  const std::unique_ptr<void, void (*)(void*)> owner(result, std::free);
+  if (size < 0) fail(ErrorCode::out_of_memory, "encode: cannot normalise the text: ", utf8proc_errmsg(size));
+  return {reinterpret_cast<const char*>(result), static_cast<std::size_t>(size)};
+}
+
+std::string normalize(std::string_view text, int form) {
+  std::string result;
+  while (!text.empty()) {
+    const std::string_view rest = utf8::trim_front(text, is_older);
+    const std::size_t kept = rest.empty() ? 0 : utf8::front(rest).size;
+    result.append(to_form({text.data(), rest.data()}, form)).append(rest.substr(0, kept));
+    text = rest.substr(kept);
+  }
+  return result;
+}
+
+}  // namespace
+
+Normalizer::Normalizer(const std::optional<Json>& settings) {
+  for (const Json& step : steps_of(settings, "normalizers")) {
+    const Json type = step.at("type");
+    if (type.as_string() == "Replace") {
+      steps_.emplace_back(Replacement(step));
+    } else if (type.as_string() == "Prepend") {
+      steps_.emplace_back([prefix = step.at("prepend").as_string()](std::string_view text) {
+        return text.empty() ? "" : str(prefix, text);
+      });
+    } else {
+      steps_.emplace_back([form = read_form(type)](std::string_view text) { return normalize(text, form); });
+    }
+  }
+}
+
+std::string Normalizer::apply(std::string_view text) const {
+  std::string result(text);
+  for (const auto& step : steps_) result = step(result);
+  return result;
+}
+
+}  // namespace tegula::llm

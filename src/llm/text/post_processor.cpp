@@ -1,0 +1,40 @@
+#include "llm/text/post_processor.h"
+
+#include "llm/text/settings.h"
+#include "llm/text/vocabulary.h"
+
+namespace tegula::llm {
+namespace {
+
+Frame read_template(const Json& settings) {
+  Frame frame;
+  int texts = 0;
+  for (const Json& piece : settings.at("single").elements()) {
+    const auto special = piece.find("SpecialToken");
+    if (!special) {
+      if (piece.at("Sequence").at("id").as_string() != "A") refuse_setting(piece);
+      ++texts;
+      continue;
+    }
+    for (const Json& id : settings.at("special_tokens").at(special->at("id").as_string()).at("ids").elements()) {
+      (texts == 0 ? frame.before : frame.after).push_back(read_token_id(id));
+    }
+  }
+  if (texts != 1) refuse_setting(settings.at("single"));
+  return frame;
+}
+
+}  // namespace
+
+Frame read_post_processor(const std::optional<Json>& settings) {
+  std::optional<Frame> frame;
+  for (const Json& step : steps_of(settings, "processors")) {
+    const Json type = step.at("type");
+    if (type.as_string() == "ByteLevel") continue;  // It changes offsets, and no ids.
+    if (type.as_string() != "TemplateProcessing" || frame) refuse_setting(type);
+    frame = read_template(step);
+  }
+  return frame.value_or(Frame{});
+}
+
+}  // namespace tegula::llm

@@ -1,0 +1,35 @@
+#include "llm/text/settings.h"
+
+#include "core/text.h"
+
+namespace tegula::llm {
+
+void refuse_setting(const Json& setting) {
+  fail(ErrorCode::unsupported, setting.where(), " is ", setting.excerpt(), ", which is not supported");
+}
+
+std::vector<Json> steps_of(const std::optional<Json>& stage, std::string_view list_key) {
+  if (!stage) return {};
+  if (stage->at("type").as_string() != "Sequence") return {*stage};
+  std::vector<Json> steps;
+  for (const Json& part : stage->at(list_key).elements()) {
+    for (Json& step : steps_of(part, list_key)) steps.push_back(std::move(step));
+  }
+  return steps;
+}
+
+Replacement::Replacement(const Json& settings)
+    : from(settings.at("pattern").string_or("String", "")), to(settings.at("content").as_string()) {
+  if (from.empty()) refuse_setting(settings.at("pattern"));
+}
+
+std::string Replacement::operator()(std::string_view text) const {
+  std::string result;
+  for (std::size_t at = text.find(from); at != std::string_view::npos; at = text.find(from)) {
+    result.append(text.substr(0, at)).append(to);
+    text.remove_prefix(at + from.size());
+  }
+  return result.append(text);
+}
+
+}  // namespace tegula::llm

@@ -1,0 +1,31 @@
+// Helpers for reading tokenizer.json.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "formats/json.h"
+
+namespace tegula::llm {
+
+/// Refuses a setting that would change the result and is not implemented.
+[[noreturn]] void refuse_setting(const Json& setting);
+
+/// The steps of one stage of the pipeline, with each Sequence, which lists its steps under `list_key`, flattened.
+std::vector<Json> steps_of(const std::optional<Json>& stage, std::string_view list_key);
+
+/// Replaces each occurrence of a string, which is not empty.
+struct Replacement {
+  Replacement(std::string from, std::string to) : from(std::move(from)), to(std::move(to)) {}
+  /// From a step of type Replace.
+  explicit Replacement(const Json& settings);
+
+  std::string operator()(std::string_view text) const;
+
+  std::string from, to;
+};
+
+}  // namespace tegula::llm

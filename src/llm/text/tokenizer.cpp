@@ -1,0 +1,171 @@
+#include "tegula/tokenizer.h"
+
+#include <algorithm>
+#include <unordered_set>
+#include <utility>
+
+#include "core/file.h"
+#include "core/text.h"
+#include "core/utf8.h"
+#include "llm/text/added_tokens.h"
+#include "llm/text/bpe.h"
+#include "llm/text/normalizer.h"
+#include "llm/text/post_processor.h"
+#include "llm/text/pre_tokenizer.h"
+#include "llm/text/settings.h"
+#include "llm/text/token_decoder.h"
+#include "llm/text/tokenizer_config.h"
+
+namespace tegula::llm {
+
+struct Tokenizer::Parts {
+  Parts(const Json& settings, const std::string& folder)
+      : model(settings.at("model")),
+        normalizer(settings.find("normalizer")),
+        pre_tokenizer(settings, model.is_byte_level()),
+        decoder(settings.at("decoder")),
+        frame(read_post_processor(settings.find("post_processor"))),
+        config(folder) {
+    for (const char* key : {"truncation", "padding"}) {
+      if (const auto setting = settings.find(key)) refuse_setting(*setting);
+    }
+    if (const auto tokens = settings.find("added_tokens")) {
+      for (const Json& token : tokens->elements()) add_token(token);
+    }
+    for (const Json& token : config.added_tokens()) add_token(token);
+  }
+
+  // As in Hugging Face's tokenizers, a new token takes the next free id, whatever id the file states.
+  void add_token(const Json& settings) {
+    const std::string content = settings.at("content").as_string();
+    if (content.empty() || added.id_of(content)) return;
+    const auto next_id = static_cast<TokenId>(std::max(model.vocabulary().count(), added.id_limit()));
+    const AddedToken token{.id = model.vocabulary().id_of(content).value_or(next_id),
+                           .single_word = settings.bool_or("single_word", false),
+                           .strip_left = settings.bool_or("lstrip", false),
+                           .strip_right = settings.bool_or("rstrip", false)};
+    added.add(content, token.id);
+
+    const bool special = settings.bool_or("special", false);
+    if (special) special_ids.insert(token.id);
+    if (settings.bool_or("normalized", !special)) {
+      const std::string normalized = normalizer.apply(content);
+      in_normalized_text.add(normalized, token);
+      added.respell(token.id, normalized);
+    } else {
+      in_raw_text.add(content, token);
+    }
+  }
+
+  void encode_normalized(std::string_view text, bool is_first, std::vector<TokenId>& ids) const {
+    for (const auto& [plain, token] : in_normalized_text.split(text)) {
+      pre_tokenizer.for_each_word(plain, std::exchange(is_first, false),
+                                  [&](std::string_view word) { model.encode(word, ids); });
+      if (token) ids.push_back(*token);
+    }
+  }
+
+  std::optional<TokenId> id_of(const std::optional<std::string>& token) const {
+    if (!token) return std::nullopt;
+    const auto id = added.id_of(*token);
+    return id ? id : model.vocabulary().id_of(*token);
+  }
+
+  Bpe model;
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  TokenDecoder decoder;
+  Frame frame;
+  TokenizerConfig config;
+
+  Vocabulary added;
+  std::unordered_set<TokenId> special_ids;
+  AddedTokenMatcher in_raw_text;
+  AddedTokenMatcher in_normalized_text;
+};
+
+Tokenizer::Tokenizer(const std::string& path) {
+  const std::string file = is_folder(path) ? join_path(path, "tokenizer.json") : path;
+  parts_ = std::make_shared<const Parts>(Json::read(file), parent_folder(file));
+}
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
+  const std::size_t valid = utf8::valid_prefix(text);
+  require(valid == text.size(), "encode: the text is not UTF-8 at byte ", valid);
+
+  const Frame frame = options.add_special_tokens ? parts_->frame : Frame{};
+  std::vector<TokenId> ids = frame.before;
+  for (bool is_first = true; const auto& [plain, token] : parts_->in_raw_text.split(text)) {
+    parts_->encode_normalized(parts_->normalizer.apply(plain), std::exchange(is_first, false), ids);
+    if (token) ids.push_back(*token);
+  }
+  ids.insert(ids.end(), frame.after.begin(), frame.after.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, const DecodeOptions& options) const {
+  DecodeStream stream(*this, options);
+  std::string text;
+  for (const TokenId id : ids) text += stream.push(id);
+  return text + stream.finish();
+}
+
+std::int64_t Tokenizer::vocab_size() const {
+  return std::max(parts_->model.vocabulary().id_limit(), parts_->added.id_limit());
+}
+
+std::optional<TokenId> Tokenizer::token_to_id(std::string_view token) const {
+  return parts_->id_of(std::string(token));
+}
+
+std::optional<std::string> Tokenizer::id_to_token(TokenId id) const {
+  for (const Vocabulary* vocabulary : {&parts_->added, &parts_->model.vocabulary()}) {
+    if (const std::string* token = vocabulary->token_of(id)) return *token;
+  }
+  return std::nullopt;
+}
+
+std::optional<TokenId> Tokenizer::bos_token_id() const {
+  return parts_->id_of(parts_->config.special_token("bos_token"));
+}
+std::optional<TokenId> Tokenizer::eos_token_id() const {
+  return parts_->id_of(parts_->config.special_token("eos_token"));
+}
+
+bool Tokenizer::has_chat_template() const { return parts_->config.has_chat_template(); }
+
+std::string Tokenizer::apply_chat_template(std::span<const Message> messages,
+                                           const ChatTemplateOptions& options) const {
+  return parts_->config.apply_chat_template(messages, options);
+}
+
+DecodeStream::DecodeStream(Tokenizer tokenizer, const DecodeOptions& options)
+    : tokenizer_(std::move(tokenizer)), options_(options), started_(options.continues_text) {}
+
+std::string DecodeStream::push(TokenId id) {
+  if (id < 0) fail(ErrorCode::out_of_range, "decode: the token id ", id, " is negative");
+  if (options_.skip_special_tokens && tokenizer_.parts_->special_ids.contains(id)) return {};
+
+  const TokenDecoder& decoder = tokenizer_.parts_->decoder;
+  std::string bytes = std::exchange(unfinished_, {}) + decoder.bytes_of(tokenizer_.id_to_token(id).value_or(""));
+  const bool starts = !bytes.empty() && !std::exchange(started_, true);
+  if (starts && decoder.strips_first_space() && bytes.front() == ' ') bytes.erase(0, 1);
+  std::string text;
+  for (std::string_view rest = bytes; !rest.empty();) {
+    const utf8::Character next = utf8::front(rest);
+    switch (next.state) {
+      case utf8::Character::State::whole: text += rest.substr(0, next.size); break;
+      case utf8::Character::State::invalid: text += utf8::replacement_character; break;
+      case utf8::Character::State::unfinished: unfinished_ = rest; break;
+    }
+    rest.remove_prefix(next.size);
+  }
+  return text;
+}
+
+std::string DecodeStream::finish() {
+  started_ = options_.continues_text;
+  return std::string(std::exchange(unfinished_, {}).empty() ? "" : utf8::replacement_character);
+}
+
+}  // namespace tegula::llm

@@ -1,0 +1,110 @@
+#include "llm/text/tokenizer_config.h"
+
+#include <algorithm>
+
+#include "core/file.h"
+#include "core/text.h"
+#include "core/utf8.h"
+#include "formats/impostor.h"
+#include "llm/text/jinja/render.h"
+#include "llm/text/settings.h"
+
+namespace tegula::llm {
+namespace {
+
+Json read_if_present(const std::string& path) { return is_file(path) ? Json::read(path) : Json::parse("{}", path); }
+
+// A model with several templates lists them by name.
+std::optional<Json> default_template(const std::optional<Json>& setting) {
+  if (!setting || !setting->is_array()) return setting;
+  for (const Json& entry : setting->elements()) {
+    if (entry.at("name").as_string() == "default") return entry.at("template");
+  }
+  return std::nullopt;
+}
+
+std::string read_template_file(const std::string& path) {
+  std::string text = read_file(path);
+  refuse_impostor(text, path);
+  if (utf8::valid_prefix(text) != text.size()) fail(ErrorCode::invalid_file, path, " is not UTF-8 text");
+  if (text.starts_with(utf8::byte_order_mark)) text.erase(0, utf8::byte_order_mark.size());
+  return text;
+}
+
+jinja::Value to_value(std::span<const Message> messages) {
+  require(!messages.empty(), "apply_chat_template: the conversation has no messages");
+  jinja::List list;
+  for (const auto& [role, content] : messages) {
+    // Some templates drop a message whose role they do not know.
+    require(role == "system" || role == "user" || role == "assistant", "apply_chat_template: message ", list.size(),
+            " has the role \"", role, R"(", not "system", "user" or "assistant")");
+    const std::size_t valid = utf8::valid_prefix(content);
+    require(valid == content.size(), "apply_chat_template: message ", list.size(), " is not UTF-8 at byte ", valid);
+    list.emplace_back(jinja::Dict{{"role", role}, {"content", content}});
+  }
+  return list;
+}
+
+}  // namespace
+
+TokenizerConfig::TokenizerConfig(const std::string& folder)
+    : folder_(folder), settings_(read_if_present(join_path(folder, "tokenizer_config.json"))) {
+  if (settings_.bool_or("split_special_tokens", false)) refuse_setting(settings_.at("split_special_tokens"));
+  read_special_tokens(read_if_present(join_path(folder, "special_tokens_map.json")));
+  read_special_tokens(settings_);
+  read_chat_template();
+}
+
+void TokenizerConfig::read_special_tokens(const Json& settings) {
+  for (const char* role :
+       {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
+    if (const auto token = settings.find(role)) {
+      special_tokens_[role] = (token->is_object() ? token->at("content") : *token).as_string();
+    }
+  }
+}
+
+void TokenizerConfig::read_chat_template() {
+  if (const std::string path = join_path(folder_, "chat_template.jinja"); is_file(path)) {
+    chat_template_ = {read_template_file(path), path};
+  } else if (const auto setting = default_template(settings_.find("chat_template"))) {
+    chat_template_ = {setting->as_string(), setting->where()};
+  }
+}
+
+std::optional<std::string> TokenizerConfig::special_token(const std::string& role) const {
+  const auto token = special_tokens_.find(role);
+  return token == special_tokens_.end() ? std::nullopt : std::optional(token->second);
+}
+
+std::vector<Json> TokenizerConfig::added_tokens() const {
+  const auto by_id = settings_.find("added_tokens_decoder");
+  if (!by_id) return {};
+  auto members = by_id->members();
+  std::ranges::sort(members, {}, [](const auto& member) { return std::pair(member.first.size(), member.first); });
+  std::vector<Json> tokens;
+  tokens.reserve(members.size());
+  for (const auto& [id, token] : members) tokens.push_back(token);
+  return tokens;
+}
+
+std::string TokenizerConfig::apply_chat_template(std::span<const Message> messages,
+                                                 const ChatTemplateOptions& options) const {
+  if (!chat_template_) {
+    fail(ErrorCode::unsupported, "the model in ", folder_,
+         " has no chat template, in tokenizer_config.json or chat_template.jinja: it can only continue plain text");
+  }
+  jinja::Dict variables{{"messages", to_value(messages)},
+                        {"add_generation_prompt", options.add_generation_prompt},
+                        {"tools", jinja::None{}},
+                        {"documents", jinja::None{}}};
+  if (options.enable_thinking) variables.emplace("enable_thinking", *options.enable_thinking);
+  variables.insert(special_tokens_.begin(), special_tokens_.end());
+  try {
+    return jinja::render(chat_template_->text, std::move(variables));
+  } catch (const Error& error) {
+    fail(error.code(), chat_template_->source, ": ", error.what());
+  }
+}
+
+}  // namespace tegula::llm

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "formats/json.h"
+#include "tegula/tokenizer.h"
+
+namespace tegula::llm {
+
+/// What the files beside tokenizer.json add to it. All of them are optional.
+class TokenizerConfig {
+ public:
+  explicit TokenizerConfig(const std::string& folder);
+
+  /// The token that has a role, such as "eos_token".
+  std::optional<std::string> special_token(const std::string& role) const;
+  /// Entries like those of tokenizer.json's "added_tokens", in the order of their ids.
+  std::vector<Json> added_tokens() const;
+
+  bool has_chat_template() const { return chat_template_.has_value(); }
+  std::string apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options) const;
+
+ private:
+  struct ChatTemplate {
+    std::string text;
+    std::string source;
+  };
+
+  void read_special_tokens(const Json& settings);
+  void read_chat_template();
+
+  std::string folder_;
+  Json settings_;
+  std::map<std::string, std::string> special_tokens_;
+  std::optional<ChatTemplate> chat_template_;
+};
+
+}  // namespace tegula::llm

@@ -1,0 +1,149 @@
+// Products, norms, softmax and losses.
+#include <numeric>
+
+#include "onnx/operators.h"
+#include "tegula/ops.h"
+
+namespace tegula::onnx {
+namespace {
+
+Values gemm(Call& call) {
+  const auto operand = [&](int input, const char* transposed) {
+    require_rank(call[input], 2, 2);
+    return call.flag(transposed) ? matrix_transpose(call[input]) : call[input];
+  };
+  const auto scaled = [&](const Tensor& x, const char* factor) {
+    return call.real(factor, 1) == 1 ? x : x * call.real(factor);
+  };
+  Tensor y = scaled(matmul(operand(0, "transA"), operand(1, "transB")), "alpha");
+  if (call.has(2) && call.real("beta", 1) != 0) y = y + scaled(call[2], "beta");
+  return {astype(y, call[0].dtype())};
+}
+
+Tensor hardmax(const Tensor& x, int axis) {
+  const Tensor positions = along(arange(x.shape(axis), {.device = x.device()}), axis, x.ndim());
+  return astype(positions == argmax(x, {axis, true}), x.dtype());
+}
+
+template <Tensor (*rows)(const Tensor&, int)>
+Values normalise(Call& call) {
+  return {over_softmax_axes(call, call[0], rows)};
+}
+
+ReduceOptions axes_from(int first, const Tensor& x) {
+  std::vector<int> axes(x.ndim() - first);
+  std::iota(axes.begin(), axes.end(), first);
+  return {axes, true};
+}
+
+/// Statistics are at least float32, whatever `stash_type` asks for.
+Tensor stashed(const Call& call, const Tensor& x) {
+  return call.dtype("stash_type", float32) == float64 ? astype(x, float64) : wide(x);
+}
+
+struct Standardised {
+  Tensor values, mean, inverse_deviation;
+};
+
+Standardised standardise(const Call& call, const Tensor& x, const ReduceOptions& axes) {
+  const Tensor centre = mean(x, axes), centred = x - centre;
+  const Tensor inverse = rsqrt(mean(square(centred), axes) + call.real("epsilon", 1e-5));
+  return {centred * inverse, centre, inverse};
+}
+
+Values layer_normalization(Call& call) {
+  const Tensor x = call[0];
+  auto [y, centre, inverse] = standardise(call, stashed(call, x), axes_from(call.axis(x.ndim(), -1), x));
+  if (call.has(1)) y = y * call[1];
+  if (call.has(2)) y = y + call[2];
+  const Dtype stash = call.dtype("stash_type", float32);
+  return {astype(y, x.dtype()), astype(centre, stash), astype(inverse, stash)};
+}
+
+Values rms_normalization(Call& call) {
+  const Tensor x = stashed(call, call[0]);
+  const Tensor power = mean(square(x), axes_from(call.axis(x.ndim(), -1), x));
+  return {astype(x * rsqrt(power + call.real("epsilon", 1e-5)) * call[1], call[1].dtype())};
+}
+
+Tensor per_channel(const Call& call, int input) { return along(wide(call[input]), 1, call[0].ndim()); }
+
+Values normalise_groups(const Call& call, std::int64_t groups, bool has_parameters_per_group) {
+  const Tensor x = call[0];
+  require(groups > 0 && x.shape(1) % groups == 0, x.shape(1), " channels do not make ", groups, " groups");
+  const Tensor rows = reshape(stashed(call, x), {x.shape(0), groups, extent_of(x.shape(), 1, x.ndim()) / groups});
+  Tensor y = standardise(call, rows, {-1, true}).values;
+  if (!has_parameters_per_group) y = reshape(y, x.shape());
+  return {reshape(astype(y * along(call[1], 1, y.ndim()) + along(call[2], 1, y.ndim()), x.dtype()), x.shape())};
+}
+
+Values batch_normalization(Call& call) {
+  if (call.flag("training_mode")) refuse("training_mode=1");
+  const Tensor x = call[0];
+  require_rank(x, 2);
+  const Tensor factor = per_channel(call, 1) * rsqrt(per_channel(call, 4) + call.real("epsilon", 1e-5));
+  return {astype((wide(x) - per_channel(call, 3)) * factor + per_channel(call, 2), x.dtype())};
+}
+
+Values lp_normalization(Call& call) {
+  const Tensor x = wide(call[0]);
+  const ReduceOptions axis{call.axis(x.ndim(), -1), true};
+  const std::int64_t p = call.integer("p", 2);
+  if (p != 1 && p != 2) refuse("p=", p);
+  const Tensor norm = p == 1 ? sum(abs(x), axis) : sqrt(sum(square(x), axis));
+  return {astype(where(norm == 0, 0, x / norm), call[0].dtype())};
+}
+
+Values mean_variance_normalization(Call& call) {
+  const Tensor x = wide(call[0]);
+  const ReduceOptions axes{resolve_axes(call.integers("axes", Integers{0, 2, 3}), x.ndim()), true};
+  const Tensor centred = x - mean(x, axes);
+  return {astype(centred / (sqrt(mean(square(centred), axes)) + 1e-9), call[0].dtype())};
+}
+
+/// `scores` are logarithms of probabilities, with the classes on axis 1.
+Tensor likelihood_loss(const Call& call, const Tensor& scores) {
+  const Tensor labels = call[1];
+  const Tensor counts =
+      call.has("ignore_index") ? labels != call.integer("ignore_index") : ones_like(labels, {.dtype = bool_});
+  const Tensor classes = where(counts, labels, 0);
+  const Tensor weights = call.has(2) ? where(counts, wide(take(call[2], classes)), 0) : astype(counts, scores.dtype());
+  const Tensor picked = squeeze(take_along_axis(scores, expand_dims(classes, 1), {.axis = 1}), 1);
+  const Tensor losses = where(counts, -picked * weights, 0);
+  const std::string reduction = call.text("reduction", "mean");
+  if (reduction != "none" && reduction != "sum" && reduction != "mean") refuse("reduction=", reduction);
+  const Tensor loss = reduction == "none" ? losses : reduction == "sum" ? sum(losses) : sum(losses) / sum(weights);
+  return astype(loss, call[0].dtype());
+}
+
+Values cross_entropy(Call& call) {
+  const Tensor scores = log_softmax(wide(call[0]), 1);
+  return {likelihood_loss(call, scores), astype(scores, call[0].dtype())};
+}
+
+constexpr Operator rows[] = {
+    {"BatchNormalization", batch_normalization, "epsilon momentum training_mode", 7},  // Only training has momentum.
+    {"Einsum", [](Call& call) -> Values { return {einsum(call.text("equation"), call.tensors())}; }, "equation"},
+    {"Gemm", gemm, "alpha beta transA transB"},
+    {"GroupNormalization",
+     [](Call& call) { return normalise_groups(call, call.integer("num_groups"), call.opset() < 21); },
+     "epsilon num_groups stash_type"},
+    {"Hardmax", normalise<hardmax>, "axis"},
+    {"InstanceNormalization", [](Call& call) { return normalise_groups(call, call[0].shape(1), true); }, "epsilon"},
+    {"LayerNormalization", layer_normalization, "axis epsilon stash_type"},
+    {"LogSoftmax", normalise<log_softmax>, "axis"},
+    {"LpNormalization", lp_normalization, "axis p"},
+    {"MatMul", [](Call& call) -> Values { return {matmul(call[0], call[1])}; }},
+    {"MeanVarianceNormalization", mean_variance_normalization, "axes"},
+    {"NegativeLogLikelihoodLoss", [](Call& call) -> Values { return {likelihood_loss(call, wide(call[0]))}; },
+     "ignore_index reduction"},
+    {"RMSNormalization", rms_normalization, "axis epsilon stash_type"},
+    {"Softmax", normalise<softmax>, "axis"},
+    {"SoftmaxCrossEntropyLoss", cross_entropy, "ignore_index reduction"},
+};
+
+}  // namespace
+
+Family layer_operators() { return rows; }
+
+}  // namespace tegula::onnx

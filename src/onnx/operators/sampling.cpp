@@ -1,0 +1,227 @@
+// Resize and GridSample. Resize works an axis at a time, from tables that follow from the shapes alone.
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "onnx/operators.h"
+#include "tegula/ops.h"
+
+namespace tegula::onnx {
+namespace {
+
+struct Stretch {
+  int axis = 0;
+  std::int64_t from = 0, to = 0;
+  double scale = 1;
+  double exact_length = 0;  ///< `to`, before it was rounded.
+  double region_start = 0, region_end = 1;
+};
+
+std::string transformation(const Call& call) { return call.text("coordinate_transformation_mode", "half_pixel"); }
+
+/// Where in the input an element of the result lies.
+double source_of(const std::string& mode, const Stretch& stretch, double position) {
+  const auto from = static_cast<double>(stretch.from), to = static_cast<double>(stretch.to);
+  const double centred = (position + 0.5) / stretch.scale - 0.5;
+  const double fraction = stretch.exact_length > 1 ? position / (stretch.exact_length - 1) : 0;
+  if (mode == "half_pixel") return centred;
+  if (mode == "half_pixel_symmetric") return centred + from / 2 * (1 - to / stretch.exact_length);
+  if (mode == "pytorch_half_pixel") return to > 1 ? centred : 0;
+  if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
+  if (mode == "asymmetric") return position / stretch.scale;
+  if (mode == "align_corners") return fraction * (from - 1);
+  if (mode != "tf_crop_and_resize") refuse("coordinate_transformation_mode=", mode);
+  return std::lerp(stretch.region_start, stretch.region_end, to > 1 ? fraction : 0.5) * (from - 1);
+}
+
+double nearest(const std::string& mode, double source) {
+  // A position that is whole, or a tie, must stay so despite the rounding of the scale.
+  if (std::abs(2 * source - std::round(2 * source)) < 1e-9) source = std::round(2 * source) / 2;
+  if (mode == "round_prefer_floor") return std::ceil(source - 0.5);
+  if (mode == "round_prefer_ceil") return std::floor(source + 0.5);
+  if (mode != "floor" && mode != "ceil") refuse("nearest_mode=", mode);
+  return mode == "floor" ? std::floor(source) : std::ceil(source);
+}
+
+/// Keys's kernel up to a distance of 1, and from there to 2.
+template <class Number>
+Number cubic_weight(const Number& distance, bool is_near, double a) {
+  if (is_near) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
+  return a * (((distance - 5) * distance + 8) * distance - 4);
+}
+
+Tensor take_clamped(const Tensor& x, int axis, const std::vector<double>& positions, const Shape& shape) {
+  Integers indices;
+  indices.reserve(positions.size());
+  const auto last = static_cast<double>(x.shape(axis) - 1);
+  for (const double at : positions) indices.push_back(static_cast<std::int64_t>(at > 0 ? std::min(at, last) : 0));
+  return take(x, asarray(indices, shape, {int32, x.device()}), {.axis = axis, .mode = IndexMode::drop});
+}
+
+Tensor interpolate(const Call& call, const Tensor& x, const Stretch& stretch, const std::vector<double>& sources) {
+  const std::string mode = call.text("mode");
+  if (mode != "linear" && mode != "cubic") refuse("mode=", mode);
+  const double squeeze = call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1;
+  const auto reach = static_cast<std::int64_t>(std::ceil((mode == "cubic" ? 2 : 1) / squeeze));
+  const double a = call.real("cubic_coeff_a", -0.75);
+  const bool excludes = call.flag("exclude_outside");
+
+  std::vector<double> positions, weights;
+  for (const double source : sources) {
+    for (std::int64_t tap = 1 - reach; tap <= reach; ++tap) {
+      const double at = positions.emplace_back(std::floor(source) + static_cast<double>(tap));
+      const double distance = std::abs(at - source) * squeeze;
+      const double weight =
+          mode == "cubic" ? cubic_weight(std::min(distance, 2.0), distance <= 1, a) : std::max(1 - distance, 0.0);
+      weights.push_back(excludes && (at < 0 || at >= static_cast<double>(stretch.from)) ? 0 : weight);
+    }
+    const std::span own = std::span(weights).last(2 * reach);
+    const double total = std::accumulate(own.begin(), own.end(), 0.0);
+    for (double& weight : own) weight /= total == 0 ? 1 : total;
+  }
+  Shape shape{stretch.to, 2 * reach};
+  const Tensor taps = take_clamped(x, stretch.axis, positions, shape);
+  shape.resize(taps.ndim() - stretch.axis, 1);
+  const Tensor factors = asarray(weights, shape, {x.dtype() == float64 ? float64 : float32, x.device()});
+  return sum(taps * factors, {.axis = stretch.axis + 1});
+}
+
+std::vector<Stretch> stretches(Call& call) {
+  const Shape shape = call.value(0).shape();
+  Integers every(shape.size());
+  std::iota(every.begin(), every.end(), 0);
+  const std::vector<int> axes = resolve_axes(call.integers("axes", every), std::ssize(shape));
+  const bool has_sizes = call.has(3) && call.value(3).size() > 0;
+  const std::vector<double> given = call.read_reals(has_sizes ? 3 : 2);
+  const bool crops = transformation(call) == "tf_crop_and_resize";
+  const std::vector<double> region = crops ? call.read_reals(1) : std::vector<double>(2 * axes.size());
+  require(given.size() == axes.size() && region.size() == 2 * axes.size(), "it needs a scale or a size for each of ",
+          axes.size(), " axes, and two bounds to crop them");
+
+  std::vector<Stretch> all;
+  for (std::size_t i = 0; i < axes.size(); ++i) {
+    const auto from = static_cast<double>(shape[axes[i]]);
+    all.push_back({axes[i], shape[axes[i]], 0, has_sizes ? (from == given[i] ? 1 : given[i] / from) : given[i],
+                   has_sizes ? given[i] : static_cast<float>(from * given[i]), region[i], region[i + axes.size()]});
+  }
+  const std::string policy = has_sizes ? call.text("keep_aspect_ratio_policy", "stretch") : "stretch";
+  if (policy != "stretch" && !all.empty()) {
+    if (policy != "not_larger" && policy != "not_smaller") refuse("keep_aspect_ratio_policy=", policy);
+    const auto [least, most] = std::ranges::minmax(all, {}, &Stretch::scale);
+    for (Stretch& stretch : all) {
+      stretch.scale = policy == "not_larger" ? least.scale : most.scale;
+      stretch.exact_length = stretch.scale * static_cast<double>(stretch.from);
+    }
+  }
+  for (Stretch& stretch : all) {
+    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && stretch.exact_length <= 1 << 28, "cannot scale axis ",
+            stretch.axis, " of ", shape, " by ", stretch.scale);
+    stretch.to = static_cast<std::int64_t>(stretch.exact_length + (policy == "stretch" ? 0 : 0.5));
+  }
+  return all;
+}
+
+Values resize(Call& call) {
+  const std::vector<Stretch> all = stretches(call);
+  const std::string mode = transformation(call), rounding = call.text("nearest_mode", "round_prefer_floor");
+  const Dtype dtype = call.value(0).dtype();
+  Tensor x = call[0];
+  std::optional<Tensor> outside;
+  for (const Stretch& stretch : all) {
+    std::vector<double> sources;
+    std::vector<bool> beyond;
+    bool moves = stretch.to != stretch.from;
+    for (std::int64_t i = 0; i < stretch.to; ++i) {
+      const double source = sources.emplace_back(source_of(mode, stretch, static_cast<double>(i)));
+      beyond.push_back(source < 0 || source > static_cast<double>(stretch.from - 1));
+      moves = moves || std::abs(source - static_cast<double>(i)) > 1e-9;
+    }
+    if (!moves) continue;
+    if (mode == "tf_crop_and_resize") {
+      const Tensor own = along(asarray(beyond, {stretch.to}, {.device = x.device()}), stretch.axis, x.ndim());
+      outside = outside ? *outside || own : own;
+    }
+    if (call.text("mode", "nearest") == "nearest" || stretch.to == 0) {
+      for (double& source : sources) source = nearest(rounding, source);
+      x = take_clamped(x, stretch.axis, sources, {stretch.to});
+    } else {
+      if (!is_floating(dtype)) refuse("interpolating ", dtype);
+      x = interpolate(call, x, stretch, sources);
+    }
+  }
+  return {astype(outside ? where(*outside, call.real("extrapolation_value", 0), x) : x, dtype)};
+}
+
+/// An element that a sample draws on: its position, or -1 for a zero beyond the edge, and its weight.
+struct Tap {
+  Tensor position, weight;
+};
+
+/// Along one axis, for coordinates that run from -1 to 1.
+std::vector<Tap> grid_taps(const Call& call, const Tensor& coordinates, std::int64_t extent) {
+  const std::string mode = call.text("mode", "linear"), padding = call.text("padding_mode", "zeros");
+  if (padding != "zeros" && padding != "border" && padding != "reflection") refuse("padding_mode=", padding);
+  const auto last = static_cast<double>(extent - 1);
+  const double edge = call.flag("align_corners") ? 0 : -0.5, width = last - 2 * edge;
+  const auto brought_inside = [&](Tensor at) {
+    if (padding == "reflection" && width > 0) at = edge + width - abs(remainder(at - edge, 2 * width) - width);
+    return padding == "zeros" ? at : clip(at, {0, last});
+  };
+  const auto tap = [&](const Tensor& at, const Tensor& weight) {
+    return Tap{astype(where(at >= 0 && at <= last, at, -1), int64), weight};
+  };
+
+  const Tensor source = (coordinates + 1) * (width / 2) + edge;
+  if (mode == "nearest") return {tap(round(brought_inside(source)), ones_like(source))};
+  if (mode == "linear" || mode == "bilinear") {
+    const Tensor at = brought_inside(source), low = floor(at);
+    return {tap(low, 1 - (at - low)), tap(low + 1, at - low)};
+  }
+  if (mode != "cubic" && mode != "bicubic") refuse("mode=", mode);
+  std::vector<Tap> taps;
+  for (const int step : {-1, 0, 1, 2}) {
+    const Tensor at = floor(source) + step;
+    taps.push_back(tap(brought_inside(at), cubic_weight(abs(at - source), step == 0 || step == 1, -0.75)));
+  }
+  return taps;
+}
+
+Values grid_sample(Call& call) {
+  const Tensor x = call[0], grid = wide(call[1]);
+  require_rank(x, 3, 5);
+  const int rank = x.ndim() - 2;
+  require(grid.ndim() == x.ndim() && grid.shape(-1) == rank, "a grid of ", grid.shape(), " does not suit ", x.shape());
+  Shape shape(grid.shape().begin(), grid.shape().end() - 1);
+  const Tensor points = reshape(grid, {shape[0], 1, extent_of(shape, 1, rank + 1), rank});
+
+  // The last axis gathers every combination of the axes' taps. A grid names the last axis of `x` first.
+  const Shape lone{shape[0], 1, points.shape(2), 1};
+  Tap all{zeros(lone, {int64, x.device()}), ones(lone, {grid.dtype(), x.device()})};
+  for (int axis = 2; axis < x.ndim(); ++axis) {
+    const int column = x.ndim() - 1 - axis;
+    std::vector<Tensor> positions, weights;
+    for (const auto& [position, weight] : grid_taps(call, slice(points, 3, {column, column + 1}), x.shape(axis))) {
+      positions.push_back(where(position < 0 || all.position < 0, -1, all.position * x.shape(axis) + position));
+      weights.push_back(all.weight * weight);
+    }
+    all = {concat(positions, 3), concat(weights, 3)};
+  }
+  const Tensor table = reshape(x, {x.shape(0), x.shape(1), 1, extent_of(x.shape(), 2, x.ndim())});
+  const Tensor taps = take_along_axis(table, all.position, {.mode = IndexMode::drop});
+  shape.insert(shape.begin() + 1, x.shape(1));
+  return {reshape(astype(taps.shape(3) == 1 ? taps : sum(taps * all.weight, {.axis = 3}), x.dtype()), shape)};
+}
+
+constexpr Operator rows[] = {
+    {"GridSample", grid_sample, "align_corners mode padding_mode"},
+    {"Resize", resize,
+     "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+     "keep_aspect_ratio_policy mode nearest_mode",
+     11},
+};
+
+}  // namespace
+
+Family sampling_operators() { return rows; }
+
+}  // namespace tegula::onnx

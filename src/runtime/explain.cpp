@@ -1,0 +1,73 @@
+#include "runtime/explain.h"
+
+#include <unordered_set>
+
+#include "codegen/codegen.h"
+#include "codegen/wgsl/wgsl.h"
+#include "core/text.h"
+#include "graph/plan.h"
+
+namespace tegula {
+namespace {
+
+constexpr Target h100{.compute_units = 132,
+                      .max_threads = 1024,
+                      .lanes = 32,
+                      .local_bytes = 227 << 10,
+                      .matrix_unit = MatrixUnit::warpgroup,
+                      .async_copy = true,
+                      .bulk_copy = true};
+
+constexpr Target browser{.compute_units = 32,
+                         .max_threads = 256,
+                         .local_bytes = 16 << 10,
+                         .typed_memory = true,
+                         .has_int64 = false,
+                         .has_float64 = false,
+                         .max_bindings = 7,
+                         .max_binding_bytes = (128 << 20) - codegen::wgsl_window_alignment,
+                         .max_buffer_bytes = 256 << 20,
+                         .exclusive_writes = true};
+
+std::string print(const ir::Kernel& kernel, const Target& target, Emit emit) {
+  switch (emit) {
+    case Emit::graph: break;
+    case Emit::tile: return ir::to_string(kernel);
+    case Emit::cuda: return codegen::print_cuda(codegen::lower(kernel, target));
+    case Emit::wgsl: return codegen::print_wgsl(codegen::lower(kernel, target), target);
+  }
+  return {};
+}
+
+}  // namespace
+
+Target runtime::explained_target(const Device& device, const ExplainOptions& options) {
+  if (options.target) return *options.target;
+  if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return h100;
+  if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return browser;
+  return device.target();
+}
+
+Explanation runtime::explain(const graph::Graph& graph, const Device& device, const ExplainOptions& options) {
+  const Target target = explained_target(device, options);
+  const graph::Plan plan = graph::plan(graph, target);
+  Explanation explanation{
+      .graph = graph::to_string(graph, plan), .launches = std::ssize(plan.steps), .arena_bytes = plan.arena_bytes};
+  std::unordered_set<std::string> seen;
+  const auto record_one = [&](const graph::Step& step) { return step.record(target); };
+  for (const lang::Call& call : graph::record(plan.steps, record_one).distinct) {
+    if (!seen.insert(ir::to_string(call.kernel)).second) continue;
+    explanation.kernels.push_back({call.kernel.name, print(call.kernel, target, options.emit)});
+  }
+  return explanation;
+}
+
+std::string to_string(const Explanation& explanation) {
+  std::vector<std::string> sources;
+  for (const auto& [name, source] : explanation.kernels) {
+    if (!source.empty()) sources.push_back(str("// ", name, '\n', source));
+  }
+  return sources.empty() ? explanation.graph : join(sources, "\n");
+}
+
+}  // namespace tegula

@@ -1,0 +1,149 @@
+#include "runtime/program.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "device/kernel_cache.h"
+#include "device/memory_pool.h"
+#include "device/verdict.h"
+#include "graph/fusion.h"
+#include "graph/plan.h"
+#include "lang/print.h"
+#include "runtime/manifests.h"
+#include "runtime/profiler.h"
+#include "runtime/tuner.h"
+
+namespace tegula::runtime {
+
+using graph::Storage;
+
+namespace {
+
+bool is_in_doubt(const std::shared_ptr<const backend::Verdict>& verdict) { return verdict && !verdict->passed(); }
+
+}  // namespace
+
+Program::Program(const graph::Graph& graph, const Device& device, std::vector<std::shared_ptr<const Storage>> constants)
+    : device_(device), constants_(std::move(constants)) {
+  const graph::Plan plan = graph::plan(graph, device.target());
+  allocations_ = plan.allocations;
+  constants_.resize(graph.inputs.size() + allocations_.size());
+  std::vector<int> buffer_numbers;  // By buffer of the plan: its place among those that change.
+  int changing = 0;
+  for (const auto& constant : constants_) {
+    buffer_numbers.push_back(constant ? -1 : changing++);
+    if (constant && is_in_doubt(constant->verdict)) doubts_.push_back(constant->verdict);
+  }
+  for (const int buffer : plan.outputs) outputs_.push_back(buffer_numbers[buffer]);
+  written_.resize(constants_.size());
+  for (const graph::Step& step : plan.steps) {
+    for (const int value : step.writes) written_[plan.places[value].buffer] = true;
+  }
+
+  const graph::Calls calls = graph::record(plan.steps, [&](const graph::Step& step) {
+    return device.backend()->identity().options.autotune ? tuned_call(step, device) : step.record(device.target());
+  });
+  std::vector<const ir::Kernel*> kernels;
+  kernels.reserve(calls.distinct.size());
+  for (const lang::Call& call : calls.distinct) {
+    kernels.push_back(&call.kernel);
+    ir::walk(call.kernel.body, [&](const ir::Op& op) { has_checks_ = has_checks_ || ir::effects(op.code).raises; });
+  }
+  const auto executables = device.kernels().get(kernels);
+
+  launches_.reserve(plan.steps.size());
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    const lang::Call& call = calls.distinct[calls.places[i]];
+    launches_.push_back(
+        {executables[calls.places[i]], call.grid, std::vector<backend::Binding>(call.buffers.size()), call.scalars});
+    if (const auto turn = plan.steps[i].turn) launches_.back().scalars.front() = *turn;
+    descriptions_.push_back({.name = plan.steps[i].name, .device = device.name(), .flops = plan.steps[i].flops});
+    for (std::size_t j = 0; j < call.buffers.size(); ++j) {
+      const lang::Operand& operand = call.buffers[j];
+      if (operand.slot == lang::print_slot) {
+        launches_.back().buffers[j] = device.referee().prints().binding(*device.backend());
+        prints_ = true;
+        continue;
+      }
+      const graph::Layout layout = graph::layout_of(operand);
+      descriptions_.back().bytes += layout.distinct_size() * itemsize(operand.dtype);
+      const graph::Place& place = plan.places[operand.slot];
+      const Storage* constant = constants_[place.buffer].get();
+      const auto at = [&](std::int64_t element) {
+        return (constant ? constant->offset : 0) + place.offset + element * itemsize(operand.dtype);
+      };
+      backend::Binding& binding = launches_.back().buffers[j];
+      binding = {constant ? constant->buffer : nullptr, at(layout.offset), at(layout.begin()), at(layout.end())};
+      if (!constant) {
+        patches_.push_back({&binding, buffer_numbers[place.buffer], binding.origin, binding.begin, binding.end});
+      }
+    }
+  }
+  if (device.backend()->identity().options.checked) {
+    has_checks_ = true;
+    for (auto launch = launches_.begin(); auto& manifest : manifests(plan, calls))
+      launch++->manifest = std::move(manifest);
+  }
+}
+
+bool Program::overwrites(int input) const { return written_[input]; }
+
+std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inputs) {
+  // Timing waits for the device, and must not swallow the error of earlier work.
+  if (active_profile() != nullptr) synchronize(device_);
+  std::vector<Storage> buffers;
+  buffers.reserve(inputs.size() + allocations_.size());
+  buffers.assign(inputs.begin(), inputs.end());
+  // The arena goes back to the pool as soon as the launches are enqueued, since a device works in order.
+  for (const std::int64_t bytes : allocations_) buffers.push_back({device_.pool().allocate(bytes)});
+
+  std::shared_ptr<const backend::Verdict> verdict;
+  if (has_checks_ || prints_ || std::ranges::any_of(inputs, is_in_doubt, &Storage::verdict) ||
+      std::ranges::any_of(doubts_, is_in_doubt)) {
+    verdict = device_.referee().watch([&] {
+      for (const auto& doubt : doubts_) doubt->throw_if_failed();
+      for (const Storage& input : inputs) {
+        if (input.verdict) input.verdict->throw_if_failed();
+      }
+      if (prints_) device_.referee().prints().expect_lines();
+      replay(buffers);
+    });
+  } else {
+    replay(buffers);
+  }
+
+  std::vector<std::shared_ptr<Storage>> results;
+  results.reserve(outputs_.size());
+  for (const int output : outputs_) {
+    buffers[output].verdict = verdict;
+    results.push_back(std::make_shared<Storage>(std::move(buffers[output])));
+  }
+  return results;
+}
+
+void Program::replay(std::span<const Storage> buffers) {
+  if (launches_.empty()) return;
+  const std::scoped_lock lock(mutex_);
+  const auto unbind = [](const std::vector<Patch>* patches) {
+    for (const Patch& patch : *patches) patch.binding->buffer.reset();
+  };
+  const std::unique_ptr<const std::vector<Patch>, decltype(unbind)> bound(&patches_);
+  for (const Patch& patch : patches_) {
+    const auto& [buffer, offset, owned, verdict] = buffers[patch.buffer];
+    *patch.binding = {buffer, offset + patch.origin, offset + patch.begin, offset + patch.end};
+  }
+  if (Profile* profile = active_profile()) return time_each_launch(*profile);
+  // Many programs run only once, and are not worth recording.
+  if (!std::exchange(has_run_, true)) return device_.backend()->run(launches_);
+  if (!recording_) recording_ = device_.backend()->record();
+  recording_->replay(launches_);
+}
+
+void Program::time_each_launch(Profile& profile) const {
+  backend::Device& backend = *device_.backend();
+  for (std::size_t i = 0; i < launches_.size(); ++i) {
+    profile.launches.emplace_back(descriptions_[i]).seconds = backend.time([&] { backend.run({&launches_[i], 1}); });
+  }
+}
+
+}  // namespace tegula::runtime

@@ -1,0 +1,58 @@
+// A graph, compiled for a device.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "device/device.h"
+#include "graph/graph.h"
+#include "tegula/profile.h"
+
+namespace tegula::runtime {
+
+/// Threads may share it. Between runs it holds no memory but its constants.
+class Program {
+ public:
+  /// `constants` is empty, or has the memory of each input that is the same in every run, and null for the others.
+  Program(const graph::Graph& graph, const Device& device,
+          std::vector<std::shared_ptr<const graph::Storage>> constants = {});
+
+  /// Whether a run writes over this input of the graph.
+  bool overwrites(int input) const;
+
+  /// Enqueues the launches on the inputs that are not constants, and gives the memory of each output.
+  std::vector<std::shared_ptr<graph::Storage>> run(std::span<const graph::Storage> inputs);
+
+ private:
+  /// An argument of a launch whose buffer changes from run to run.
+  struct Patch {
+    backend::Binding* binding;
+    int buffer;
+    std::int64_t origin, begin, end;
+  };
+
+  void replay(std::span<const graph::Storage> buffers);
+  void time_each_launch(Profile& profile) const;
+
+  Device device_;
+  std::vector<std::shared_ptr<const graph::Storage>> constants_;
+  /// The verdicts on constants that had not passed when it was compiled.
+  std::vector<std::shared_ptr<const backend::Verdict>> doubts_;
+  std::vector<bool> written_;  // By buffer of the plan.
+  std::vector<std::int64_t> allocations_;
+  std::vector<int> outputs_;
+  bool has_checks_ = false;
+  bool prints_ = false;
+  std::vector<Profile::Launch> descriptions_;
+
+  std::mutex mutex_;
+  std::vector<backend::Launch> launches_;
+  std::vector<Patch> patches_;
+  std::unique_ptr<backend::Recording> recording_;
+  bool has_run_ = false;
+};
+
+}  // namespace tegula::runtime

@@ -1,0 +1,182 @@
+#include "runtime/tuner.h"
+
+#include <algorithm>
+#include <limits>
+#include <mutex>
+#include <set>
+#include <span>
+#include <sstream>
+
+#include "core/text.h"
+#include "device/disk_cache.h"
+#include "device/kernel_cache.h"
+#include "device/memory_pool.h"
+#include "device/verdict.h"
+#include "graph/fusion.h"
+#include "kernels/tuning.h"
+#include "runtime/lru_cache.h"
+
+namespace tegula::runtime {
+namespace {
+
+using kernels::Variation;
+
+constexpr int most_doublings = 2;
+// Less than this is noise, and the rule's choice stays.
+constexpr double least_gain = 0.03;
+constexpr double never = std::numeric_limits<double>::infinity();
+
+/// Whether `kernel` multiplies, and would do as much on zeros as on its real operands.
+bool can_be_tuned(const ir::Kernel& kernel) {
+  bool multiplies = false;
+  bool depends_on_values = false;
+  std::set<ir::Value> derived;  // From what was loaded, as any float may be.
+  const auto is_data = [&](ir::Value value) {
+    return is_floating(kernel.type(value).dtype) || derived.contains(value);
+  };
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (op.code == ir::Opcode::load || op.code == ir::Opcode::atomic || std::ranges::any_of(op.operands, is_data)) {
+      derived.insert(op.results.begin(), op.results.end());
+    }
+    const std::size_t steering = op.code == ir::Opcode::for_ ? 3 : op.code == ir::Opcode::if_ ? 1 : 0;
+    multiplies |= op.code == ir::Opcode::dot;
+    depends_on_values |= op.code == ir::Opcode::while_ ||
+                         (op.code == ir::Opcode::load && is_integer(kernel.type(op.result()).dtype)) ||
+                         std::ranges::any_of(std::span(op.operands).first(steering), is_data);
+  });
+  return multiplies && !depends_on_values;
+}
+
+lang::Call record(const graph::Step& step, const Target& target, Variation& variation) {
+  const kernels::VariationScope scope(variation);
+  lang::Call call = step.record(target);
+  if (target.max_threads == 1) return call;
+  // The schedule can be varied in any kernel, a user's too.
+  const auto vary = [&](const char* name, int& hint, int usual) {
+    if (variation[name] != 0) hint = static_cast<int>(kernels::tunable(name, hint > 0 ? hint : usual));
+  };
+  vary("threads", call.kernel.hints.threads, 128);
+  vary("stages", call.kernel.hints.stages, 3);
+  return call;
+}
+
+class Search {
+ public:
+  Search(const graph::Step& step, const Device& device) : step_(step), device_(device) {}
+
+  /// Moves one size at a time, for as long as that pays.
+  Variation descend(Variation best) {
+    double fastest = seconds(best);
+    for (bool improved = fastest < never; std::exchange(improved, false);) {
+      for (const auto& [name, doublings] : Variation(best)) {
+        for (const int change : {-1, 1}) {
+          Variation candidate = best;
+          candidate[name] = doublings + change;
+          if (std::abs(candidate[name]) > most_doublings || tried_.contains(candidate)) continue;
+          if (const double time = seconds(candidate); time < fastest * (1 - least_gain)) {
+            fastest = time;
+            best = std::move(candidate);
+            improved = true;
+          }
+        }
+      }
+    }
+    return best;
+  }
+
+ private:
+  double seconds(Variation variation) {
+    tried_.insert(variation);
+    try {
+      const lang::Call call = record(step_, device_.target(), variation);
+      return time({device_.kernels().get(call.kernel), call.grid, bind(call), call.scalars});
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::device_lost) throw;
+      return never;  // It does not fit the device, or a check does not hold for zeros.
+    }
+  }
+
+  double time(const backend::Launch& launch) const {
+    backend::Device& backend = *device_.backend();
+    const auto seconds_each = [&](int count) {
+      const std::vector launches(count, launch);
+      return backend.time([&] { backend.run(launches); }) / count;
+    };
+    seconds_each(1);
+    const int count = static_cast<int>(std::clamp(1e-3 / seconds_each(1), 1.0, 64.0));
+    return std::min({seconds_each(count), seconds_each(count), seconds_each(count)});
+  }
+
+  std::vector<backend::Binding> bind(const lang::Call& call) {
+    std::vector<backend::Binding> bindings;
+    for (const lang::Operand& operand : call.buffers) {
+      const graph::Layout layout = graph::layout_of(operand);
+      const std::int64_t size = itemsize(operand.dtype);
+      std::shared_ptr<backend::Buffer>& buffer = scratch_[{bindings.size(), layout.end() * size}];
+      if (!buffer) {
+        buffer = device_.pool().allocate(layout.end() * size);
+        device_.backend()->upload(*buffer, 0, std::vector<std::byte>(layout.end() * size));
+      }
+      bindings.push_back({buffer, layout.offset * size, layout.begin() * size, layout.end() * size});
+    }
+    return bindings;
+  }
+
+  const graph::Step& step_;
+  const Device& device_;
+  std::set<Variation> tried_;
+  std::map<std::pair<std::size_t, std::int64_t>, std::shared_ptr<backend::Buffer>> scratch_;
+};
+
+std::string to_text(const Variation& variation) {
+  std::string text;
+  for (const auto& [name, doublings] : variation) text += str(name, ' ', doublings, '\n');
+  return text;
+}
+
+Variation from_text(const std::string& text) {
+  Variation variation;
+  std::istringstream lines(text);
+  std::string name;
+  for (int doublings = 0; lines >> name >> doublings;) {
+    variation[name] = std::clamp(doublings, -most_doublings, most_doublings);
+  }
+  return variation;
+}
+
+}  // namespace
+
+lang::Call tuned_call(const graph::Step& step, const Device& device) {
+  Variation names;
+  lang::Call call = record(step, device.target(), names);
+  if (names.empty() || !can_be_tuned(call.kernel)) return call;
+
+  const DeviceOptions& options = device.backend()->identity().options;
+  std::string key = str("tuning 1 ", device.name(), ' ', device.description(), ' ', options.threads, ' ',
+                        options.baseline, '\n', ir::to_string(call.kernel));
+  for (const lang::Operand& operand : call.buffers) key += str(operand.shape, operand.strides);
+
+  // One search at a time, or they would time each other.
+  static std::mutex mutex;
+  static LruCache<const std::string> known(4096);
+  const std::scoped_lock lock(mutex);
+  const std::string known_key = str(options.cache_folder.value_or("?"), '\n', key);
+  std::shared_ptr<const std::string> choice = known.find(known_key);
+  if (!choice) {
+    backend::DiskCache disk(options.cache_folder);
+    std::optional<std::string> text = disk.load(key);
+    if (!text) {
+      // No other work may be under way, since a failed candidate's error is dropped.
+      device.referee().settle([&] {
+        device.backend()->synchronize();
+        text = to_text(Search(step, device).descend(names));
+      });
+      disk.store(key, *text);
+    }
+    known.insert(known_key, choice = std::make_shared<const std::string>(*text));
+  }
+  Variation chosen = from_text(*choice);
+  return record(step, device.target(), chosen);
+}
+
+}  // namespace tegula::runtime

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "graph/step.h"
+#include "tegula/device.h"
+
+namespace tegula::runtime {
+
+/// `step` in the fastest blocking that a search finds. Candidates run on scratch buffers, and the choice is kept, in
+/// the device's cache folder too.
+lang::Call tuned_call(const graph::Step& step, const Device& device);
+
+}  // namespace tegula::runtime

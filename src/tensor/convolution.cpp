@@ -1,0 +1,210 @@
+#include "kernels/convolution.h"
+
+#include <algorithm>
+
+#include "core/extent.h"
+#include "graph/scheduler.h"
+#include "kernels/reduce.h"
+#include "tegula/ops.h"
+#include "tensor/apply.h"
+#include "tensor/filters.h"
+#include "tensor/promotion.h"
+#include "tensor/sliding.h"
+
+namespace tegula {
+
+using namespace tensor;
+using kernels::Sweep;
+
+namespace {
+
+/// With one channel to a group, it takes more filters than this for a matrix product to pay.
+constexpr std::int64_t most_depthwise_filters = 8;
+
+/// Its inputs and its result are those of `kernels::Convolution`.
+class Convolution : public graph::Primitive {
+ public:
+  explicit Convolution(Sweep sweep) : sweep_(sweep) {}
+
+  std::string name() const override { return "convolution"; }
+  std::string parameters() const override { return to_string(sweep_); }
+
+  void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
+    kernels::Convolution problem{scheduler.operand(op.inputs[0]), scheduler.operand(op.inputs[1]), sweep_};
+    const Shape shape = scheduler.type(op.results.front()).shape;
+    graph::Step last = scheduler.take_epilogue(op.results, shape, scheduler.bindings_left({problem.x, problem.w}));
+    problem.output = last.maps.front();
+    problem.splits = choose_splits(problem, scheduler.target());
+    if (problem.splits == 1) return add_product(std::move(last), problem, scheduler);
+
+    const Dtype wide = widened(problem.x.dtype);
+    Shape stacked = shape;
+    stacked.insert(stacked.begin(), problem.splits);
+    const lang::Operand scratch = scheduler.operand(scheduler.whole(scheduler.add_scratch({wide, stacked})));
+    const lang::Operand parts = kernels::regroup(scratch, {{1}, {2}, {3}, {4}, {5}, {0}});
+    const auto add = [](const std::vector<lang::Tile>& a, const std::vector<lang::Tile>& b) {
+      return std::vector{a[0] + b[0]};
+    };
+    const kernels::Reduction total{.input = kernels::load_formula({parts}),
+                                   .kept_axes = static_cast<int>(shape.size()),
+                                   .reducer = {{wide}, {0}, add},
+                                   .output = problem.output,
+                                   .rounded_to = problem.x.dtype};
+    problem.output = {{parts.shape, {{kernels::Formula::Given{0}}}, {0}}, {parts}};
+    add_product(graph::Step::of_map("parts", problem.output), problem, scheduler);
+    last.note_reads({parts});
+    last.set_kernel("sum", [total] { return kernels::reduce(total); });
+    scheduler.add(std::move(last));
+  }
+
+ private:
+  void add_product(graph::Step step, const kernels::Convolution& problem, graph::Scheduler& scheduler) const {
+    const Shape& image = sweep_.transposed ? problem.x.shape : problem.output.formula.shape;
+    const std::int64_t places = image[0] * image[3] * image[sweep_.transposed ? 2 : 4];
+    step.flops = 2.0 * static_cast<double>(places) * static_cast<double>(element_count(problem.w.shape));
+    step.note_reads({problem.x, problem.w});
+    step.set_kernel(name(), [problem] { return kernels::convolution(problem); });
+    scheduler.add(std::move(step));
+  }
+
+  Sweep sweep_;
+};
+
+/// `x` in row-major memory, between zeros along `axis`.
+Tensor between_zeros(const Tensor& x, int axis, std::int64_t before, std::int64_t after) {
+  if (before == 0 && after == 0) return contiguous(x);
+  const auto zeros = [&](std::int64_t extent) {
+    Shape shape = x.shape();
+    shape[axis] = extent;
+    return constant(0, x.dtype(), shape, x.node()->value->device);
+  };
+  return concat({zeros(before), x, zeros(after)}, axis);
+}
+
+// The operands are copied into the order that the kernel reads by ordinary operations. So one that lies in that order
+// is not copied, and the kernel that computes `x` can write it so.
+
+/// From [batch, groups, channels, height, width], with `spare` more channels. It may take over the padding across.
+Tensor pack_images(Tensor x, std::int64_t spare, Sweep& sweep, std::int64_t places_across) {
+  const std::int64_t width = x.shape(4);
+  const bool padded = kernels::prefers_padded_rows(sweep, x.shape(2), x.shape(1));
+  x = permute_dims(x, {0, 3, 4, 1, 2});
+  if (spare > 0) x = between_zeros(x, 4, 0, spare);
+
+  const std::int64_t before = sweep.across.padding;
+  const std::int64_t after = std::max<std::int64_t>(sweep.across.reach(places_across) - before - width, 0);
+  if (padded && before + after <= 2 * width) {
+    x = between_zeros(x, 2, before, after);
+    sweep.across.padding = 0;
+  }
+  return permute_dims(contiguous(x), {0, 3, 1, 2, 4});
+}
+
+/// From [groups, filters, channels, taps down, taps across], with `spare` more channels.
+Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent) {
+  if (!channels_adjacent) return swapaxes(between_zeros(permute_dims(w, {0, 3, 4, 2, 1}), 3, 0, spare), 3, 4);
+  return permute_dims(between_zeros(permute_dims(w, {0, 1, 3, 4, 2}), 4, 0, spare), {0, 2, 3, 1, 4});
+}
+
+Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Shape& shape) {
+  const std::int64_t channels = x.shape(2);
+  const std::optional<Device>& device = x.node()->value->device;
+  std::vector<Tensor> operands;
+  if (device && kernels::prefers_channels_first(sweep, channels, shape.back(), device->target())) {
+    operands = {permute_dims(x, {0, 1, 3, 4, 2}), pack_weights(w, 0, true)};
+  } else {
+    const std::int64_t vector = 16 / itemsize(x.dtype());
+    const std::int64_t spare = channels > vector ? round_up(channels, vector) - channels : 0;
+    // Multiply-adds are fastest with the filters adjacent. Matrix units take either order, and need aligned rows.
+    operands = {pack_images(x, spare, sweep, shape.back()), pack_weights(w, spare, is_half(w.dtype()))};
+  }
+  return apply(std::make_shared<Convolution>(sweep), operands, {{x.dtype(), shape}}).front();
+}
+
+/// The result is [batch, groups, filters, height, width].
+Tensor convolve_groups(const Tensor& x, const Tensor& w, const Sweep& sweep, const Shape& shape) {
+  if (x.size() == 0 || w.size() == 0) return constant(0, x.dtype(), shape, x.node()->value->device);
+  const std::int64_t groups = shape[1];
+  const std::int64_t filters = shape[2];
+  const std::int64_t channels = x.shape(1) / groups;
+  if (channels == 1 && filters <= most_depthwise_filters) {
+    const Tensor factors = reshape(w, {groups, filters, w.shape(2), w.shape(3)});
+    return stencil(x, factors, sweep, kernels::Pooling::sum, x.dtype(), shape);
+  }
+  const Tensor grouped = reshape(w, {groups, w.shape(0) / groups, w.shape(1), w.shape(2), w.shape(3)});
+  return multiply_patches(reshape(x, {shape[0], groups, channels, x.shape(2), x.shape(3)}),
+                          sweep.transposed ? swapaxes(grouped, 1, 2) : grouped, sweep, shape);
+}
+
+Tensor convolve(const SlidingCall& call, const Tensor& x, const Tensor& w, const ConvTranspose2dOptions& options,
+                bool transposed) {
+  const auto& [bias, stride, padding, output_padding, groups, dilation] = options;
+  const char* name = call.name;
+  const auto demand = [&](bool condition, const std::string& problem) {
+    require(condition, name, ": ", problem, "; x is ", x.shape(), " and w is ", w.shape());
+  };
+  std::vector<Tensor> given{call.to_images(x), w};
+  if (bias) given.push_back(*bias);
+  common_device(name, given);
+  const std::vector<Tensor> operands = meet(name, Domain::numbers, {given.begin(), given.end()});
+  const Tensor& images = operands[0];
+
+  demand(w.ndim() == call.rank + 2, str("w needs ", call.rank + 2, " axes"));
+  demand(groups >= 1, str("groups must be at least 1, but is ", groups));
+  const std::int64_t channels = images.shape(1);
+  demand(channels % groups == 0, str(channels, " input channels do not divide into ", groups, " groups"));
+  demand(transposed || w.shape(0) % groups == 0,
+         str(w.shape(0), " output channels do not divide into ", groups, " groups"));
+  demand(transposed ? w.shape(0) == channels : w.shape(1) == channels / groups,
+         str("with groups=", groups, ", axis ", transposed ? 0 : 1, " of w must have extent ",
+             transposed ? channels : channels / groups));
+  const Tensor weights = call.to_images(operands[1]);
+
+  const auto course = [&](int axis, const SlideOptions& window, std::int64_t extra) {
+    return transposed ? Course::transposed(name, images.shape(axis), window, extra)
+                      : Course::over(name, images.shape(axis), window);
+  };
+  const Course down =
+      course(2, {weights.shape(2), stride.height, padding.height, dilation.height}, output_padding.height);
+  const Course across =
+      course(3, {weights.shape(3), stride.width, padding.width, dilation.width}, output_padding.width);
+  const Shape shape{images.shape(0), groups, transposed ? w.shape(1) : w.shape(0) / groups, down.length, across.length};
+  require_shape(name, shape);
+  const std::int64_t filters = groups * shape[2];
+  if (bias) demand(bias->shape() == Shape{filters}, str("bias must be ", Shape{filters}, ", but is ", bias->shape()));
+
+  const Tensor sums = reshape(convolve_groups(images, weights, {down.slide, across.slide, transposed}, shape),
+                              {shape[0], filters, down.length, across.length});
+  return call.from_images(bias ? sums + reshape(operands[2], {filters, 1, 1}) : sums, x);
+}
+
+}  // namespace
+
+Tensor tensor::laid_out_as_filters(const Tensor& w, bool transposed) {
+  const auto oriented = [&](const Tensor& x) { return transposed ? swapaxes(x, 1, 2) : x; };
+  const Tensor grouped = reshape(w, {1, w.shape(0), w.shape(1), w.ndim() == 4 ? w.shape(2) : 1, w.shape(-1)});
+  return reshape(oriented(permute_dims(pack_weights(oriented(grouped), 0, is_half(w.dtype())), {0, 3, 4, 1, 2})),
+                 w.shape());
+}
+
+Tensor conv1d(const Tensor& x, const Tensor& w, const Conv1dOptions& options) {
+  const auto& [bias, stride, padding, dilation, groups] = options;
+  return convolve({"conv1d", 1}, x, w, {bias, {1, stride}, {0, padding}, 0, groups, {1, dilation}}, false);
+}
+
+Tensor conv2d(const Tensor& x, const Tensor& w, const Conv2dOptions& options) {
+  const auto& [bias, stride, padding, dilation, groups] = options;
+  return convolve({"conv2d", 2}, x, w, {bias, stride, padding, 0, groups, dilation}, false);
+}
+
+Tensor conv_transpose1d(const Tensor& x, const Tensor& w, const ConvTranspose1dOptions& options) {
+  const auto& [bias, stride, padding, output_padding, groups, dilation] = options;
+  return convolve({"conv_transpose1d", 1}, x, w,
+                  {bias, {1, stride}, {0, padding}, {0, output_padding}, groups, {1, dilation}}, true);
+}
+
+Tensor conv_transpose2d(const Tensor& x, const Tensor& w, const ConvTranspose2dOptions& options) {
+  return convolve({"conv_transpose2d", 2}, x, w, options, true);
+}
+
+}  // namespace tegula

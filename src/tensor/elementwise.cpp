@@ -1,0 +1,256 @@
+#include "tegula/ops/elementwise.h"
+
+#include <algorithm>
+#include <numbers>
+
+#include "core/bits.h"
+#include "graph/scheduler.h"
+#include "tensor/apply.h"
+#include "tensor/promotion.h"
+
+namespace tegula {
+
+using namespace tensor;
+using graph::dear;
+using lang::Tile;
+
+namespace {
+
+/// Its name stands for its function.
+class Elementwise : public graph::Primitive {
+ public:
+  Elementwise(std::string name, graph::ElementwiseRule rule) : name_(std::move(name)), rule_(std::move(rule)) {}
+
+  std::string name() const override { return name_; }
+  graph::FusionRule fusion_rule() const override { return rule_; }
+  void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override { scheduler.add_fusible(op); }
+
+ private:
+  std::string name_;
+  graph::ElementwiseRule rule_;
+};
+
+using Unary = Tile (*)(const Tile&);
+using Binary = Tile (*)(const Tile&, const Tile&);
+
+/// Halves are computed in float32, and rounded once.
+Tensor unary(const char* name, Domain domain, const Tensor& x, Unary function, int cost = 1) {
+  const Tensor input = meet(name, domain, {x}).front();
+  const auto compute = [function, dtype = input.dtype()](const std::vector<Tile>& tiles) {
+    return lang::astype(function(lang::astype(tiles[0], widened(dtype))), dtype);
+  };
+  return weak_if(is_weak(x), elementwise(name, {input}, input.dtype(), {compute, cost}));
+}
+
+Tensor real(const char* name, const Tensor& x, Unary function) {
+  return unary(name, Domain::floats, x, function, dear);
+}
+
+Tensor whole_number(const char* name, const Tensor& x, Unary function) {
+  return is_floating(x.dtype()) ? unary(name, Domain::floats, x, function) : x;
+}
+
+Tensor test(const char* name, const Tensor& x, Unary function) {
+  const auto compute = [function](const std::vector<Tile>& tiles) { return function(tiles[0]); };
+  return weak_if(is_weak(x), elementwise(name, {meet(name, Domain::floats, {x}).front()}, bool_, {compute}));
+}
+
+Tensor binary(const char* name, Domain domain, const TensorLike& x, const TensorLike& y, Binary function,
+              int cost = 1) {
+  std::vector<Tensor> inputs = meet(name, domain, {x, y});
+  const Dtype dtype = domain == Domain::comparable ? bool_ : inputs.front().dtype();
+  if (is_half(dtype) && is_weak(x) != is_weak(y)) {
+    // The number is not rounded to a half, in which 65536 would be infinite and 1e-8 zero.
+    const auto widen = [](const TensorLike& z) { return is_weak(z) ? z : astype(*z.tensor(), float32); };
+    inputs = meet(name, domain, {widen(x), widen(y)});
+  }
+  const auto compute = [function, dtype](const std::vector<Tile>& tiles) {
+    return lang::astype(function(tiles[0], tiles[1]), dtype);
+  };
+  return weak_if(is_weak(x) && is_weak(y), elementwise(name, inputs, dtype, {compute, cost}));
+}
+
+/// Never overflows, and keeps its precision far out on the left.
+Tile logistic(const Tile& x) {
+  const Tile small = lang::exp(-lang::abs(x));
+  // An exact division branches on a GPU, which makes a product's epilogue spill. From 1 to 2, this is as good.
+  const Tile divisor = 1 + small;
+  return lang::where(x < 0, small, 1) * lang::rsqrt(divisor * divisor);
+}
+
+}  // namespace
+
+Tensor tensor::elementwise(std::string name, const std::vector<Tensor>& inputs, Dtype dtype,
+                           graph::ElementwiseRule rule) {
+  Shape shape;
+  for (const Tensor& input : inputs) shape = broadcast_shapes(name, shape, input.shape());
+  std::vector<Tensor> spread;
+  spread.reserve(inputs.size());
+  for (const Tensor& input : inputs) spread.push_back(broadcast(name, input, shape));
+  return apply(std::make_shared<Elementwise>(std::move(name), std::move(rule)), spread, {{dtype, shape}}).front();
+}
+
+Tensor tensor::copy(const Tensor& x, const std::optional<Device>& device) {
+  const graph::ElementwiseRule same{[](const std::vector<Tile>& tiles) { return tiles[0]; }, 0};
+  return apply(std::make_shared<Elementwise>("copy", same), {x}, {{x.dtype(), x.shape()}}, device).front();
+}
+
+Tensor astype(const Tensor& x, Dtype dtype) {
+  if (x.dtype() == dtype) return weak_if(false, x);
+  if (std::optional<Tensor> number = retype_number(x, dtype)) return *std::move(number);
+  return elementwise("astype", {x}, dtype,
+                     {[dtype](const std::vector<Tile>& tiles) { return lang::astype(tiles[0], dtype); }});
+}
+
+Tensor bitcast(const Tensor& x, Dtype dtype) {
+  require(itemsize(x.dtype()) == itemsize(dtype) && x.dtype() != bool_ && dtype != bool_,
+          "bitcast: needs numbers of one size, not ", x.dtype(), " and ", dtype);
+  return elementwise("bitcast", {x}, dtype,
+                     {[dtype](const std::vector<Tile>& tiles) { return lang::bitcast(tiles[0], dtype); }});
+}
+
+Tensor negative(const Tensor& x) {
+  return unary("negative", Domain::numbers, x, [](const Tile& a) { return -a; });
+}
+Tensor abs(const Tensor& x) { return unary("abs", Domain::any, x, lang::abs); }
+Tensor sign(const Tensor& x) {
+  return unary("sign", Domain::numbers, x, [](const Tile& a) {
+    return lang::where(a > 0, 1, is_unsigned_integer(a.dtype()) ? a : lang::where(a < 0, -1, a));
+  });
+}
+Tensor square(const Tensor& x) {
+  return unary("square", Domain::any, x, [](const Tile& a) { return a * a; });
+}
+Tensor floor(const Tensor& x) { return whole_number("floor", x, lang::floor); }
+Tensor ceil(const Tensor& x) { return whole_number("ceil", x, lang::ceil); }
+Tensor trunc(const Tensor& x) { return whole_number("trunc", x, lang::trunc); }
+Tensor round(const Tensor& x) { return whole_number("round", x, lang::round); }
+
+Tensor reciprocal(const Tensor& x) {
+  return real("reciprocal", x, [](const Tile& a) { return 1 / a; });
+}
+Tensor sqrt(const Tensor& x) { return real("sqrt", x, lang::sqrt); }
+Tensor rsqrt(const Tensor& x) { return real("rsqrt", x, lang::rsqrt); }
+Tensor exp(const Tensor& x) { return real("exp", x, lang::exp); }
+Tensor exp2(const Tensor& x) { return real("exp2", x, lang::exp2); }
+Tensor expm1(const Tensor& x) { return real("expm1", x, lang::expm1); }
+Tensor log(const Tensor& x) { return real("log", x, lang::log); }
+Tensor log2(const Tensor& x) { return real("log2", x, lang::log2); }
+Tensor log10(const Tensor& x) {
+  return real("log10", x, [](const Tile& a) { return lang::log(a) * std::numbers::log10e; });
+}
+Tensor log1p(const Tensor& x) { return real("log1p", x, lang::log1p); }
+Tensor sin(const Tensor& x) { return real("sin", x, lang::sin); }
+Tensor cos(const Tensor& x) { return real("cos", x, lang::cos); }
+Tensor tan(const Tensor& x) {
+  return real("tan", x, [](const Tile& a) { return lang::sin(a) / lang::cos(a); });
+}
+Tensor tanh(const Tensor& x) { return real("tanh", x, lang::tanh); }
+Tensor erf(const Tensor& x) { return real("erf", x, lang::erf); }
+Tensor sigmoid(const Tensor& x) { return real("sigmoid", x, logistic); }
+Tensor silu(const Tensor& x) {
+  return real("silu", x, [](const Tile& a) { return a * logistic(a); });
+}
+
+Tensor gelu(const Tensor& x, const GeluOptions& options) {
+  using namespace std::numbers;
+  if (options.approximate == GeluApproximation::none) {
+    return real("gelu", x, [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); });
+  }
+  // (1 + tanh(u)) / 2 is the logistic function of 2u.
+  return real("gelu_tanh", x,
+              [](const Tile& a) { return a * logistic(a * (1 + 0.044715 * a * a) * (2 * sqrt2 * inv_sqrtpi)); });
+}
+
+Tensor relu(const Tensor& x) {
+  return unary("relu", Domain::numbers, x, [](const Tile& a) { return lang::maximum(a, 0); });
+}
+
+Tensor isnan(const Tensor& x) { return test("isnan", x, lang::isnan); }
+Tensor isinf(const Tensor& x) { return test("isinf", x, lang::isinf); }
+Tensor isfinite(const Tensor& x) { return test("isfinite", x, lang::isfinite); }
+Tensor logical_not(const Tensor& x) { return unary("logical_not", Domain::truths, x, lang::operator!); }
+Tensor bitwise_invert(const Tensor& x) { return unary("bitwise_invert", Domain::bits, x, lang::operator~); }
+
+Tensor add(const TensorLike& x, const TensorLike& y) { return binary("add", Domain::any, x, y, lang::operator+); }
+Tensor subtract(const TensorLike& x, const TensorLike& y) {
+  return binary("subtract", Domain::numbers, x, y, lang::operator-);
+}
+Tensor multiply(const TensorLike& x, const TensorLike& y) {
+  return binary("multiply", Domain::any, x, y, lang::operator*);
+}
+Tensor divide(const TensorLike& x, const TensorLike& y) {
+  return binary("divide", Domain::floats, x, y, lang::operator/, 2);
+}
+Tensor floor_divide(const TensorLike& x, const TensorLike& y) {
+  return binary("floor_divide", Domain::numbers, x, y, lang::floor_divide, dear);
+}
+Tensor remainder(const TensorLike& x, const TensorLike& y) {
+  return binary("remainder", Domain::numbers, x, y, lang::remainder, dear);
+}
+Tensor minimum(const TensorLike& x, const TensorLike& y) { return binary("minimum", Domain::any, x, y, lang::minimum); }
+Tensor maximum(const TensorLike& x, const TensorLike& y) { return binary("maximum", Domain::any, x, y, lang::maximum); }
+
+Tensor bitwise_and(const TensorLike& x, const TensorLike& y) {
+  return binary("bitwise_and", Domain::bits, x, y, lang::operator&);
+}
+Tensor bitwise_or(const TensorLike& x, const TensorLike& y) {
+  return binary("bitwise_or", Domain::bits, x, y, lang::operator|);
+}
+Tensor bitwise_xor(const TensorLike& x, const TensorLike& y) {
+  return binary("bitwise_xor", Domain::bits, x, y, lang::operator^);
+}
+Tensor bitwise_left_shift(const TensorLike& x, const TensorLike& y) {
+  return binary("bitwise_left_shift", Domain::integers, x, y, lang::operator<<);
+}
+Tensor bitwise_right_shift(const TensorLike& x, const TensorLike& y) {
+  return binary("bitwise_right_shift", Domain::integers, x, y, lang::operator>>);
+}
+Tensor logical_and(const TensorLike& x, const TensorLike& y) {
+  return binary("logical_and", Domain::truths, x, y, lang::operator&);
+}
+Tensor logical_or(const TensorLike& x, const TensorLike& y) {
+  return binary("logical_or", Domain::truths, x, y, lang::operator|);
+}
+Tensor logical_xor(const TensorLike& x, const TensorLike& y) {
+  return binary("logical_xor", Domain::truths, x, y, lang::operator^);
+}
+
+Tensor equal(const TensorLike& x, const TensorLike& y) {
+  return binary("equal", Domain::comparable, x, y, lang::operator==);
+}
+Tensor not_equal(const TensorLike& x, const TensorLike& y) {
+  return binary("not_equal", Domain::comparable, x, y, lang::operator!=);
+}
+Tensor less(const TensorLike& x, const TensorLike& y) {
+  return binary("less", Domain::comparable, x, y, lang::operator<);
+}
+Tensor less_equal(const TensorLike& x, const TensorLike& y) {
+  return binary("less_equal", Domain::comparable, x, y, lang::operator<=);
+}
+Tensor greater(const TensorLike& x, const TensorLike& y) {
+  return binary("greater", Domain::comparable, x, y, lang::operator>);
+}
+Tensor greater_equal(const TensorLike& x, const TensorLike& y) {
+  return binary("greater_equal", Domain::comparable, x, y, lang::operator>=);
+}
+
+Tensor pow(const TensorLike& x, const TensorLike& y) {
+  if (y.scalar() == nullptr || y.scalar()->to<double>() != 2)
+    return binary("pow", Domain::numbers, x, y, lang::pow, dear);
+  return weak_if(is_weak(x), square(meet("pow", Domain::numbers, {x, y}).front()));
+}
+
+Tensor where(const Tensor& condition, const TensorLike& x, const TensorLike& y) {
+  require(condition.dtype() == bool_, "where: the condition must be bool, not ", condition.dtype());
+  const std::vector<Tensor> choices = meet("where", Domain::any, {x, y});
+  return elementwise("where", {condition, choices[0], choices[1]}, choices[0].dtype(),
+                     {[](const std::vector<Tile>& tiles) { return lang::where(tiles[0], tiles[1], tiles[2]); }});
+}
+
+Tensor clip(const Tensor& x, const ClipOptions& options) {
+  const Tensor raised = options.min ? binary("clip_min", Domain::any, x, *options.min, lang::maximum) : x;
+  return options.max ? binary("clip_max", Domain::any, raised, *options.max, lang::minimum) : raised;
+}
+
+}  // namespace tegula

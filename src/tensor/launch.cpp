@@ -1,0 +1,316 @@
+#include "tegula/launch.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "core/bits.h"
+#include "device/device.h"
+#include "device/kernel_cache.h"
+#include "device/verdict.h"
+#include "graph/scheduler.h"
+#include "lang/print.h"
+#include "lang/recorder.h"
+#include "runtime/explain.h"
+#include "runtime/lru_cache.h"
+#include "runtime/program.h"
+#include "tensor/apply.h"
+#include "tensor/borrow.h"
+#include "tensor/launcher.h"
+#include "tensor/tracing.h"
+
+namespace tegula {
+namespace tensor {
+namespace {
+
+/// An argument, as the kernel sees it.
+struct Parameter {
+  std::optional<Scalar> number;
+  lang::Operand array;  ///< Its slot is the place of the argument that has its memory.
+  int input = -1;       ///< What it reads, or starts as.
+  int result = -1;
+};
+using Parameters = std::vector<Parameter>;
+
+/// A launch, as an operation of the graph.
+struct Application {
+  Parameters parameters;
+  std::vector<Tensor> inputs;
+  std::vector<bool> donated;  ///< By input.
+  std::vector<graph::Type> results;
+  Device device;
+};
+
+Device choose_device(const std::string& name, const std::vector<Tensor>& inputs, const std::optional<Device>& wanted) {
+  const std::optional<Device> common = common_device(name, inputs);
+  if (common && wanted && common != wanted) {
+    fail(ErrorCode::invalid_argument, name, ": the tensors are on ", common->name(), ", not on ", wanted->name(),
+         common->name() == wanted->name() ? " with these options" : "");
+  }
+  return common ? *common : wanted ? *wanted : device();
+}
+
+Application sort_arguments(const std::string& name, const LaunchRequest& request) {
+  Parameters parameters;
+  std::vector<Tensor> inputs;
+  std::vector<bool> donated;
+  std::vector<graph::Type> results;
+  for (int place = 0; place < std::ssize(request.arguments); ++place) {
+    Parameter& parameter = parameters.emplace_back();
+    const auto read = [&](Tensor tensor, bool may_overwrite) {
+      parameter.input = static_cast<int>(inputs.size());
+      inputs.push_back(std::move(tensor));
+      donated.push_back(may_overwrite);
+    };
+    const auto write = [&](const graph::Type& type, const Layout& layout) {
+      parameter.result = static_cast<int>(results.size());
+      parameter.array = graph::plain_operand(place, type.dtype, layout);
+      results.push_back(type);
+    };
+    const KernelArgument& argument = request.arguments[place];
+    if (const auto* number = std::get_if<Scalar>(&argument)) {
+      require(number->dtype() != uint64, name, ": no run-time scalar holds ", number->to<std::uint64_t>());
+      parameter.number = *number;
+    } else if (const auto* tensor = std::get_if<Tensor>(&argument)) {
+      read(*tensor, false);
+      parameter.array = graph::plain_operand(place, tensor->dtype(), tensor->node()->layout);
+    } else if (const auto* fresh = std::get_if<Out>(&argument)) {
+      require_shape(name, fresh->shape);
+      if (fresh->fill) read(constant(*fresh->fill, fresh->dtype, fresh->shape), true);
+      write({fresh->dtype, fresh->shape}, Layout::row_major(fresh->shape));
+    } else if (const Tensor& x = std::get<Inout>(argument).tensor; std::ranges::count(request.in_place, place) > 0) {
+      read(x, true);
+      write(x.node()->value->type, x.node()->layout);
+    } else {
+      read(whole(x), false);
+      write({x.dtype(), x.shape()}, Layout::row_major(x.shape()));
+    }
+  }
+  require(!results.empty(), name, ": a kernel needs an out or an inout to write");
+  const Device device = choose_device(name, inputs, request.device);
+  return {std::move(parameters), std::move(inputs), std::move(donated), std::move(results), device};
+}
+
+/// Equal for launches that one recording serves.
+std::string recording_key(const Application& application, const Grid& grid) {
+  std::string key;
+  const auto device = reinterpret_cast<std::intptr_t>(application.device.backend().get());
+  for (const std::int64_t number : {std::int64_t{device}, grid.x, grid.y, grid.z}) graph::append_key(key, number);
+  for (const auto& [number, array, input, result] : application.parameters) {
+    if (number) {
+      const bool wide = is_integer(number->dtype()) && std::abs(number->to<double>()) >= lang::int32_index_limit;
+      key += {wide ? 'w' : 'n', static_cast<char>(number->dtype())};
+      continue;
+    }
+    key += {result < 0 ? 'i' : 'o', static_cast<char>(array.dtype)};
+    graph::append_key(key, array.slot);
+    graph::append_key(key, Layout{array.shape, array.strides, array.offset * itemsize(array.dtype) % 16});
+  }
+  return key;
+}
+
+struct Recording {
+  lang::Call call;  ///< The slots of its buffers are places of arguments.
+  std::string text;
+  std::vector<int> numbers;  ///< By argument: its place among the call's scalars, or -1.
+};
+
+class UserKernel : public graph::Primitive {
+ public:
+  UserKernel(std::shared_ptr<const Recording> recording, Parameters parameters)
+      : recording_(std::move(recording)), parameters_(std::move(parameters)), scalars_(recording_->call.scalars) {
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      const int place = recording_->numbers[i];
+      if (place < 0) continue;
+      scalars_[place] = to_bits(parameters_[i].number.value_or(0), recording_->call.kernel.scalars[place]);
+    }
+  }
+
+  std::string name() const override { return recording_->call.kernel.name; }
+
+  std::string parameters() const override {
+    std::string key = recording_->text;
+    for (const std::uint64_t bits : scalars_) graph::append_key(key, static_cast<std::int64_t>(bits));
+    for (const lang::Operand& buffer : recording_->call.buffers) graph::append_key(key, buffer.slot);
+    for (const Parameter& parameter : parameters_) {
+      for (const int place : {parameter.input, parameter.result}) graph::append_key(key, place);
+    }
+    return key;
+  }
+
+  void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
+    graph::Step step{.name = name(), .writes = op.results};
+    for (const auto& [number, array, input, result] : parameters_) {
+      if (input >= 0 && result >= 0) step.overwrites.push_back({op.inputs[input].value, op.results[result]});
+    }
+    lang::Call call = recording_->call;
+    call.scalars = scalars_;
+    for (lang::Operand& buffer : call.buffers) {
+      if (buffer.slot == lang::print_slot) continue;
+      const auto& [number, array, input, result] = parameters_[buffer.slot];
+      buffer = array;
+      buffer.slot = result < 0 ? step.reads.emplace_back(op.inputs[input].value) : op.results[result];
+    }
+    step.kernel = [call = std::move(call)](const Target&) { return call; };
+    scheduler.add(std::move(step));
+  }
+
+ private:
+  std::shared_ptr<const Recording> recording_;
+  Parameters parameters_;
+  std::vector<std::uint64_t> scalars_;
+};
+
+/// A checked device must also hear of a result that the kernel never touches.
+void bind_every_result(lang::Call& call, const Parameters& parameters) {
+  for (const auto& [number, array, input, result] : parameters) {
+    if (result < 0 || std::ranges::count(call.buffers, array.slot, &lang::Operand::slot) > 0) continue;
+    call.buffers.push_back(array);
+    call.kernel.buffers.push_back({.writable = true});
+  }
+}
+
+/// The graph of one operation, whose inputs and outputs are in order.
+graph::Graph graph_of(const Application& application, std::shared_ptr<const Recording> recording) {
+  graph::Graph graph;
+  graph::Op& op = graph.ops.emplace_back(std::make_shared<UserKernel>(std::move(recording), application.parameters));
+  for (int input = 0; input < std::ssize(application.inputs); ++input) {
+    const graph::Node& node = *application.inputs[input].node();
+    graph.types.push_back(node.value->type);
+    graph.inputs.push_back({input, application.donated[input]});
+    op.inputs.push_back({input, node.layout});
+  }
+  for (const graph::Type& type : application.results) {
+    op.results.push_back(graph.outputs.emplace_back(static_cast<int>(graph.types.size())));
+    graph.types.push_back(type);
+  }
+  return graph;
+}
+
+}  // namespace
+
+struct Launcher::State {
+  std::string argument_name(int place) const {
+    if (place == lang::print_slot) return "the log of print";
+    return place < std::ssize(argument_names) ? str('\'', argument_names[place], '\'') : str("argument ", place);
+  }
+
+  std::shared_ptr<Recording> record(const LaunchRequest& request, const Application& application,
+                                    const Target& target) const {
+    std::vector<int> numbers;
+    lang::Call call = lang::trace(name, target, [&] {
+      numbers.clear();
+      std::vector<KernelParameter> parameters;
+      for (const auto& [number, array, input, result] : application.parameters) {
+        numbers.push_back(number ? static_cast<int>(lang::Recorder::current().call().scalars.size()) : -1);
+        if (!number) {
+          parameters.emplace_back(result < 0 ? lang::input(array) : lang::output(array));
+        } else if (is_integer(number->dtype())) {
+          parameters.emplace_back(lang::index_parameter(number->to<std::int64_t>()));
+        } else {
+          parameters.emplace_back(lang::parameter(*number, number->dtype() == bool_ ? bool_ : float32));
+        }
+      }
+      request.body(parameters);
+      return request.grid;
+    });
+    for (int& place : numbers) place = place < 0 ? place : call.scalar_places[place];
+    if (application.device.backend()->identity().options.checked) bind_every_result(call, application.parameters);
+    for (const lang::Operand& buffer : call.buffers) call.buffer_names.push_back(argument_name(buffer.slot));
+    std::string text =
+        str("grid=", Shape{call.grid.x, call.grid.y, call.grid.z}, '\n', application.device.kernels().key(call.kernel));
+    text += join(call.buffer_names, "");
+    return std::make_shared<Recording>(std::move(call), std::move(text), std::move(numbers));
+  }
+
+  std::shared_ptr<const Recording> find_or_record(const LaunchRequest& request, const Application& application) {
+    std::string key = recording_key(application, request.grid);
+    if (auto known = recordings.find(key)) return known;
+    const std::shared_ptr<Recording> recording = record(request, application, application.device.target());
+    recordings.insert(std::move(key), recording);
+    return recording;
+  }
+
+  /// The compiler keeps the order of accesses within a buffer, so arguments with the same memory become one.
+  void join_aliases(Application& application, const std::vector<int>& in_place) const {
+    for (const int place : in_place) {
+      const Parameter& written = application.parameters[place];
+      const Tensor& x = application.inputs[written.input];
+      require(x.node()->layout.distinct_size() >= x.size(), name, ": ", argument_name(place),
+              " is broadcast, so it cannot be written in place");
+      for (int other = 0; other < std::ssize(application.parameters); ++other) {
+        Parameter& parameter = application.parameters[other];
+        if (other == place || parameter.input < 0) continue;
+        const Overlap shared = overlap(x, application.inputs[parameter.input]);
+        // A copy of an input is made before the kernel runs.
+        if (shared == Overlap::none || (parameter.result >= 0 && !application.donated[parameter.input])) continue;
+        require(shared == Overlap::same && parameter.result < 0, name, ": ", argument_name(place),
+                " is written in place, but overlaps ", argument_name(other));
+        parameter.array = written.array;
+      }
+    }
+  }
+
+  std::vector<Tensor> run_now(const LaunchRequest& request, Application application) {
+    require(TraceScope::current() == 0, name, ": jit cannot replay a write to another library's array");
+    const Device& device = application.device;
+    for (Tensor& input : application.inputs) input = place(input, device);
+    eval(application.inputs);
+    join_aliases(application, request.in_place);
+
+    const graph::Graph graph = graph_of(application, find_or_record(request, application));
+    std::string key = cache_key(graph) + recording_key(application, request.grid);
+    std::shared_ptr<runtime::Program> program = programs.find(key);
+    if (!program) programs.insert(std::move(key), program = std::make_shared<runtime::Program>(graph, device));
+
+    std::vector<graph::Storage> inputs;
+    inputs.reserve(application.inputs.size());
+    for (const Tensor& input : application.inputs) inputs.push_back(*input.node()->value->storage);
+    const std::vector<std::shared_ptr<graph::Storage>> outputs = program->run(inputs);
+    // Nobody could report a failed check once the owner reads the memory.
+    if (const auto& verdict = outputs.front()->verdict) {
+      synchronize(device);
+      verdict->throw_if_failed();
+    }
+
+    std::vector<Tensor> results;
+    for (const auto& [number, array, input, result] : application.parameters) {
+      if (result < 0) continue;
+      const std::shared_ptr<graph::Storage>& storage = outputs[result];
+      results.push_back(storage->owned ? from_storage(storage, array.dtype, Layout::row_major(array.shape), device)
+                                       : application.inputs[input]);
+    }
+    return results;
+  }
+
+  std::string name;
+  std::vector<std::string> argument_names;
+  runtime::LruCache<const Recording> recordings{64};
+  runtime::LruCache<runtime::Program> programs{64};
+};
+
+Launcher::Launcher(std::string name, std::vector<std::string> argument_names)
+    : state_(std::make_shared<State>(std::move(name), std::move(argument_names))) {}
+
+std::vector<Tensor> Launcher::launch(const LaunchRequest& request) const {
+  Application application = sort_arguments(state_->name, request);
+  if (!request.in_place.empty()) return state_->run_now(request, std::move(application));
+  const auto primitive =
+      std::make_shared<UserKernel>(state_->find_or_record(request, application), application.parameters);
+  return apply(primitive, application.inputs, application.results, application.device);
+}
+
+Explanation Launcher::explain(const LaunchRequest& request, const ExplainOptions& options) const {
+  const Application application = sort_arguments(state_->name, request);
+  const Target target = runtime::explained_target(application.device, options);
+  return runtime::explain(graph_of(application, state_->record(request, application, target)), application.device,
+                          options);
+}
+
+}  // namespace tensor
+
+std::vector<Tensor> launch_kernel(const std::function<void(const std::vector<KernelParameter>&)>& kernel, Grid grid,
+                                  const std::vector<KernelArgument>& arguments, const LaunchOptions& options) {
+  return tensor::Launcher(options.name).launch({kernel, grid, arguments, options.device});
+}
+
+}  // namespace tegula

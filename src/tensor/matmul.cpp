@@ -1,0 +1,125 @@
+#include "tegula/ops/matmul.h"
+
+#include <algorithm>
+
+#include "core/extent.h"
+#include "graph/scheduler.h"
+#include "kernels/blocking.h"
+#include "kernels/matmul.h"
+#include "tegula/ops.h"
+#include "tensor/apply.h"
+#include "tensor/product.h"
+#include "tensor/promotion.h"
+
+namespace tegula {
+
+using namespace tensor;
+using graph::Scheduler;
+
+namespace {
+
+Grid record_matmul(kernels::Matmul problem, const std::optional<kernels::Formula>& prologue,
+                   const kernels::Map& epilogue) {
+  std::optional<kernels::Evaluator> left;
+  if (prologue) {
+    problem.prologue = [&, &evaluator = left.emplace(*prologue)](const kernels::Window& rows) -> kernels::Source {
+      if (prologue->shape.back() > rows.extent.back()) evaluator.reduce_rows(rows);
+      return [&evaluator](const kernels::Window& window) { return evaluator.at(window).front(); };
+    };
+  }
+  problem.epilogue = rounding_epilogue(epilogue, problem.a.dtype);
+  return kernels::matmul(problem);
+}
+
+/// [batch..., m, k] by [batch..., k, n].
+class Matmul : public graph::Primitive {
+ public:
+  std::string name() const override { return "matmul"; }
+
+  void schedule(const graph::Op& op, Scheduler& scheduler) const override {
+    const Shape shape = scheduler.type(op.results.front()).shape;
+    const lang::Operand a = scheduler.operand(op.inputs[0]);
+    auto [step, weights] = take_product(op, shape, {a}, scheduler);
+    kernels::Matmul problem{a, weights};
+    const double terms = static_cast<double>(element_count(shape)) * a.shape.back() * weights.size();
+    align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler);
+    const kernels::Map epilogue = step.maps.front();
+
+    std::vector<lang::Operand> bound = problem.b;
+    for (const auto& arrays : {epilogue.sources(), epilogue.destinations()}) {
+      bound.insert(bound.end(), arrays.begin(), arrays.end());
+    }
+    std::optional<kernels::Formula> prologue;
+    if (auto fused = find_prologue(op.inputs[0], scheduler.bindings_left(bound), scheduler)) {
+      prologue = std::move(fused->formula);
+      step.ops.insert(step.ops.end(), fused->ops.begin(), fused->ops.end());
+    }
+    step.note_reads(prologue ? prologue->memory() : std::vector{problem.a});
+    step.note_reads(problem.b);
+    step.flops = 2 * terms;
+    step.set_kernel(name(), [=] { return record_matmul(problem, prologue, epilogue); });
+    scheduler.add(std::move(step));
+  }
+
+ private:
+  /// Every block computes all of a thin left operand again, which on a GPU costs less than a launch.
+  static std::optional<graph::Fused> find_prologue(const graph::Use& a, int bindings, const Scheduler& scheduler) {
+    const graph::ValueFacts& facts = scheduler.facts(a.value);
+    const auto is_product = [&](int place) {
+      return place >= 0 && dynamic_cast<const Matmul*>(scheduler.op(place).primitive.get()) != nullptr;
+    };
+    if (!kernels::is_thin(a.layout.shape.end()[-2]) || scheduler.target().max_threads == 1 || facts.stored ||
+        !std::ranges::all_of(facts.users, is_product)) {
+      return {};
+    }
+    graph::Fused fused =
+        scheduler.fuse({a}, {.bindings = bindings, .row_reductions = true, .keep_shape = true, .force_roots = true});
+    if (fused.ops.empty() || graph::count_bindings(fused.formula.memory(), scheduler.target()) > bindings) return {};
+    // What can follow the previous product is computed there, once.
+    const auto is_epilogue = [&](int value) { return is_product(scheduler.facts(value).producer); };
+    if (!fused.formula.reduces_rows() && std::ranges::any_of(fused.sole_loads, is_epilogue)) return {};
+    return fused;
+  }
+};
+
+Shape joined(Shape batch, std::int64_t rows, std::int64_t columns) {
+  batch.insert(batch.end(), {rows, columns});
+  return batch;
+}
+
+Shape batch_of(const Tensor& x) { return {x.shape().begin(), x.shape().end() - 2}; }
+
+/// Both have at least two axes, and one dtype.
+Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
+  const Shape batch = tensor::broadcast_shapes("matmul: the batch axes", batch_of(a), batch_of(b));
+  const std::int64_t m = a.shape(-2);
+  const std::int64_t k = a.shape(-1);
+  const std::int64_t n = b.shape(-1);
+  const Shape shape = joined(batch, m, n);
+  require_shape("matmul", shape);
+  if (k == 0) return constant(0, a.dtype(), shape, common_device("matmul", {a, b}));
+
+  const auto product = [&](const Tensor& left, const Tensor& right, const Shape& result) {
+    return apply(std::make_shared<Matmul>(), {left, right}, {{a.dtype(), result}}).front();
+  };
+  const std::int64_t rows = element_count(batch) * m;
+  if (element_count(batch_of(b)) == 1 && compose(Layout::row_major({rows, k}), a.node()->layout)) {
+    return reshape(product(reshape(a, {rows, k}), reshape(b, {k, n}), {rows, n}), shape);
+  }
+  return product(broadcast_to(a, joined(batch, m, k)), broadcast_to(b, joined(batch, k, n)), shape);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  require(a.ndim() > 0 && b.ndim() > 0 && a.shape(-1) == b.shape(b.ndim() == 1 ? 0 : -2), "matmul: shapes ", a.shape(),
+          " and ", b.shape(), " cannot be multiplied");
+  const std::vector<Tensor> operands = meet("matmul", Domain::any, {a, b});
+  if (operands[0].dtype() == bool_) return astype(matmul(astype(a, int32), astype(b, int32)), bool_);
+  Tensor result = multiply_matrices(a.ndim() == 1 ? expand_dims(operands[0], 0) : operands[0],
+                                    b.ndim() == 1 ? expand_dims(operands[1], 1) : operands[1]);
+  if (a.ndim() == 1) result = squeeze(result, -2);
+  return b.ndim() == 1 ? squeeze(result, -1) : result;
+}
+
+}  // namespace tegula

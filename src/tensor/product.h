@@ -1,0 +1,31 @@
+// What the primitives that multiply by a weight, their second input, have in common.
+#pragma once
+
+#include <vector>
+
+#include "graph/scheduler.h"
+
+namespace tegula::tensor {
+
+struct ProductStep {
+  /// Its map is the epilogue, and it has yet to be given its kernel.
+  graph::Step step;
+  /// That of the operation, and perhaps that of a sibling.
+  std::vector<lang::Operand> weights;
+};
+
+/// Takes what follows `op` into its launch, on tiles of `shape`. An earlier product joins it if the two differ only in
+/// their weights, and their results meet and are used nowhere else. The kernel binds `others` too.
+ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vector<lang::Operand>& others,
+                         graph::Scheduler& scheduler);
+
+/// Where it pays, adds launches that copy operands whose rows are not whole aligned vectors, and puts the copies in
+/// their places. A copy's rows are longer, and end in zeros. The product has `terms` multiplications, `rows` at a time.
+void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, std::int64_t rows, double terms,
+                    graph::Scheduler& scheduler);
+
+/// Writes sums through `map`, rounded to `dtype` as if they had been stored, so that fusion changes no bits. Make it
+/// within `lang::trace`, outside control flow.
+kernels::Epilogue rounding_epilogue(const kernels::Map& map, Dtype dtype);
+
+}  // namespace tegula::tensor

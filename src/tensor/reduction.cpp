@@ -1,0 +1,246 @@
+#include "tegula/ops/reduction.h"
+
+#include <algorithm>
+
+#include "core/extent.h"
+#include "graph/scheduler.h"
+#include "kernels/reduce.h"
+#include "tegula/ops.h"
+#include "tensor/apply.h"
+#include "tensor/promotion.h"
+
+namespace tegula {
+
+using namespace tensor;
+using kernels::Reducer;
+using lang::Tile;
+
+namespace {
+
+/// Reduces the last axes of a tuple of inputs. Its name stands for its reducer.
+class Reduce : public graph::Primitive {
+ public:
+  Reduce(std::string name, Reducer reducer, int reduced_axes)
+      : name_(std::move(name)), reducer_(std::move(reducer)), reduced_axes_(reduced_axes) {}
+
+  std::string name() const override { return name_; }
+
+  graph::FusionRule fusion_rule() const override {
+    graph::RowReductionRule rule{reducer_};
+    if (reduced_axes_ != 1 || rule.reducer.dtypes.size() != 1) return {};
+    return rule;
+  }
+
+  void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
+    std::vector<lang::Operand> results;
+    results.reserve(op.results.size());
+    for (const int result : op.results) results.push_back(scheduler.operand(scheduler.whole(result)));
+    graph::Fused fused = scheduler.fuse(op.inputs, {.bindings = scheduler.bindings_left(results)});
+
+    // Fusion may have split axes.
+    Shape kept = fused.formula.shape;
+    while (element_count(kept) > element_count(results.front().shape)) kept.pop_back();
+    kernels::Reduction reduction{std::move(fused.formula), static_cast<int>(kept.size()), reducer_};
+    reduction.splits = choose_splits(reduction, scheduler.target());
+    if (reduction.splits > 1) {
+      graph::Step first = store_partials(reduction, kept, scheduler);
+      const kernels::Formula partials = kernels::load_formula(first.maps.front().outputs);
+      add(std::move(first), reduction, std::exchange(fused.ops, {}), scheduler);
+      reduction.input = partials;
+      reduction.splits = 1;
+    }
+    const int bindings = scheduler.bindings_left(reduction.input.memory());
+    add(scheduler.take_epilogue(op.results, kept, bindings), reduction, fused.ops, scheduler);
+  }
+
+ private:
+  graph::Step store_partials(const kernels::Reduction& reduction, Shape shape, graph::Scheduler& scheduler) const {
+    shape.push_back(reduction.splits);
+    kernels::Map map{.formula = {.shape = shape}};
+    for (int i = 0; i < std::ssize(reducer_.dtypes); ++i) {
+      const Dtype dtype = reducer_.dtypes[i];
+      map.formula.results.push_back(map.formula.add({kernels::Formula::Given{i}}));
+      map.outputs.push_back(graph::to_operand(scheduler.whole(scheduler.add_scratch({dtype, shape})), dtype));
+    }
+    return graph::Step::of_map("parts", std::move(map));
+  }
+
+  /// `step` holds the map that the reduction is to end with.
+  void add(graph::Step step, kernels::Reduction reduction, const std::vector<int>& fused_ops,
+           graph::Scheduler& scheduler) const {
+    reduction.output = step.maps.front();
+    step.ops.insert(step.ops.end(), fused_ops.begin(), fused_ops.end());
+    step.note_reads(reduction.input.memory());
+    step.set_kernel(name_, [reduction = std::move(reduction)] { return kernels::reduce(reduction); });
+    scheduler.add(std::move(step));
+  }
+
+  std::string name_;
+  Reducer reducer_;
+  int reduced_axes_;
+};
+
+/// The axes of one call.
+class Partition {
+ public:
+  Partition(const char* name, const Tensor& x, const ReduceOptions& options) : name_(name) {
+    std::vector<bool> reduces(x.ndim(), !options.axis.list());
+    for (const int each : options.axis.list().value_or(std::vector<int>{})) {
+      const int axis = resolve_axis(name, each, x.ndim());
+      require(!reduces[axis], name, ": axis ", each, " is repeated");
+      reduces[axis] = true;
+    }
+    for (const bool reduced : {false, true}) {
+      for (int axis = 0; axis < x.ndim(); ++axis) {
+        if (reduces[axis] != reduced) continue;
+        order_.push_back(axis);
+        (reduced ? reduced_ : kept_).push_back(x.shape(axis));
+      }
+    }
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      if (!reduces[axis] || options.keepdims) shape_.push_back(reduces[axis] ? 1 : x.shape(axis));
+    }
+  }
+
+  /// How many elements meet in each of the result.
+  std::int64_t length() const { return element_count(reduced_); }
+
+  void require_elements(const Tensor& x) const {
+    require(length() > 0, name_, ": has no value for the empty axes of shape ", x.shape());
+  }
+
+  /// Each element's position among those that it meets, as a part for `reduce`.
+  Tensor positions_in(const Tensor& x) const {
+    std::vector<int> back(order_.size());
+    for (int axis = 0; axis < x.ndim(); ++axis) back[order_[axis]] = axis;
+    const Tensor counted = positions(reduced_, x.node()->value->device);
+    return permute_dims(broadcast(name_, counted, permute_dims(x, order_).shape()), back);
+  }
+
+  /// Reduces a tuple, whose parts have one shape.
+  std::vector<Tensor> reduce(const std::vector<Tensor>& parts, const char* primitive, const Reducer& reducer) const {
+    std::vector<Tensor> tuple;
+    std::vector<graph::Type> types;
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      const Dtype dtype = reducer.dtypes[i];
+      types.push_back({dtype, kept_});
+      tuple.push_back(parts[i].size() == 0
+                          ? constant(reducer.identities[i], dtype, kept_, parts[i].node()->value->device)
+                          : permute_dims(parts[i], order_));
+    }
+    if (parts.front().size() > 0 && length() > 1) {
+      tuple = apply(std::make_shared<Reduce>(primitive, reducer, static_cast<int>(reduced_.size())), tuple, types);
+    }
+    for (Tensor& part : tuple) part = reshape(part, shape_);
+    return tuple;
+  }
+
+ private:
+  const char* name_;
+  std::vector<int> order_;  // The kept axes, and then the reduced ones.
+  Shape kept_, reduced_, shape_;
+};
+
+Tensor fold(const Partition& axes, const char* primitive, const Tensor& x, Scalar identity,
+            Tile (*combine)(const Tile&, const Tile&)) {
+  const auto combine_tuples = [combine](const std::vector<Tile>& a, const std::vector<Tile>& b) {
+    return std::vector{combine(a[0], b[0])};
+  };
+  return axes.reduce({x}, primitive, {{x.dtype()}, {identity}, combine_tuples}).front();
+}
+
+/// In the dtype that sums of `x` are kept in.
+Tensor total(const Partition& axes, const Tensor& x) {
+  return fold(axes, "sum", astype(x, widened(x.dtype())), 0, lang::operator+);
+}
+
+Tensor average(const Partition& axes, const Tensor& x, double correction = 0) {
+  return total(axes, x) / std::max(static_cast<double>(axes.length()) - correction, 0.0);
+}
+
+/// A comparison of short numbers costs less in a whole word.
+Tensor in_words(const Tensor& x) {
+  return astype(x, itemsize(x.dtype()) >= 4 ? x.dtype() : is_floating(x.dtype()) ? float32 : int32);
+}
+
+Tensor first_extreme(const char* name, const Tensor& x, const ReduceOptions& options, bool greatest) {
+  const Partition axes(name, x, options);
+  axes.require_elements(x);
+  const auto combine = [greatest](const std::vector<Tile>& a, const std::vector<Tile>& b) {
+    const Tile earlier = a[1] < b[1];
+    const Tile by_number = (greatest ? a[0] > b[0] : a[0] < b[0]) || (a[0] == b[0] && earlier);
+    const Tile wins =
+        is_floating(a[0].dtype()) ? by_number || (lang::isnan(a[0]) && (earlier || !lang::isnan(b[0]))) : by_number;
+    return std::vector{lang::where(wins, a[0], b[0]), lang::where(wins, a[1], b[1])};
+  };
+  const Tensor values = in_words(x);
+  const Dtype dtype = values.dtype();
+  const Dtype position = axes.length() <= INT32_MAX ? int32 : int64;
+  const Reducer reducer{{dtype, position}, {greatest ? lowest(dtype) : highest(dtype), highest(position)}, combine};
+  return astype(axes.reduce({values, axes.positions_in(x)}, name, reducer).back(), int64);
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const ReduceOptions& options) {
+  const Dtype dtype = sum_dtype(x.dtype());
+  return astype(total({"sum", x, options}, astype(x, dtype)), dtype);
+}
+
+Tensor prod(const Tensor& x, const ReduceOptions& options) {
+  const Dtype dtype = sum_dtype(x.dtype());
+  return astype(fold({"prod", x, options}, "prod", astype(x, widened(dtype)), 1, lang::operator*), dtype);
+}
+
+Tensor mean(const Tensor& x, const ReduceOptions& options) {
+  const Dtype dtype = floating(x.dtype());
+  return astype(average({"mean", x, options}, astype(x, dtype)), dtype);
+}
+
+Tensor var(const Tensor& x, const VarOptions& options) {
+  const Dtype dtype = floating(x.dtype());
+  const Tensor wide = astype(x, widened(dtype));
+  const Tensor deviations = wide - average({"var", x, {options.axis, true}}, wide);
+  return astype(average({"var", x, {options.axis, options.keepdims}}, square(deviations), options.correction), dtype);
+}
+
+Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
+  const Dtype dtype = floating(x.dtype());
+  const Tensor wide = astype(x, widened(dtype));
+  // One pass, over pairs of the largest term so far and the sum of exponentials in units of that term's.
+  const auto combine = [](const std::vector<Tile>& a, const std::vector<Tile>& b) {
+    const Tile ratio = lang::where(a[0] == b[0], 1, lang::exp(-lang::abs(a[0] - b[0])));
+    return std::vector{lang::maximum(a[0], b[0]), lang::where(a[0] > b[0], a[1] + b[1] * ratio, b[1] + a[1] * ratio)};
+  };
+  const Reducer reducer{{wide.dtype(), wide.dtype()}, {lowest(wide.dtype()), 0}, combine};
+  const std::vector<Tensor> pair =
+      Partition("logsumexp", x, options).reduce({wide, ones_like(wide)}, "logsumexp", reducer);
+  return astype(pair[0] + log(pair[1]), dtype);
+}
+
+Tensor max(const Tensor& x, const ReduceOptions& options) {
+  const Partition axes("max", x, options);
+  axes.require_elements(x);
+  const Tensor values = in_words(x);
+  return astype(fold(axes, "max", values, lowest(values.dtype()), lang::maximum), x.dtype());
+}
+
+Tensor min(const Tensor& x, const ReduceOptions& options) {
+  const Partition axes("min", x, options);
+  axes.require_elements(x);
+  const Tensor values = in_words(x);
+  return astype(fold(axes, "min", values, highest(values.dtype()), lang::minimum), x.dtype());
+}
+
+Tensor argmax(const Tensor& x, const ReduceOptions& options) { return first_extreme("argmax", x, options, true); }
+Tensor argmin(const Tensor& x, const ReduceOptions& options) { return first_extreme("argmin", x, options, false); }
+
+Tensor any(const Tensor& x, const ReduceOptions& options) {
+  return fold({"any", x, options}, "any", astype(x, bool_), false, lang::operator|);
+}
+
+Tensor all(const Tensor& x, const ReduceOptions& options) {
+  return fold({"all", x, options}, "all", astype(x, bool_), true, lang::operator&);
+}
+
+}  // namespace tegula

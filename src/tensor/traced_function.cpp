@@ -1,0 +1,180 @@
+#include "tensor/traced_function.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "device/memory_pool.h"
+#include "runtime/evaluate.h"
+#include "tensor/apply.h"
+#include "tensor/promotion.h"
+#include "tensor/tracing.h"
+
+namespace tegula::tensor {
+
+using graph::Storage;
+using graph::Value;
+
+namespace {
+
+constexpr int alignment = 16;
+
+/// The elements before the aligned address at which a program sees an argument start. With them left out of the trace,
+/// it serves every row of a matrix.
+std::int64_t skipped_elements(const graph::Node& node) {
+  const std::int64_t vector = alignment / itemsize(node.value->type.dtype);
+  return node.layout.begin() / vector * vector;
+}
+
+Tensor stand_in(const JitCache::Argument& argument, int position) {
+  Value value{.argument = Value::Argument{position}, .trace = TraceScope::current(), .symbolic = true};
+  if (const Scalar* number = argument.value.scalar()) {
+    value.type.dtype = default_dtype(*number);
+    value.argument->is_number = true;
+    return make_tensor(std::make_shared<Value>(value), {}, true);
+  }
+  const graph::Node& node = *argument.value.tensor()->node();
+  Layout layout = node.layout;
+  layout.offset -= skipped_elements(node);
+  value.type = {node.value->type.dtype, {layout.end()}};
+  value.device = node.value->device;
+  return make_tensor(std::make_shared<Value>(value), layout);
+}
+
+/// Whether nothing else can see the memory of `tensor`.
+bool is_exclusive(const Tensor& tensor) {
+  const std::shared_ptr<Value>& value = tensor.node()->value;
+  return tensor.node().use_count() == 1 && value.use_count() == 1 && value->storage.use_count() == 1 &&
+         value->storage->owned;
+}
+
+/// `tensor` in memory of its own, laid out as the program expects it.
+Tensor exclusive_copy(const Tensor& tensor) {
+  const graph::Node& node = *tensor.node();
+  Layout layout = node.layout;
+  layout.offset -= skipped_elements(node);
+  const Tensor memory = make_tensor(node.value, Layout::of({layout.end()}, {1}, skipped_elements(node)));
+  return make_tensor(evaluated(copy(memory)).node()->value, layout);
+}
+
+}  // namespace
+
+std::string signature(const Arguments& arguments) {
+  std::string key;
+  key.reserve(arguments.size() * 96);
+  for (const auto& [value, donated] : arguments) {
+    if (const Scalar* number = value.scalar()) {
+      key += {'n', static_cast<char>(number->dtype())};
+      continue;
+    }
+    const Tensor& tensor = *value.tensor();
+    key += {donated ? 'd' : 't', static_cast<char>(tensor.dtype())};
+    graph::append_key(key, reinterpret_cast<std::intptr_t>(tensor.device().backend().get()));
+    graph::append_key(key, tensor.node()->layout, -skipped_elements(*tensor.node()));
+  }
+  return key;
+}
+
+TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body& body) {
+  const TraceScope scope;
+  std::vector<Tensor> stand_ins;
+  stand_ins.reserve(arguments.size());
+  for (int i = 0; i < std::ssize(arguments); ++i) stand_ins.push_back(stand_in(arguments[i], i));
+  JitCache::Results traced = body(stand_ins);
+  structure_ = std::move(traced.structure);
+
+  stand_ins.insert(stand_ins.end(), traced.tensors.begin(), traced.tensors.end());
+  device_ = common_device("jit", stand_ins);
+  if (!device_) device_ = tegula::device();
+  std::vector<std::shared_ptr<Value>> roots;
+  for (Tensor& tensor : traced.tensors) {
+    tensor = place(tensor, device_);
+    roots.push_back(tensor.node()->value);
+  }
+  const std::uint64_t trace = TraceScope::current();
+  graph::Capture captured =
+      graph::capture(roots, [&](const Value& value) { return value.device && value.trace != trace; });
+
+  for (int input = 0; input < std::ssize(captured.inputs); ++input) {
+    const std::shared_ptr<Value>& value = captured.inputs[input].value;
+    require(!value->symbolic || value->trace == trace, "jit: a tensor has escaped from the function that traced it");
+    constants_.push_back(value->argument ? nullptr : value);
+    if (!value->argument) continue;
+    feeds_.push_back({input, *value->argument, value->type.dtype});
+    captured.graph.inputs[input].donated = !value->argument->is_number && arguments[value->argument->position].donated;
+  }
+  for (std::size_t i = 0; i < roots.size(); ++i) {
+    Result& result = results_.emplace_back(Result{traced.tensors[i].node()->layout});
+    const int number = captured.roots[i];
+    if (number >= std::ssize(captured.inputs)) {
+      result.output = captured.add_output(number);
+      continue;
+    }
+    captured.graph.inputs[number].donated = false;
+    result.constant = constants_[number];
+    if (const auto& argument = roots[i]->argument) result.argument = argument->position;
+  }
+  graph_ = std::move(captured.graph);
+  for (const int output : graph_.outputs) output_types_.push_back(graph_.types[output]);
+}
+
+void TracedFunction::compile() {
+  std::vector<std::shared_ptr<Value>> captured = constants_;
+  std::erase(captured, nullptr);
+  runtime::evaluate(captured, device());
+  std::vector<std::shared_ptr<const Storage>> memory;
+  memory.reserve(constants_.size());
+  for (const std::shared_ptr<Value>& constant : constants_) memory.push_back(constant ? constant->storage : nullptr);
+  program_ = std::make_unique<runtime::Program>(std::exchange(graph_, {}), device(), std::move(memory));
+}
+
+std::vector<Storage> TracedFunction::gather_inputs(Arguments& arguments) const {
+  std::vector<Storage> inputs;
+  inputs.reserve(feeds_.size());
+  // The numbers travel together, in one small buffer.
+  const auto count = std::ranges::count_if(feeds_, [](const Feed& feed) { return feed.argument.is_number; });
+  const std::shared_ptr<backend::Buffer> block = count > 0 ? device().pool().allocate(count * alignment) : nullptr;
+  std::vector<std::byte> numbers;
+  for (const Feed& feed : feeds_) {
+    TensorLike& argument = arguments[feed.argument.position].value;
+    if (const Scalar* number = argument.scalar()) {
+      require_fit("jit", *number, feed.dtype);
+      inputs.push_back({block, std::ssize(numbers)});
+      const std::uint64_t bits = to_bits(*number, feed.dtype);
+      numbers.resize(numbers.size() + alignment);
+      std::memcpy(&numbers[inputs.back().offset], &bits, sizeof bits);
+      continue;
+    }
+    if (program_->overwrites(feed.input) && !is_exclusive(*argument.tensor())) {
+      argument = exclusive_copy(*argument.tensor());
+    }
+    const graph::Node& node = *argument.tensor()->node();
+    inputs.emplace_back(*node.value->storage).offset += skipped_elements(node) * itemsize(feed.dtype);
+  }
+  if (block) device().backend()->upload(*block, 0, numbers);
+  return inputs;
+}
+
+JitCache::Results TracedFunction::run(Arguments& arguments) const {
+  std::vector<std::shared_ptr<Storage>> memory = program_->run(gather_inputs(arguments));
+  std::vector<std::shared_ptr<Value>> outputs;
+  outputs.reserve(memory.size());
+  for (std::size_t i = 0; i < memory.size(); ++i) {
+    outputs.push_back(
+        std::make_shared<Value>(Value{.type = output_types_[i], .device = device_, .storage = std::move(memory[i])}));
+  }
+
+  JitCache::Results results{.structure = structure_};
+  results.tensors.reserve(results_.size());
+  for (const Result& result : results_) {
+    if (result.argument < 0) {
+      results.tensors.push_back(make_tensor(result.constant ? result.constant : outputs[result.output], result.layout));
+      continue;
+    }
+    const graph::Node& node = *arguments[result.argument].value.tensor()->node();
+    const auto& [shape, strides, offset] = result.layout;
+    results.tensors.push_back(make_tensor(node.value, Layout::of(shape, strides, offset + skipped_elements(node))));
+  }
+  return results;
+}
+
+}  // namespace tegula::tensor

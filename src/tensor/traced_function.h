@@ -1,0 +1,62 @@
+// One trace of a function: its graph, and how to call the program made of it.
+#pragma once
+
+#include <any>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "runtime/program.h"
+#include "tegula/jit.h"
+
+namespace tegula::tensor {
+
+using Arguments = std::vector<JitCache::Argument>;
+
+/// Equal for arguments that one trace serves.
+std::string signature(const Arguments& arguments);
+
+class TracedFunction {
+ public:
+  TracedFunction(const Arguments& arguments, const JitCache::Body& body);
+
+  const graph::Graph& graph() const { return graph_; }
+  const Device& device() const { return *device_; }
+
+  /// Computes the tensors that the body captured, and compiles the program. Call it once, before `run`.
+  void compile();
+
+  /// The tensors among `arguments` are evaluated. Threads may call it at once.
+  JitCache::Results run(Arguments& arguments) const;
+
+ private:
+  /// An input of the program that comes from an argument.
+  struct Feed {
+    int input = 0;
+    graph::Value::Argument argument;
+    Dtype dtype = float32;
+  };
+
+  /// A view of an output, of an argument, or of a constant.
+  struct Result {
+    graph::Layout layout;
+    int output = -1;
+    int argument = -1;
+    std::shared_ptr<graph::Value> constant;
+  };
+
+  std::vector<graph::Storage> gather_inputs(Arguments& arguments) const;
+
+  std::optional<Device> device_;
+  graph::Graph graph_;
+  std::vector<std::shared_ptr<graph::Value>> constants_;  // By input of the graph, or null.
+  std::vector<Feed> feeds_;
+  std::vector<graph::Type> output_types_;
+  std::vector<Result> results_;
+  std::any structure_;
+  std::unique_ptr<runtime::Program> program_;
+};
+
+}  // namespace tegula::tensor

@@ -1,0 +1,1 @@
+tegula_test(codegen tegula_codegen tegula_cuda)

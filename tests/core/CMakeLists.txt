@@ -1,0 +1,1 @@
+tegula_test(core tegula_core)

@@ -1,0 +1,1 @@
+tegula_test(cpu tegula_cpu tegula_lang)

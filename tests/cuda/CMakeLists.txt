@@ -1,0 +1,1 @@
+tegula_test(cuda tegula_cuda tegula_tensor)

@@ -1,0 +1,160 @@
+// Compiles the kernels of each family of operators for real cards, which takes no GPU.
+#include <gtest/gtest.h>
+
+#include <functional>
+
+#include "core/text.h"
+#include "device/cuda/compiler.h"
+#include "device/disk_cache.h"
+#include "tegula/jit.h"
+#include "tegula/linalg.h"
+#include "tegula/ops.h"
+
+namespace tegula::cuda {
+namespace {
+
+using Tensors = std::vector<Tensor>;
+
+struct Operand {
+  Dtype dtype;
+  Shape shape;
+};
+
+struct Family {
+  const char* name;
+  std::vector<Operand> operands;
+  std::function<Tensor(const Tensors&)> compute;
+};
+
+Tensor product(const Tensors& x) { return matmul(x[0], x[1]); }
+Tensor linear(const Tensors& x) { return matmul(x[0], matrix_transpose(x[1])); }
+Tensor grouped(const Tensors& x) { return grouped_matmul(x[0], x[1], x[2]); }
+Tensor gated(const Tensors& x) {
+  const auto project = [&](const Tensor& w) { return grouped_matmul(x[0], matrix_transpose(w), x[2]); };
+  const Tensors both = split(x[1], 2, 1);
+  return silu(project(both[0])) * project(both[1]);
+}
+Tensor scattered(const Tensors& x) { return scatter_add(x[0], x[1], x[2]); }
+Tensor in_any_order(const Tensors& x) { return scatter_add(x[0], x[1], x[2], {.deterministic = false}); }
+Tensor eigenvectors(const Tensors& x) { return linalg::eigh(x[0]).second; }
+Tensor causal(const Tensors& x) { return attention(x[0], x[1], x[2], {.causal = true}); }
+Tensor cached(const Tensors& x) { return attention(x[0], x[1], x[2], {.causal = true, .key_length = x[3]}); }
+Tensor masked(const Tensors& x) { return attention(x[0], x[1], x[2], {.mask = x[3], .window = {.left = 256}}); }
+
+Tensor strided(const Tensors& x) { return gelu(conv1d(x[0], x[1], {.bias = x[2], .stride = 2, .padding = 1})); }
+Tensor same_size(const Tensors& x) { return conv2d(x[0], x[1], {.padding = Padding::same()}); }
+Tensor depthwise(const Tensors& x) { return conv1d(x[0], x[1], {.padding = 3, .groups = x[0].shape(1)}); }
+Tensor upsampled(const Tensors& x) { return conv_transpose1d(x[0], x[1], {.stride = 8, .padding = 4}); }
+
+std::vector<Operand> heads(Dtype dtype, std::int64_t queries, std::int64_t keys, std::int64_t dim,
+                           const std::optional<Operand>& extra = {}) {
+  std::vector<Operand> operands{{dtype, {1, 32, queries, dim}}, {dtype, {1, 8, keys, dim}}, {dtype, {1, 8, keys, dim}}};
+  if (extra) operands.push_back(*extra);
+  return operands;
+}
+
+std::vector<Operand> experts(Dtype dtype, const Shape& ids) {
+  return {{dtype, {ids[0], 2048}}, {dtype, {128, 2048, 2048}}, {int32, ids}};
+}
+
+std::vector<Family> families() {
+  const Shape square{4096, 4096};
+  const Operand row{bfloat16, {1, 4096}};
+  const Operand weight{bfloat16, {14336, 4096}};
+  const Operand length{int32, {1}};
+  const Operand many_indices{int64, {1 << 20}};
+  const Operand many_floats{float32, {1 << 20}};
+  return {
+      {"elementwise", {{bfloat16, square}, row}, [](const Tensors& x) { return gelu(x[0]) * silu(x[1]) + 1; }},
+      {"integers", {{int64, {999}}, {int8, {999}}}, [](const Tensors& x) { return floor_divide(x[0], x[1]) << 3; }},
+      {"transpose", {{float32, square}}, [](const Tensors& x) { return contiguous(matrix_transpose(x[0])); }},
+      {"concat", {weight, row}, [](const Tensors& x) { return concat(x); }},
+      {"take", {weight, {int64, {512}}}, [](const Tensors& x) { return take(x[0], x[1], {.axis = 0}); }},
+      {"take_along_axis", {row, {int32, {1, 64}}}, [](const Tensors& x) { return take_along_axis(x[0], x[1]); }},
+      {"update_slice", {weight, row, length}, [](const Tensors& x) { return update_slice(x[0], x[1], {x[2], 0}); }},
+      {"sum", {{float32, square}}, [](const Tensors& x) { return sum(x[0]); }},
+      {"max_of_columns", {{float32, square}}, [](const Tensors& x) { return max(x[0], {.axis = 0}); }},
+      {"argmax", {{float32, {1, 128256}}}, [](const Tensors& x) { return argmax(x[0], {.axis = 1}); }},
+      {"softmax", {{bfloat16, square}}, [](const Tensors& x) { return softmax(x[0]); }},
+      {"softmax_long", {{float32, {4, 128256}}}, [](const Tensors& x) { return softmax(x[0]); }},
+      {"rms_norm", {row, {bfloat16, {4096}}}, [](const Tensors& x) { return rms_norm(x[0], {.weight = x[1]}); }},
+      {"layer_norm", {{float32, {512, 768}}}, [](const Tensors& x) { return layer_norm(x[0]); }},
+      {"rope",
+       {{bfloat16, {1, 32, 512, 128}}, {int32, {512}}, {float32, {64}}},
+       [](const Tensors& x) { return rope(x[0], x[1], x[2]); }},
+      {"matmul_bfloat16", {{bfloat16, square}, {bfloat16, square}}, product},
+      {"matmul_float32", {{float32, square}, {float32, square}}, product},
+      {"matmul_ragged", {{float16, {3, 1001, 999}}, {float16, {999, 1003}}}, product},
+      {"linear", {{bfloat16, square}, weight}, linear},
+      {"linear_fused",
+       {{bfloat16, square}, weight, {bfloat16, {14336}}},
+       [](const Tensors& x) { return gelu(linear(x) + x[2]); }},
+      {"linear_of_few_blocks", {{bfloat16, {48, 4096}}, {bfloat16, {1536, 4096}}}, linear},
+      {"linear_of_a_row", {row, weight}, linear},
+      {"linear_of_a_few_rows", {{bfloat16, {16, 4096}}, weight}, linear},
+      {"grouped_bfloat16", experts(bfloat16, {32768}), grouped},
+      {"grouped_float32", experts(float32, {32768}), grouped},
+      {"grouped_narrow", {{bfloat16, {32768, 2048}}, {bfloat16, {8, 2048, 64}}, {int32, {32768}}}, grouped},
+      {"grouped_of_a_few_rows", experts(bfloat16, {8}), grouped},
+      {"grouped_gated", experts(bfloat16, {4096, 8}), gated},
+      {"grouped_gated_prefill", experts(bfloat16, {256, 8}), gated},
+      {"scatter_rows", {weight, {int64, {16384}}, {bfloat16, {16384, 4096}}}, scattered},
+      {"scatter_in_tables", {{float32, {256}}, many_indices, many_floats}, in_any_order},
+      {"scatter_atomically", {many_floats, many_indices, many_floats}, in_any_order},
+      {"top_k", {{float32, {64, 128}}}, [](const Tensors& x) { return top_k(x[0], 8).indices; }},
+      {"eigh_32", {{float32, {4096, 32, 32}}}, eigenvectors},
+      {"eigh_128", {{float32, {128, 128, 128}}}, eigenvectors},
+      {"eigh_float64", {{float64, {64, 64}}}, eigenvectors},
+      {"eigh_in_bands", {{float32, {256, 256}}}, eigenvectors},
+      {"conv1d", {{bfloat16, {16, 1280, 3000}}, {bfloat16, {1280, 1280, 3}}, {bfloat16, {1280}}}, strided},
+      {"conv1d_ragged", {{bfloat16, {16, 253, 2997}}, {bfloat16, {253, 253, 3}}, {bfloat16, {253}}}, strided},
+      {"conv2d", {{float16, {32, 256, 28, 28}}, {float16, {256, 256, 3, 3}}}, same_size},
+      {"conv2d_of_colours", {{float32, {32, 3, 224, 224}}, {float32, {64, 3, 7, 7}}}, same_size},
+      {"conv_depthwise", {{bfloat16, {8, 4096, 4096}}, {bfloat16, {4096, 1, 4}}}, depthwise},
+      {"conv_transpose", {{float32, {1, 256, 2000}}, {float32, {256, 128, 16}}}, upsampled},
+      {"max_pool",
+       {{float32, {32, 64, 112, 112}}},
+       [](const Tensors& x) { return max_pool2d(x[0], 3, {.stride = 2}); }},
+      {"attention_2048", heads(bfloat16, 2048, 2048, 128), causal},
+      {"attention_8192", heads(bfloat16, 8192, 8192, 128), causal},
+      {"attention_dim_80", heads(float16, 1000, 1000, 80), causal},
+      {"attention_dim_256", heads(bfloat16, 1024, 1024, 256), causal},
+      {"attention_float32", heads(float32, 512, 512, 64), causal},
+      {"attention_masked", heads(bfloat16, 1024, 1024, 64, Operand{bool_, {1024, 1024}}), masked},
+      {"attention_prefill", heads(bfloat16, 512, 4096, 64, length), cached},
+      {"attention_long_decode", heads(bfloat16, 1, 32768, 128), causal},
+      {"attention_decode", heads(bfloat16, 1, 4096, 64, length), cached},
+  };
+}
+
+using Case = std::tuple<Family, int>;
+struct Operators : testing::TestWithParam<Case> {};
+
+TEST_P(Operators, CompileWithoutSpillsOrWarnings) {
+  const Family& family = std::get<Family>(GetParam());
+  const Architecture architecture{std::get<int>(GetParam())};
+  std::vector<JitCache::Argument> arguments;
+  arguments.reserve(family.operands.size());
+  for (const Operand& operand : family.operands) {
+    arguments.push_back({zeros(operand.shape, {.dtype = operand.dtype, .device = "cpu"})});
+  }
+  const auto body = [&](const Tensors& x) { return JitCache::Results{{family.compute(x)}}; };
+  const Explanation program = JitCache::explain(arguments, body, {.emit = Emit::cuda, .target = architecture.target()});
+
+  ASSERT_FALSE(program.kernels.empty());
+  backend::DiskCache cache(std::nullopt);
+  for (const Explanation::Kernel& kernel : program.kernels) {
+    const Cubin cubin = compile(kernel.source, architecture, &cache);
+    EXPECT_TRUE(Diagnostics::parse(cubin.log).clean()) << kernel.name << '\n' << cubin.log;
+  }
+}
+
+std::string case_name(const testing::TestParamInfo<Case>& info) {
+  return str(std::get<Family>(info.param).name, '_', Architecture{std::get<int>(info.param)}.name());
+}
+
+INSTANTIATE_TEST_SUITE_P(Cuda, Operators, testing::Combine(testing::ValuesIn(families()), testing::Values(80, 90)),
+                         case_name);
+
+}  // namespace
+}  // namespace tegula::cuda

@@ -1,0 +1,1 @@
+tegula_test(device_support tegula_device)

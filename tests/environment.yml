@@ -1,0 +1,16 @@
+# Checks and oracles, installed on top of ../environment.yml.
+channels: [conda-forge]
+dependencies:
+  - clang=22  # clang-tidy needs its headers
+  - clang-tools=22
+  - gtest
+  - matplotlib-base
+  - ruff
+  - mypy
+  - pytest
+  - pytest-xdist
+  - pytorch-cpu
+  - scikit-learn  # for its data
+  - transformers
+  - pip:
+      - onnxruntime==1.24.4

@@ -1,0 +1,1 @@
+tegula_test(formats tegula_formats)

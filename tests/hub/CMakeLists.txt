@@ -1,0 +1,1 @@
+tegula_test(hub tegula_hub)

@@ -1,0 +1,1 @@
+tegula_test(lang tegula_lang)

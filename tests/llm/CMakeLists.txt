@@ -1,0 +1,1 @@
+tegula_test(llm tegula_llm)

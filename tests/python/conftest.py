@@ -1,0 +1,28 @@
+import pytest
+import torch
+
+import tegula as tg
+
+DEVICES = ["cpu", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
+
+
+@pytest.fixture(scope="session", params=DEVICES)
+def device(request):
+    """Each device in turn. Only a back end that the machine lacks is skipped: any other failure to open one fails."""
+    name, _, baseline = request.param.partition("_")
+    try:
+        return tg.device(name, baseline=bool(baseline))
+    except tg.Error as error:
+        if error.code != tg.ErrorCode.unavailable:
+            raise
+        pytest.skip(str(error))
+
+
+@pytest.fixture
+def place(device):
+    """PyTorch's name for the memory of `device`."""
+    if device.name.startswith("webgpu"):
+        pytest.skip("WebGPU memory cannot be shared")
+    if device.name != "cpu" and not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA here")
+    return device.name

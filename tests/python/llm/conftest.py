@@ -1,0 +1,7 @@
+import pytest
+from tiny_models import Zoo
+
+
+@pytest.fixture(scope="session")
+def zoo(tmp_path_factory):
+    return Zoo(tmp_path_factory.mktemp("models"))

@@ -1,0 +1,150 @@
+"""The command line and the examples, run as their users run them."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from tiny_models import edited_copy, greedy
+
+import tegula as tg
+
+# The package is built into <build>/python/tegula, and the programs into <build>/bin.
+PROGRAMS = Path(tg._core.__file__).parents[2] / "bin"
+EXAMPLES = Path(__file__).parents[3] / "examples"
+
+
+def run(*command, status=0, **options):
+    result = subprocess.run([str(word) for word in command], capture_output=True, timeout=300, **options)
+    assert result.returncode == status, result.stderr
+    return result.stdout.decode(), result.stderr.decode()
+
+
+def tegula(*arguments, **options):
+    return run(PROGRAMS / "tegula", *arguments, **options)
+
+
+@pytest.fixture
+def folder(zoo):
+    return zoo.folder("llama3")
+
+
+def test_devices():
+    listed = [line.split()[0] for line in tegula("devices")[0].splitlines() if "not available" not in line]
+    assert listed == [device.name for device in tg.devices()]
+
+
+def test_generate(zoo, folder, device):
+    command = ["generate", folder, "--prompt", "Grüße", "--max-tokens", 30, "--device", device.name]
+    result = json.loads(tegula(*command, "--json")[0])
+    tokenizer = tg.llm.Tokenizer(folder)
+    assert result["prompt_tokens"] == tokenizer.encode("Grüße")
+    assert result["tokens"] == greedy(zoo.reference("llama3"), result["prompt_tokens"], 30)
+    assert result["text"] == tokenizer.decode(result["tokens"], skip_special_tokens=True)
+    assert result["device"] == device.name
+    assert result["prefill_tokens_per_s"] > 0
+    assert result["decode_tokens_per_s"] > 0
+
+    text, figures = tegula(*command)
+    assert text == result["text"] + "\n"
+    assert "tokens/s" in figures
+
+
+def test_options_reach_the_session(folder):
+    sampling = {"temperature": 5.0, "top_k": 250, "top_p": 0.95, "repetition_penalty": 1.2, "seed": 2**63 + 5}
+    flags = [f"--{name.replace('_', '-')}={value}" for name, value in sampling.items()]
+    flags += ["--chat", "--system", "Be brief.", "--context", 400, "--device", "cpu", "--dtype", "float16", "--json"]
+    result = json.loads(tegula("generate", folder, "--prompt", "Hi", *flags)[0])
+    session = tg.llm.Session(tg.llm.load(folder, device="cpu", dtype=tg.float16), context=400, system="Be brief.")
+    want = session.chat("Hi", **sampling).finish()
+    assert (result["tokens"], result["text"], result["stop_reason"]) == (want.tokens, want.text, "context_full")
+    assert {'"', "\\", "\n"} & set(want.text)
+
+
+@pytest.mark.parametrize(
+    ("form", "mark"), [("graph", "attention"), ("tile", "load"), ("cuda", "__global__"), ("wgsl", "@compute")]
+)
+def test_explain(folder, form, mark):
+    program, figures = tegula("explain", folder, "--emit", form, "--device", "cpu")
+    assert mark in program
+    assert "launches" in figures
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "",
+        "dance",
+        "generate model",
+        "generate --prompt x",
+        "generate model --prompt x --dtype int8",
+        "generate model --prompt x --max-tokens -1",
+        "generate model --prompt x --temperature nan",
+        "generate model --prompt x --top-p 2",
+        "generate model --prompt x --system y",
+        "explain model --emit ptx",
+    ],
+)
+def test_wrong_usage(arguments):
+    output, message = tegula(*arguments.split(), status=2)
+    assert not output
+    assert message
+
+
+def test_errors(folder, tmp_path):
+    for arguments, cause in [
+        ([tmp_path / "absent", "--prompt", "x"], "absent"),
+        ([tmp_path, "--prompt", "x"], "config.json"),
+        ([edited_copy(folder, tmp_path / "mish", hidden_act="mish"), "--prompt", "x"], "hidden_act"),
+        ([folder, "--prompt", "x", "--device", "abacus"], "abacus"),
+        ([folder, "--prompt", ""], "empty"),
+        ([folder, "--prompt", "x" * 20, "--context", 10], "20 tokens"),
+    ]:
+        output, message = tegula("generate", *arguments, status=1)
+        assert not output
+        assert cause in message
+
+
+def test_unreachable_hub(tmp_path):
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    # A port of our own, on which nothing listens.
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{closed.getsockname()[1]}"
+        environment |= {"HF_ENDPOINT": endpoint, "HF_HOME": str(tmp_path), "no_proxy": "127.0.0.1"}
+        _, message = tegula("generate", "some/model", "--prompt", "x", status=1, env=environment)
+    assert "some/model" in message
+    assert endpoint in message
+
+
+def test_ctrl_c_stops_cleanly(folder):
+    command = [PROGRAMS / "tegula", "generate", folder, "--prompt", "x", "--context", "100000", "--device", "cpu"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        assert process.stdout.read(1)
+        process.send_signal(signal.SIGINT)
+        _, figures = process.communicate(timeout=60)
+    assert process.returncode == 130
+    assert b"cancelled" in figures
+
+
+def test_kernel_example(device):
+    output, _ = run(PROGRAMS / "example_kernel", device.name)
+    assert output.count("correct") == 2
+
+
+def test_atomics_example(device):
+    output, _ = run(PROGRAMS / "example_atomics", device.name)
+    refused = device.name.startswith("webgpu")
+    assert output.count(": correct") == 7 - refused
+    assert ("producer and consumer: refused" in output) == refused
+
+
+def test_chat_examples(folder):
+    session = tg.llm.Session(tg.llm.load(folder))
+    want = "".join(f"> {session.chat(line, max_tokens=256).finish().text}\n" for line in ("Hello", "Again")) + "> "
+    for example in ([PROGRAMS / "example_chat"], [sys.executable, EXAMPLES / "chat.py"]):
+        assert run(*example, folder, input=b"Hello\nAgain\n")[0] == want

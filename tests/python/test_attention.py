@@ -1,0 +1,170 @@
+import numpy as np
+
+import tegula as tg
+from oracle import (
+    assert_close,
+    cases,
+    generator,
+    normal,
+    put,
+    raises,
+)
+
+BOTH = [tg.float32, tg.bfloat16]
+
+
+def reference(q, k, v, causal=False, mask=None, scale=None, window=(None, None), key_length=None):
+    k, v = (np.repeat(x, q.shape[1] // k.shape[1], axis=1) for x in (k, v))
+    queries, keys = q.shape[2], k.shape[2]
+    length = np.reshape(keys if key_length is None else key_length, (-1, 1, 1, 1))
+    ahead = np.arange(keys) - (np.arange(queries)[:, None] + length - queries)
+    left, right = (np.inf if side is None else side for side in window)
+    seen = (np.arange(keys) < length) & (ahead >= -left) & (ahead <= (0 if causal else right))
+
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if mask is not None:
+        scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
+    scores = np.where(seen, scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
+    return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+
+
+def operands(device, dtype, queries, keys, dim=64, batch=1, heads=4, kv_heads=2):
+    shapes = [(batch, heads, queries, dim), *[(batch, kv_heads, keys, dim)] * 2]
+    return zip(*(normal(shape, dtype, device, seed) for seed, shape in enumerate(shapes)), strict=True)
+
+
+def check(tensors, arrays, **options):
+    q = tensors[0]
+    ours = {name: tg.asarray(x, device=q.device) if isinstance(x, np.ndarray) else x for name, x in options.items()}
+    assert_close(tg.attention(*tensors, **ours), reference(*arrays, **options), q.dtype)
+
+
+@cases("dtype", BOTH)
+@cases("dim", [64, 80, 128, 256])
+@cases("queries", [1, 131])
+def test_dims(device, queries, dim, dtype):
+    check(*operands(device, dtype, queries, 197, dim), causal=True)
+
+
+@cases("dim, dtype", [(3, tg.float32), (88, tg.float16), (96, tg.bfloat16), (512, tg.bfloat16)])
+def test_rarer_dims(device, dim, dtype):
+    check(*operands(device, dtype, 70, 70, dim, heads=2))
+
+
+@cases("dtype", BOTH)
+@cases("causal", [False, True])
+@cases("queries, keys", [(256, 256), (300, 37), (5, 300), (1, 2304), (65, 2304)])
+def test_lengths(device, queries, keys, causal, dtype):
+    check(*operands(device, dtype, queries, keys, heads=2, kv_heads=1), causal=causal)
+
+
+@cases("dtype", BOTH)
+@cases("queries", [1, 9])
+def test_few_queries_split_the_keys(device, queries, dtype):
+    tensors, arrays = operands(device, dtype, queries, 9001, dim=80, batch=2, heads=2, kv_heads=1)
+    assert queries > 1 or tg.explain(tg.attention(*tensors)).launches == 2
+    for lengths in ([9001, 0], [3, 4097]):
+        check(tensors, arrays, key_length=np.array(lengths, np.int32), causal=True, window=(5000, None))
+
+
+def test_drawn_problems(device):
+    draw = generator()
+    for _ in range(3 if device.target.emulated else 12):
+        group, kv_heads, batch = draw.integers(1, [6, 3, 3])
+        queries, keys = (int(2 ** draw.uniform(0, bits)) for bits in (8, 11.5))
+        dim, value_dim = draw.choice([1, 7, 24, 64, 96, 136, 512], 2)
+        dtype = [tg.float32, tg.float16, tg.bfloat16][draw.integers(3)]
+        shapes = [(group * kv_heads, queries, dim), (kv_heads, keys, dim), (kv_heads, keys, value_dim)]
+        options = {
+            "causal": True,
+            "window": (int(draw.integers(keys)), int(draw.integers(9))),
+            "mask": draw.random((queries, keys)) < 0.8,
+            "key_length": draw.integers(0, keys + 1, batch),
+        }
+        drawn = [normal((batch, *shape), dtype, device, seed) for seed, shape in enumerate(shapes)]
+        check(*zip(*drawn, strict=True), **{name: x for name, x in options.items() if draw.random() < 0.4})
+
+
+@cases("heads, kv_heads", [(3, 3), (6, 2), (20, 1)])
+@cases("queries", [1, 70])
+def test_grouped_heads(device, queries, heads, kv_heads):
+    check(*operands(device, tg.bfloat16, queries, 90, batch=2, heads=heads, kv_heads=kv_heads), causal=True, scale=0.2)
+
+
+@cases("dtype", BOTH)
+@cases(
+    "queries, window, causal",
+    [(200, (33, 0), True), (200, (None, 5), False), (200, (0, 140), False), (1, (40, None), True)],
+)
+def test_windows(device, queries, window, causal, dtype):
+    check(*operands(device, dtype, queries, 300, heads=2), window=window, causal=causal)
+
+
+@cases("dtype", BOTH)
+@cases("queries", [1, 70])
+def test_masks(device, queries, dtype):
+    tensors, arrays = operands(device, dtype, queries, 150, batch=2)
+    keep = generator().random((2, 1, queries, 150)) < 0.5
+    keep[0, :, 0] = False
+    keep[1, :, -1, :140] = False
+    check(tensors, arrays, mask=keep)
+    assert not tg.attention(*tensors, mask=tg.asarray(keep, device=device)).numpy()[0, :, 0].any()
+    bias = np.where(keep, generator().standard_normal((4, 1, 150)), -np.inf).astype(np.float32)
+    check(tensors, arrays, mask=bias, causal=True)
+
+
+@cases("dtype", BOTH)
+@cases("queries", [1, 70])
+def test_keys_past_key_length_are_never_read(device, queries, dtype):
+    (q, _, _), (a, b, c) = operands(device, dtype, queries, 300, batch=4)
+    lengths = np.array([300, 131, 7, 0], np.int32)
+    past = (np.arange(300) >= lengths[:, None])[:, None, :, None]
+    k, v = (put(np.where(past, np.nan, x), dtype, device)[0] for x in (b, c))
+    check((q, k, v), (a, b, c), key_length=lengths, causal=True)
+
+
+@cases("dtype", BOTH)
+def test_heads_as_views_of_one_projection(device, dtype):
+    x, a = normal((2, 130, 8 * 64), dtype, device)
+
+    def heads(library, x):
+        return library.split(library.swapaxes(x.reshape((2, 130, 8, 64)), 1, 2), [4, 6], 1)
+
+    check(heads(tg, x), heads(np, a), causal=True)
+
+
+def test_large_and_negative_scales(device):
+    for scale in [4.0, -0.3, 0.0]:
+        check(*operands(device, tg.float32, 70, 90), scale=scale, causal=True)
+
+
+def test_scales_at_the_ends_of_float32(device):
+    (q, k, v), (a, b, c) = operands(device, tg.float32, 70, 90)
+    check((q, k, v), (a, b, c), scale=1e-50, causal=True)
+    check((q * 2.0**-40, k, v), (a * 2.0**-40, b, c), scale=1.5 * 2.0**127, causal=True)
+
+
+def test_the_last_query_sees_every_key(device):
+    k = tg.ones((1, 1, 4, 1), device=device)
+    v = tg.asarray([1.0, 2.0, 3.0, 4.0], device=device).reshape(k.shape)
+    assert_close(tg.attention(k[:, :, :1], k, v, causal=True), [[[[2.5]]]], tg.float32)
+
+
+def test_a_huge_negative_score(device):
+    q, k, v = (tg.asarray([[[[value]]]], device=device) for value in (1e16, -1e15, 3.0))
+    assert_close(tg.attention(q, k, v), [[[[3.0]]]], tg.float32)
+
+
+@cases("queries, keys", [(0, 5), (70, 0)])
+def test_nothing(device, queries, keys):
+    check(*operands(device, tg.bfloat16, queries, keys))
+
+
+def test_bad_operands_are_named(device):
+    tensors, _ = operands(device, tg.float32, 2, 2, heads=3, kv_heads=2)
+    with raises("invalid_argument", "attention.*(3.*2|2.*3)"):
+        tg.attention(*tensors)
+    tensors, _ = operands(device, tg.float32, 2, 5)
+    with raises("out_of_range", "attention.*6"):
+        tg.attention(*tensors, key_length=tg.asarray([6], device=device)).numpy()

@@ -1,0 +1,195 @@
+import json
+import random
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import huggingface_hub
+import pytest
+
+import tegula as tg
+from mock_hub import MockHub
+
+MODEL = "owner/model"
+WEIGHTS = random.Random(0).randbytes(2_000_000)
+NEEDED = {"config.json": b"{}", "tokenizer.json": b"[1]", "tokenizer_config.json": b"[2]", "model.safetensors": WEIGHTS}
+
+
+@pytest.fixture
+def cache(tmp_path):
+    return tmp_path / "hôme dir" / "hub"
+
+
+@pytest.fixture
+def hub(cache, monkeypatch):
+    mock = MockHub(NEEDED | {"pytorch_model.bin": b"unwanted"})
+    for name in (
+        "HF_HUB_CACHE",
+        "HUGGINGFACE_HUB_CACHE",
+        "HF_HUB_OFFLINE",
+        "HF_TOKEN",
+        "HUGGING_FACE_HUB_TOKEN",
+        "HF_TOKEN_PATH",
+    ):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("HF_HOME", str(cache.parent))
+    monkeypatch.setenv("HF_ENDPOINT", mock.front.url + "/")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    yield mock
+    mock.close()
+
+
+def contents(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def assert_fails(code, message, name=MODEL, **options):
+    with pytest.raises(tg.Error, match=message) as caught:
+        tg.hub.resolve(name, **options)
+    assert caught.value.code == tg.ErrorCode[code]
+
+
+def test_downloads_what_is_needed_once(hub):
+    progress = []
+    folder = tg.hub.resolve(MODEL, on_progress=progress.append)
+    assert contents(folder) == NEEDED
+    assert (progress[-1].file, progress[-1].received, progress[-1].total) == ("model.safetensors", 2_000_000, 2_000_000)
+    hub.front.requests.clear()
+    assert tg.hub.resolve(MODEL) == folder
+    assert [request.command for request in hub.front.requests] == ["HEAD"]
+    assert tg.hub.resolve(MODEL, revision=hub.commit) == folder
+    assert len(hub.front.requests) == 1
+
+
+def test_tokenizer_alone(hub):
+    assert set(contents(tg.hub.resolve("owner/renamed", weights=False))) == {"tokenizer.json", "tokenizer_config.json"}
+
+
+def test_shards(hub):
+    shards = {"a 1.safetensors": b"one", "parts/b.safetensors": b"two"}
+    del hub.files["model.safetensors"]
+    index = json.dumps({"weight_map": {name: name for name in shards}}).encode()
+    hub.files |= shards | {"model.safetensors.index.json": index}
+    assert contents(tg.hub.resolve(MODEL, revision="refs/pr/1")).items() >= shards.items()
+
+    hub.commit = "2" * 40
+    hub.files["model.safetensors.index.json"] = b'{"weight_map": {"w": "../w.safetensors"}}'
+    assert_fails("invalid_file", "outside the model's folder")
+
+
+def test_huggingface_hub_reads_our_cache(hub, cache):
+    folder = tg.hub.resolve(MODEL)
+    assert huggingface_hub.snapshot_download(MODEL, cache_dir=cache, local_files_only=True) == folder
+    missing = huggingface_hub.try_to_load_from_cache(MODEL, "chat_template.jinja", cache_dir=cache)
+    assert missing is huggingface_hub._CACHED_NO_EXIST
+    report = huggingface_hub.scan_cache_dir(cache)
+    assert (report.warnings, report.size_on_disk) == ([], sum(map(len, NEEDED.values())))
+
+
+def test_we_read_its_cache(hub, tmp_path, monkeypatch):
+    for name in NEEDED:
+        path = huggingface_hub.hf_hub_download(MODEL, name, cache_dir=tmp_path, endpoint=hub.front.url, token=False)
+    hub.front.requests.clear()
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path))
+    assert tg.hub.resolve(MODEL) == str(Path(path).parent)
+
+    hub.commit = "2" * 40
+    hub.files["config.json"] = b"new"
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED | {"config.json": b"new"}
+    assert hub.downloads() == ["config.json"]
+
+
+@pytest.mark.parametrize("source", ["variable", "file"])
+def test_token_goes_only_to_the_hub(hub, cache, monkeypatch, source):
+    cache.mkdir(parents=True)
+    (cache.parent / "token").write_bytes(b"from_file\r\n")
+    if source == "variable":
+        monkeypatch.setenv("HF_TOKEN", "from_variable")
+    tg.hub.resolve("owner/renamed")
+    assert {request.headers["Authorization"] for request in hub.front.requests} == {f"Bearer from_{source}"}
+    assert {request.headers["Authorization"] for request in hub.storage.requests} == {None}
+
+
+def test_resumes_by_itself(hub):
+    hub.cut_after = 300_000
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    assert [request.headers["Range"] for request in hub.storage.requests][:2] == [None, "bytes=300000-"]
+
+
+@pytest.mark.parametrize("honours_ranges", [True, False])
+def test_interrupted_download_leaves_no_half_file(hub, cache, monkeypatch, honours_ranges):
+    def interrupt(progress):
+        if progress.file == "model.safetensors":
+            raise KeyboardInterrupt
+
+    hub.cut_after = 1000
+    with pytest.raises(KeyboardInterrupt):
+        tg.hub.resolve(MODEL, on_progress=interrupt)
+    assert not list(cache.rglob("model.safetensors"))
+    with monkeypatch.context() as patch:
+        patch.setenv("HF_HUB_OFFLINE", "1")
+        assert_fails("unavailable", "not in the cache", revision=hub.commit)
+
+    hub.cut_after, hub.honours_ranges = None, honours_ranges
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    assert hub.storage.requests[-1].headers["Range"] == "bytes=1000-"
+
+
+def test_gives_up_without_progress(hub):
+    hub.cut_after, hub.honours_ranges = 1000, False
+    assert_fails("unavailable", "cannot reach")
+
+
+def test_callers_share_a_download(hub):
+    with ThreadPoolExecutor(4) as pool:
+        (folder,) = set(pool.map(tg.hub.resolve, [MODEL] * 4))
+    assert contents(folder) == NEEDED
+    assert sorted(hub.downloads()) == sorted(NEEDED)
+
+
+@pytest.mark.parametrize("outage", ["offline", "down", "overloaded"])
+def test_cache_serves_in_an_outage(hub, monkeypatch, outage):
+    folder = tg.hub.resolve(MODEL)
+    if outage == "offline":
+        monkeypatch.setenv("HF_HUB_OFFLINE", "TRUE")
+    elif outage == "down":
+        hub.close()
+    else:
+        hub.refusal = (503, "")
+    assert tg.hub.resolve(MODEL) == folder
+    assert_fails("unavailable", "owner/other is not in the cache", "owner/other")
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "message"),
+    [
+        (401, "RepoNotFound", r"neither a folder nor a public model .*HTTP 401.*set HF_TOKEN"),
+        (401, "GatedRepo", "is gated.*accept its terms"),
+        (403, "", "denies access.*HTTP 403"),
+        (404, "RevisionNotFound", 'no revision "main"'),
+        (404, "", "neither a folder nor a model.*HTTP 404"),
+    ],
+)
+def test_refusals(hub, status, code, message):
+    hub.refusal = (status, code)
+    assert_fails("not_found", message)
+
+
+def test_model_without_safetensors(hub):
+    del hub.files["model.safetensors"]
+    assert_fails("not_found", "has no model.safetensors")
+
+
+@pytest.mark.parametrize("field", ["commit", "etag"])
+def test_names_from_the_server_stay_in_the_cache(hub, cache, field):
+    setattr(hub, field, "../../escaped")
+    assert_fails("unavailable", "does not answer as a model hub")
+    assert not cache.exists()
+
+
+def test_paths_never_reach_the_hub(hub, tmp_path):
+    assert tg.hub.resolve(str(tmp_path)) == str(tmp_path)
+    for name in ("", "./absent", "/absent", "a/b/c", "a/..", "my model"):
+        assert_fails("not_found", "neither a folder nor a name", name)
+    assert_fails("invalid_argument", "is a file", __file__)
+    assert_fails("invalid_argument", "is not a branch", revision="../x")
+    assert not hub.front.requests

@@ -1,0 +1,235 @@
+"""Loading and running ONNX models, against ONNX Runtime."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+import onnxruntime
+import pytest
+
+import tegula as tg
+from oracle import assert_close, assert_equal, cases, generator, raises
+from tegula.onnx import backend
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def parse(text, opset=18):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}, "own": 1]> {text}')
+
+
+def load(text, device="cpu", opset=18):
+    return tg.onnx.load(parse(text, opset).SerializeToString(), device=device)
+
+
+def floats(*shape):
+    return generator(shape).standard_normal(shape, np.float32)
+
+
+def agree(text, device, *calls, opset=18):
+    """Gives the plan of the last call."""
+    model = load(text, device, opset)
+    session = onnxruntime.InferenceSession(parse(text, opset).SerializeToString())
+    for inputs in calls:
+        arrays = {name: np.asarray(x) for name, x in inputs.items()}
+        for got, want in zip(model(arrays).values(), session.run(None, arrays), strict=True):
+            assert_close(got, want, tg.float32) if want.dtype == np.float32 else assert_equal(got, want)
+    return model.explain(arrays)
+
+
+def test_shape_arithmetic_launches_nothing(device):
+    text = """g (float[batch, length, 4] x) => (float[rows, 4] y) <int64[1] four = {4}, int64 one = {1}> {
+        shape = Shape(x)  size = Size(x)  rows = Div(size, four)  wanted = Concat<axis = 0>(rows, four)
+        length = Gather(shape, one)  real = Cast<to = 1>(length)  root = Sqrt(real)
+        flat = Reshape(x, wanted)  y = Div(flat, root)
+    }"""
+    plan = agree(text, device, {"x": floats(1, 3, 4)}, {"x": floats(5, 7, 4)})
+    assert (plan.launches, "cut:" in plan.graph) == (1, False)
+
+
+def test_a_size_that_depends_on_values_cuts_the_program(device):
+    text = """g (float[n] x) => (float[m] y) <float zero = {0}, float one = {1}> {
+        sizes = Abs(x)  total = ReduceSum<keepdims = 0>(sizes)  steps = Range(zero, total, one)  y = Mul(steps, total)
+    }"""
+    plan = agree(text, device, *({"x": np.float32(x)} for x in [[1, -2], [0, 0], [30, 40], [1, -2]]))
+    assert plan.graph.count("cut: Range") == 1
+
+
+BRANCHES = """y = If(c) <then_branch = a () => (float[n] up) { up = Add(x, x) },
+                          else_branch = b () => (float[n] down) { down = Neg(x) }>"""
+
+
+def test_if(device):
+    text = "g (float[n] x) => (float[n] y) <int64 two = {2}> { size = Size(x)  c = Greater(size, two) " + BRANCHES + "}"
+    assert "cut:" not in agree(text, device, {"x": floats(2)}, {"x": floats(3)}).graph
+    text = "g (float[n] x, bool c) => (float[n] y) {" + BRANCHES + "}"
+    assert "cut: If" in agree(text, device, *({"x": floats(3), "c": c} for c in [True, False, True])).graph
+
+
+def test_loop(device):
+    text = """g (float[2] x, int64 most, bool start) => (float[2] y, float[n, 2] all) <float limit = {40}> {
+        y, all = Loop(most, start, x) <body = b (int64 i, bool c, float[2] old)
+                                                 => (bool go, float[2] new, float[2] each) {
+            step = Cast<to = 1>(i)  moved = Add(old, step)  new = Mul(moved, x)  each = Identity(old)
+            top = ReduceMax<keepdims = 0>(new)  go = Less(top, limit)
+        }>
+    }"""
+    x = np.float32([1, 2])
+    agree(
+        text, device, *({"x": x, "most": most, "start": start} for most, start in [(2, True), (99, True), (3, False)])
+    )
+
+
+def test_scan(device):
+    text = """g (float[3] start, float[3, n] x) => (float[3] y, float[3, n] all) {
+        y, all = Scan(start, x) <num_scan_inputs = 1, scan_input_axes = [1], scan_input_directions = [1],
+                                 scan_output_axes = [-1], scan_output_directions = [1],
+            body = b (float[3] old, float[3] each) => (float[3] new, float[3] out) {
+                new = Add(old, each)  out = Neg(new)
+            }>
+    }"""
+    agree(text, device, {"start": floats(3), "x": floats(3, 4)})
+
+
+def test_functions(device):
+    header = '<domain: "own", opset_import: ["": 18, "own": 1]>'
+    text = f"""g (float[n] x) => (float[n] y) {{ t = own.Twice<slope = 0.5>(x)  y = own.Leak(t) }}
+    {header} Twice <slope> (x) => (y) {{ t = own.Leak<slope: float = @slope>(x)  y = own.Leak<slope = 3.0>(t) }}
+    {header} Leak <slope: float = 0.25> (x) => (y) {{ y = LeakyRelu<alpha: float = @slope>(x) }}"""
+    assert_equal(load(text, device)(x=np.float32([-8, 8]))["y"], np.float32([-3, 8]))
+    with raises("invalid_file", "own.Again calls itself"):
+        load(f"g (float x) => (float y) {{ y = own.Again(x) }} {header} Again (x) => (y) {{ y = own.Again(x) }}")
+
+
+@cases("key_batch", [2, 1])
+def test_spelled_out_attention(device, key_batch):
+    text = """g (float[2, 3, n, 16] q, float[b, 3, 16, n] k, float[b, 3, n, 16] v, float[2, 1, 1, n] mask)
+        => (float[2, 3, n, 16] y) <float root = {4}> {
+        product = MatMul(q, k)  scaled = Div(product, root)  scores = Add(scaled, mask)
+        weights = Softmax<axis = -1>(scores)  y = MatMul(weights, v)
+    }"""
+    # The second row is padding throughout, which a finite mask turns into an even average.
+    mask = np.float32([[0, 0, 0, 1, 1], [1] * 5]).reshape(2, 1, 1, 5) * np.finfo(np.float32).min
+    inputs = {"q": floats(2, 3, 5, 16), "k": floats(key_batch, 3, 16, 5), "v": floats(key_batch, 3, 5, 16)}
+    assert ("attention" in agree(text, device, inputs | {"mask": mask}).graph) == (key_batch == 2)
+
+
+def test_spelled_out_layer_norm_and_gelu(device):
+    text = """g (float[n, 40] x) => (float[n, 40] y)
+        <float two = {2}, float eps = {0.01}, float root = {1.4142135}, float one = {1}, float half = {0.5}> {
+        mean = ReduceMean<axes = [-1]>(x)  centred = Sub(x, mean)  squares = Pow(centred, two)
+        variance = ReduceMean<axes = [-1]>(squares)  raised = Add(variance, eps)  deviation = Sqrt(raised)
+        z = Div(centred, deviation)  a = Div(z, root)  b = Erf(a)  c = Add(b, one)  d = Mul(z, c)  y = Mul(d, half)
+    }"""
+    plan = agree(text, device, {"x": floats(3, 40)}, opset=11)
+    assert (plan.launches, "gelu" in plan.graph, "rsqrt" in plan.graph) == (1, True, True)
+
+
+@cases(("kind", "gates", "options"), [("LSTM", 4, ""), ("GRU", 3, ", linear_before_reset = 1"), ("RNN", 1, "")])
+def test_recurrent_layers_in_both_directions(kind, gates, options):
+    text = f"""g (float[4, 2, 5] x, float[2, g, 5] w, float[2, g, 3] r, float[2, h] b, int32[2] n)
+        => (float[4, 2, 2, 3] y, float[2, 2, 3] last) {{
+        y, last = {kind}<hidden_size = 3, direction = "bidirectional", clip = 2.0{options}>(x, w, r, b, n)
+    }}"""
+    weights = {"w": floats(2, 3 * gates, 5), "r": floats(2, 3 * gates, 3), "b": floats(2, 6 * gates)}
+    agree(text, "cpu", weights | {"x": floats(4, 2, 5), "n": np.int32([4, 2])})
+
+
+def test_filters_are_laid_out_at_load(device):
+    text = """g (float[1, 16, 6, 5] x) => (float[1, 16, 6, 5] y) <float[16, 16, 3, 3] w = {WEIGHTS}> {
+        a = KIND<pads = [1, 1, 1, 1]>(x, w)  b = Relu(a)  c = KIND<pads = [1, 1, 1, 1]>(b, w)  y = Add(c, b)
+    }""".replace("WEIGHTS", ", ".join(map(str, floats(16 * 16 * 9))))
+    for kind in ["Conv", "ConvTranspose"]:
+        plan = agree(text.replace("KIND", kind), device, {"x": floats(1, 16, 6, 5)})
+        copies = [line for line in plan.graph.splitlines() if "= copy(" in line]
+        assert copies
+        assert all("[1, 6, 5, " in line for line in copies)  # Of images only.
+
+
+def test_each_call_and_each_node_draws_anew(device):
+    text = """g (float[n] x) => (float[n] a, float[n] b) {
+        a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)  b = RandomNormalLike<mean = 3.0, scale = 2.0>(x)
+    }"""
+    model = load(text, device)
+    draws = np.array([y.numpy() for _ in range(2) for y in model(x=floats(4000)).values()])
+    np.testing.assert_allclose(draws.mean(1), 3, atol=0.2)
+    np.testing.assert_allclose(np.cov(draws), 4 * np.eye(4), atol=0.5)
+
+
+@cases("index", [[0, 3], [-3, 0]])
+def test_each_coordinate_is_checked(device, index):
+    model = load("g (float[2, 3] x, int64[1, 2] i) => (float[1] y) { y = GatherND(x, i) }", device)
+    with raises("out_of_range", "out of range"):
+        model(x=floats(2, 3), i=[index])["y"].numpy()
+
+
+def test_all_that_is_unsupported_is_listed_at_load():
+    with raises("unsupported", "Det, own.Thing, tensors of strings, the attribute broadcast of Add$"):
+        load("g (float x, string s) => (float y) { a = Det(x)  b = own.Thing(a)  y = Add<broadcast = 1>(b, b) }")
+    with raises("unsupported", "opset 99"):
+        load("g (float x) => (float y) { y = Neg(x) }", opset=99)
+
+
+def test_wrong_inputs_are_told_beside_the_right_ones():
+    model = load("g (float[batch, 3] x) => (float[batch, 3] y) { y = Neg(x) }")
+    assert (model.inputs[0].name, model.inputs[0].dtype, model.inputs[0].shape) == ("x", tg.float32, ["batch", 3])
+    for inputs, fault in [
+        ({}, "'x' is missing"),
+        ({"z": floats(1, 3)}, "no input 'z'"),
+        ({"x": np.zeros((1, 3))}, r"'x' is float64\[1, 3\]"),
+        ({"x": floats(3)}, r"'x' is float32\[3\]"),
+        ({"x": floats(3, 2)}, r"'x' is float32\[3, 2\]"),
+    ]:
+        with raises("invalid_argument", fault + r"; the model takes x: float32\[batch, 3\]"):
+            model(inputs)
+
+
+def test_faulty_models():
+    with raises("invalid_file", "'z' is used before anything defines it"):
+        load("g (float x) => (float y) { y = Add(x, z) }")
+    with raises("invalid_argument", "Concat node for 'y': there is no axis 4 among 1"):
+        load("g (float[1] x) => (float[2] y) { y = Concat<axis = 4>(x, x) }")(x=floats(1))
+    whole = parse("g (float x) => (float y) <float[2] w = {1, 2}> { y = Add(x, w) }").SerializeToString()
+    for length in range(len(whole) - 15):
+        with raises("invalid_file", "empty|cut short"):
+            tg.onnx.load(whole[:length], device="cpu")
+
+
+def test_external_data_stays_inside_the_folder(tmp_path):
+    model = parse("g (float[50] x) => (float[50] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(50), "w"))
+    path = tmp_path / "model" / "model.onnx"
+    path.parent.mkdir()
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    assert_equal(tg.onnx.load(path, device="cpu")(x=floats(50))["y"], 2 * floats(50))
+    with raises("invalid_file", "load the model by its path"):
+        tg.onnx.load(path.read_bytes(), device="cpu")
+
+    weights = path.with_name("weights")
+    (tmp_path / "outside").write_bytes(weights.read_bytes())
+    path.with_name("link").symlink_to(tmp_path / "outside")
+    weights.write_bytes(b"short")
+    with raises("invalid_file", "beyond the 5 bytes of weights"):
+        tg.onnx.load(path, device="cpu")
+    for location in ["../outside", str(tmp_path / "outside"), "link"]:
+        model.graph.initializer[0].external_data[0].value = location
+        path.write_bytes(model.SerializeToString())
+        with raises("invalid_file", "outside the model's folder"):
+            tg.onnx.load(path, device="cpu")
+
+
+def test_the_backend_runs_a_lone_node():
+    (y,) = backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [floats(3)])
+    np.testing.assert_array_equal(y, -floats(3))
+    assert (backend.supports_device("CPU"), backend.supports_device("TPU")) == (True, False)
+
+
+def test_the_page_of_operators_is_up_to_date():
+    page = DOCS / "onnx-operators.md"
+    introduction = page.read_text().partition("| Operator |")[0]
+    rows = [f"| {name} | {', '.join(attributes)} |\n" for name, attributes in tg.onnx.supported_operators().items()]
+    fresh = introduction + "| Operator | Attributes |\n|---|---|\n" + "".join(rows)
+    if page.read_text() != fresh:
+        page.write_text(fresh)
+        pytest.fail(f"{page} was out of date, and has been rewritten")

@@ -1,0 +1,66 @@
+"""The Python package itself: importing it, its devices and its errors."""
+
+import pickle
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+import tegula as tg
+from oracle import cases, raises
+
+
+def test_a_copy_of_the_package_is_a_quiet_guest(tmp_path):
+    package = shutil.copytree(Path(tg.__file__).parent, tmp_path / "tegula")
+    script = f"""
+import tegula as tg
+assert tg.__file__.startswith({str(package)!r})
+kept = tg.arange(4, device="cpu") * 2
+assert kept.tolist() == [0, 2, 4, 6]
+maps = open("/proc/self/maps").read()
+assert not any(driver in maps for driver in ["libcuda", "libnvrtc", "libvulkan"])
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert "def attention(" in (package / "_core" / "__init__.pyi").read_text()
+
+
+def test_devices():
+    assert tg.device("cpu") in tg.devices()
+    assert tg.zeros(1).device == tg.device() == tg.devices()[0]
+    assert len({tg.device("cpu"), tg.device("cpu:0"), tg.device("cpu", threads=1)}) == 2
+    assert repr(tg.device("cpu", threads=1)) == "tegula.device('cpu', threads=1)"
+    assert all(missing.reason for missing in tg.missing_backends())
+    with raises("invalid_argument", "'tpu'"):
+        tg.zeros(1, device="tpu")
+    with raises("unavailable", "cuda:99"):
+        tg.zeros(1, device="cuda:99")
+
+
+@cases("name", ["int8", np.int8, np.dtype("int8"), tg.int8])
+def test_a_dtype_may_be_named(name):
+    dtype = tg.zeros(1, dtype=name, device="cpu").dtype
+    assert (dtype is tg.int8, str(dtype), repr(dtype), dtype.itemsize) == (True, "int8", "tegula.int8", 1)
+
+
+def test_running_out_of_memory_leaves_the_device_working(device):
+    huge = tg.arange(2**45, device=device)
+    can_be_bound = huge.nbytes <= device.target.max_binding_bytes
+    with raises("out_of_memory", "bytes") if can_be_bound else raises("unsupported", "bindings"):
+        tg.eval(tg.contiguous(huge))
+    assert tg.arange(3, device=device).tolist() == [0, 1, 2]
+
+
+def test_the_memory_limit(device):
+    limited = tg.device(device.name, memory_limit=1 << 20)
+    with raises("out_of_memory", "limit"):
+        tg.arange(1 << 20, device=limited).numpy()
+    assert tg.sum(tg.arange(100, device=limited)).item() == 4950
+    assert 0 < limited.memory_usage().peak <= 1 << 20
+
+
+def test_an_error_survives_pickling():
+    error = pickle.loads(pickle.dumps(tg.Error(tg.ErrorCode.io, "lost")))
+    assert (type(error), error.code, str(error)) == (tg.Error, tg.ErrorCode.io, "lost")

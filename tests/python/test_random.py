@@ -1,0 +1,78 @@
+import numpy as np
+import pytest
+
+import tegula as tg
+
+
+def threefry(key, counters):
+    """Threefry-2x32 of 64-bit counters, as two arrays of words."""
+    schedule = [np.uint32(key[0]), np.uint32(key[1]), np.uint32(key[0] ^ key[1] ^ 0x1BD11BDA)]
+    counters = np.asarray(counters, np.uint64)
+    x, y = (counters >> 32).astype(np.uint32) + schedule[0], counters.astype(np.uint32) + schedule[1]
+    for group in range(1, 6):
+        for rotation in (13, 15, 26, 6) if group % 2 else (17, 29, 16, 24):
+            x = x + y
+            y = (y << rotation | y >> (32 - rotation)) ^ x
+        x, y = x + schedule[group % 3], y + schedule[(group + 1) % 3] + group
+    return x, y
+
+
+@pytest.mark.parametrize(
+    ("key", "counter", "words"),
+    [
+        ((0, 0), 0, (0x6B200159, 0x99BA4EFE)),
+        ((0xFFFFFFFF, 0xFFFFFFFF), 2**64 - 1, (0x1CB996FC, 0xBB002BE7)),
+        ((0x13198A2E, 0x03707344), 0x243F6A8885A308D3, (0xC4923A9C, 0x483DF7A0)),
+    ],
+)
+def test_the_oracle_gives_the_known_answers_of_threefry(key, counter, words):
+    assert tuple(word[0] for word in threefry(key, [counter])) == words
+
+
+def test_bits(device):
+    key = tg.random.key(0x123456789, device=device)
+    x, y = threefry((1, 0x23456789), np.arange(3 * 701))
+    np.testing.assert_array_equal(tg.random.bits(key, (3, 701)).numpy(), (x ^ y).reshape(3, 701))
+    np.testing.assert_array_equal(tg.random.bits(key, (2103,), dtype=tg.uint8).numpy(), (x ^ y).astype(np.uint8))
+    np.testing.assert_array_equal(tg.random.bits(key, (2103,), dtype=tg.uint64).numpy(), x.astype(np.uint64) << 32 | y)
+    assert tg.random.bits(key, ()).numpy() == x[0] ^ y[0]
+    assert tg.random.bits(key, (0, 3)).numpy().shape == (0, 3)
+
+
+def test_derived_keys(device):
+    key = tg.random.key(7, device=device)
+    want = np.stack(threefry((0, 7), np.arange(3)), axis=1)
+    np.testing.assert_array_equal([each.numpy() for each in tg.random.split(key, 3)], want)
+    fold_in = tg.jit(tg.random.fold_in)
+    for index in range(3):
+        np.testing.assert_array_equal(tg.random.fold_in(key, index).numpy(), want[index])
+        np.testing.assert_array_equal(fold_in(key, index).numpy(), want[index])
+
+
+@pytest.mark.parametrize(("dtype", "digits"), [("float32", 24), ("float16", 11), ("bfloat16", 8)])
+def test_uniform(dtype, digits, device):
+    got = tg.random.uniform(tg.random.key(7, device=device), (5000,), dtype=getattr(tg, dtype))
+    x, y = threefry((0, 7), np.arange(5000))
+    np.testing.assert_array_equal(tg.astype(got, tg.float32).numpy(), ((x ^ y) >> (32 - digits)) / 2**digits)
+
+
+def test_normal(device):
+    key = tg.random.key(7, device="cpu")
+    got = tg.random.normal(key, (100_000,), device=device).numpy()
+    np.testing.assert_allclose(got, tg.random.normal(key, (100_000,)).numpy(), atol=1e-5)
+    quantiles = np.quantile(got, [0.02275, 0.15866, 0.5, 0.84134, 0.97725])
+    np.testing.assert_allclose(quantiles, [-2, -1, 0, 1, 2], atol=0.03)
+
+
+def test_bad_arguments_are_refused():
+    key = tg.random.key(0, device="cpu")
+    with pytest.raises(tg.Error, match=r"random\.normal: a key is uint32"):
+        tg.random.normal(tg.zeros((2,), device="cpu"), (3,))
+    with pytest.raises(tg.Error, match=r"random\.uniform.*int32"):
+        tg.random.uniform(key, (3,), dtype=tg.int32)
+    with pytest.raises(tg.Error, match=r"random\.bits.*float32"):
+        tg.random.bits(key, (3,), dtype=tg.float32)
+    with pytest.raises(tg.Error, match=r"random\.split.*0"):
+        tg.random.split(key, 0)
+    with pytest.raises(tg.Error, match="-1"):
+        tg.random.bits(key, (-1,))

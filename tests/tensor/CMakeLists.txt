@@ -1,0 +1,1 @@
+tegula_test(tensor tegula_tensor)

@@ -1,0 +1,1 @@
+tegula_test(text tegula_text)
