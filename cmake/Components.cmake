@@ -5,13 +5,19 @@ target_compile_options(tegula_options INTERFACE -Wall -Wextra -Wno-missing-field
 # The toolchain's libstdc++ is newer than most systems'.
 target_link_options(tegula_options INTERFACE -static-libstdc++ -static-libgcc)
 
-# tegula_component(NAME [PUBLIC libraries...] [PRIVATE libraries...])
-# Makes the library tegula_NAME of the sources in the calling folder.
+# tegula_component(NAME [INTERNAL] [PUBLIC libraries...] [PRIVATE libraries...])
+# Makes the library tegula_NAME of the sources in the calling folder. An INTERNAL one defines nothing that the public
+# headers declare. The symbols of the others stay visible, and the installed libraries choose among them.
 function(tegula_component name)
+  cmake_parse_arguments(PARSE_ARGV 1 component INTERNAL "" "")
   file(GLOB sources CONFIGURE_DEPENDS *.cpp)
   add_library(tegula_${name} STATIC ${sources})
   target_include_directories(tegula_${name} PUBLIC ${PROJECT_SOURCE_DIR}/include PRIVATE ${PROJECT_SOURCE_DIR}/src)
-  target_link_libraries(tegula_${name} PRIVATE tegula_options ${ARGN})
+  target_link_libraries(tegula_${name} PRIVATE tegula_options ${component_UNPARSED_ARGUMENTS})
+  if(NOT component_INTERNAL)
+    set_target_properties(tegula_${name} PROPERTIES CXX_VISIBILITY_PRESET default)
+    target_compile_options(tegula_${name} PRIVATE -fno-semantic-interposition)
+  endif()
 endfunction()
 
 # tegula_test(NAME libraries... [SHARDS count])

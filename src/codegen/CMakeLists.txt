@@ -1,2 +1,2 @@
-tegula_component(codegen PUBLIC tegula_lang)
+tegula_component(codegen INTERNAL PUBLIC tegula_lang)
 add_subdirectory(wgsl)

@@ -1,1 +1,1 @@
-tegula_component(graph PUBLIC tegula_kernels)
+tegula_component(graph INTERNAL PUBLIC tegula_kernels)

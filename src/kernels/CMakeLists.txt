@@ -1,1 +1,1 @@
-tegula_component(kernels PUBLIC tegula_core tegula_lang)
+tegula_component(kernels INTERNAL PUBLIC tegula_core tegula_lang)

@@ -1,3 +1,3 @@
 find_package(Wgpu REQUIRED)
 
-tegula_component(webgpu PUBLIC tegula_device_support PRIVATE tegula_codegen tegula_wgsl Wgpu::Wgpu)
+tegula_component(webgpu INTERNAL PUBLIC tegula_device_support PRIVATE tegula_codegen tegula_wgsl Wgpu::Wgpu)

@@ -1,1 +1,1 @@
-tegula_component(jinja PUBLIC tegula_core)
+tegula_component(jinja INTERNAL PUBLIC tegula_core)
