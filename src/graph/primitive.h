@@ -1,17 +1,25 @@
 // What the compiler knows of an operation. Each primitive is defined beside the public function that checks its
-// operands and gives its shape; a transform's rules, such as a derivative, belong here as further members.
+// operands and gives its shape.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <variant>
+#include <vector>
 
 #include "kernels/formula.h"
+
+namespace tegula {
+class Tensor;
+}
 
 namespace tegula::graph {
 
 class Scheduler;
 struct Op;
+struct Backward;
+struct Forward;
+struct Batch;
 
 /// The cost of a function that is not worth computing twice.
 inline constexpr int dear = 8;
@@ -47,6 +55,15 @@ class Primitive {
 
   /// Adds the launches that put the results of `op` in memory. Those of all later operations have been added.
   virtual void schedule(const Op& op, Scheduler& scheduler) const = 0;
+
+  // The rules of the transforms. They are made of operators, and so can be transformed in turn; see `rules.h`.
+
+  /// The cotangent of each input, in its shape and dtype. By default it refuses.
+  virtual std::vector<Tensor> vjp(const Backward& call) const;
+  /// The tangent of each result. By default there are none, and they are found by differentiating `vjp`.
+  virtual std::vector<Tensor> jvp(const Forward& call) const;
+  /// The results for a whole batch, which is their first axis. By default it refuses.
+  virtual std::vector<Tensor> batch(const Batch& call) const;
 };
 
 }  // namespace tegula::graph
