@@ -1,5 +1,5 @@
 # Builds the package in <build>/python/tegula. That folder holds all that it needs, so it can be moved.
-find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.Module Development.SABIModule)
 execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
@@ -8,7 +8,9 @@ find_package(dlpack CONFIG REQUIRED)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tegula)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-nanobind_add_module(tegula_binding NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+# On Python's stable ABI, so that one wheel serves 3.12 and all later versions.
+nanobind_add_module(tegula_binding STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
+file(REMOVE ${package}/_core.${Python_SOABI}.so)  # Python would prefer one that was built for its own version.
 set_target_properties(tegula_binding PROPERTIES
                       OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH $ORIGIN/lib)
 target_include_directories(tegula_binding PRIVATE ${PROJECT_SOURCE_DIR}/src)
