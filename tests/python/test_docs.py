@@ -1,0 +1,88 @@
+"""The README and every page of docs/: their Python, their `tegula` commands and their links.
+
+A page's blocks of one language run in order, in a folder that holds only the `STAND_INS` that they name.
+test_install.py runs the C++ in the same way, against the installed package.
+"""
+
+import os
+import re
+import runpy
+import shlex
+import subprocess
+import sys
+
+import pytest
+
+import tegula as tg
+from manual import BUILD, PAGES, ROOT, blocks, furnish
+from oracle import cases
+
+ON_EVERY_DEVICE = ["kernel-guide"]
+
+
+def commands(page):
+    lines = [line for block in blocks(page, "sh") for line in block.code.replace("\\\n", "").splitlines()]
+    return [line for line in lines if re.match(r"(build/bin/)?tegula ", line)]
+
+
+@pytest.fixture
+def run_python(tmp_path, monkeypatch):
+    def run(page):
+        script = ""
+        for block in blocks(page, "python"):
+            # An error then gives the page's own line.
+            script += "\n" * (block.line - 1 - script.count("\n")) + block.code
+        for name, value in furnish(tmp_path, script).items():
+            monkeypatch.setenv(name, value)
+        monkeypatch.chdir(tmp_path)
+        path = tmp_path / f"{page}.md.py"
+        path.write_text(script)
+        runpy.run_path(str(path), run_name="__main__")
+
+    return run
+
+
+@cases("page", [page for page in PAGES if blocks(page, "python") and page not in ON_EVERY_DEVICE])
+def test_python(page, run_python):
+    run_python(page)
+
+
+@cases("page", ON_EVERY_DEVICE)
+def test_python_on_every_device(page, device, run_python, monkeypatch):
+    opened = tg.device
+    monkeypatch.setattr(tg, "device", lambda name, **options: device if name == "auto" else opened(name, **options))
+    run_python(page)
+
+
+@cases("page", [page for page in PAGES if commands(page)])
+def test_commands(page, tmp_path):
+    environment = os.environ | furnish(tmp_path, "\n".join(commands(page)))
+    for command in commands(page):
+        words = [BUILD / "bin" / "tegula", *shlex.split(command, comments=True)[1:]]
+        done = subprocess.run(words, cwd=tmp_path, env=environment, capture_output=True, timeout=300, check=False)
+        assert done.returncode == 0, f"{command}: {done.stderr.decode()}"
+
+
+def prose(path):
+    return re.sub(r"^```.*?^```", "", path.read_text(), flags=re.M | re.S)
+
+
+def anchors(path):
+    headings = re.findall(r"^#+ (.*)", prose(path), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@cases("page", PAGES)
+def test_links(page):
+    without_code = re.sub(r"`[^`]*`", "", prose(PAGES[page]))
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", without_code):
+        name, _, anchor = link.partition("#")
+        target = PAGES[page].parent / name if name else PAGES[page]
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_histogram_example(device, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["histogram.py", device.name])
+    assert runpy.run_path(str(ROOT / "examples" / "histogram.py"), run_name="histogram")["main"]() == 0
+    assert capsys.readouterr().out.endswith("samples are above 3\ncorrect\n")
