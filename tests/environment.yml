@@ -13,4 +13,5 @@ dependencies:
   - scikit-learn  # for its data
   - transformers
   - pip:
+      - gguf
       - onnxruntime==1.24.4

@@ -14,12 +14,15 @@
 
 namespace tegula {
 
+struct BlockFormat;
+
 /// A row-major tensor in a mapped file. The format does not promise that `bytes` is aligned.
 struct StoredTensor {
   Dtype dtype;
   Shape shape;
   std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;  ///< Keeps `bytes` mapped.
+  std::shared_ptr<const void> owner;    ///< Keeps `bytes` mapped.
+  const BlockFormat* blocks = nullptr;  ///< If it is quantised. `dtype` is then float32, which holds its values.
 };
 
 using StoredTensors = std::map<std::string, StoredTensor>;

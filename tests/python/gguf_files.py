@@ -1,0 +1,49 @@
+"""GGUF files, written by the gguf package."""
+
+import gguf
+import numpy as np
+
+Type = gguf.GGMLQuantizationType
+# For each type: where a block's float16 scales lie, and a size for them that gives weights of about 0.1.
+SCALES = {
+    "Q4_0": ([0], 2e-2),
+    "Q4_1": ([0, 2], 1e-2),
+    "Q5_0": ([0], 1e-2),
+    "Q5_1": ([0, 2], 5e-3),
+    "Q8_0": ([0], 1e-3),
+    "Q4_K": ([0, 2], 3e-4),
+    "Q5_K": ([0, 2], 2e-4),
+    "Q6_K": ([208], 7e-5),
+}
+QUANTISED = list(SCALES)
+
+
+def random_blocks(kind, shape, seed=0):
+    """The bytes of a quantised tensor in which every bit counts. The package cannot quantise to every type."""
+    random = np.random.default_rng(seed)
+    weights, size = gguf.GGML_QUANT_SIZES[Type[kind]]
+    blocks = random.integers(256, size=(np.prod(shape) // weights, size), dtype=np.uint8)
+    places, scale = SCALES[kind]
+    for place in places:
+        blocks[:, place : place + 2] = random.normal(0, scale, (len(blocks), 1)).astype(np.float16).view(np.uint8)
+    return blocks.reshape(*shape[:-1], shape[-1] // weights * size)
+
+
+def write(path, tensors, metadata=None, architecture="llama", **options):
+    """A tensor is an array, or a type's name and its bytes."""
+    writer = gguf.GGUFWriter(path, architecture, **options)
+    for key, value in (metadata or {}).items():
+        if key == "general.alignment":
+            writer.add_custom_alignment(value)
+        else:
+            writer.add_key_value(key, value, gguf.GGUFValueType.get_type(value))
+    for name, tensor in tensors.items():
+        if isinstance(tensor, tuple):
+            writer.add_tensor(name, tensor[1], raw_dtype=Type[tensor[0]])
+        else:
+            writer.add_tensor(name, tensor)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    return path
