@@ -33,6 +33,7 @@ class Bundler {
     for (const auto list : {&Step::ops, &Step::reads, &Step::writes}) {
       (waiting_.*list).insert((waiting_.*list).end(), (step.*list).begin(), (step.*list).end());
     }
+    waiting_.overwrites.insert(waiting_.overwrites.end(), step.overwrites.begin(), step.overwrites.end());
     waiting_.maps.push_back(std::move(step.maps.front()));
   }
 

@@ -6,6 +6,7 @@
 #include "core/extent.h"
 #include "core/text.h"
 #include "graph/bundle.h"
+#include "graph/donation.h"
 #include "graph/scheduler.h"
 
 namespace tegula::graph {
@@ -88,7 +89,8 @@ void place_intermediates(Plan& plan, const Schedule& schedule, const std::vector
 
 Plan plan(const Graph& graph, const Target& target) {
   Schedule scheduled = schedule(graph, target);
-  const std::vector<int> homes = resolve_overwrites(graph, scheduled);
+  std::vector<int> homes = resolve_overwrites(graph, scheduled);
+  reuse_donations(graph, scheduled, homes);
   Plan plan{.steps = bundle_maps(std::move(scheduled.steps), homes, target),
             .places = std::vector<Place>(homes.size())};
 

@@ -9,6 +9,7 @@ import tegula as tg
 from oracle import (
     assert_close,
     assert_equal,
+    cases,
     in_torch,
     normal,
     raises,
@@ -80,6 +81,34 @@ def test_a_donated_cache_is_updated_in_place(device):
     assert cache.numpy().sum(1).tolist() == [64] * 4 + [0] * 4092
     with pytest.raises(tg.Error, match="donated"):
         old.numpy()
+
+
+@cases(
+    ("function", "in_place"),
+    [
+        (lambda x, y: x * 2 + y, True),
+        (lambda x, y: x - x.max(axis=1, keepdims=True), True),
+        (lambda x, y: (x @ y) @ y, True),
+        (lambda x, y: x + x.T, False),
+        (lambda x, y: x[::-1] + y, False),
+        (lambda x, y: x - x[0], False),
+        (lambda x, y: x @ y, False),
+    ],
+)
+def test_a_result_takes_donated_memory_only_where_that_is_safe(function, in_place):
+    device = tg.device("cpu", checked=True)
+    (x, a), (y, b) = (normal((160, 160), tg.float32, device, seed) for seed in range(2))
+    address = np.from_dlpack(x).ctypes.data
+    got = tg.jit(function, donate=[0])(x, y)
+    assert_close(got, function(a, b), tg.float32)
+    assert (np.from_dlpack(got).ctypes.data == address) == in_place
+
+
+def test_donated_memory_waits_for_its_last_reader(device):
+    (x, a), (y, b) = (normal((3, 100), tg.float32, device, seed) for seed in range(2))
+    first, second = tg.jit(lambda x, y: (x + 1, y * x), donate=[0, 1])(x, y)
+    assert_close(first, a + 1, tg.float32)
+    assert_close(second, b * a, tg.float32)
 
 
 def test_donation_spares_other_holders(device):
