@@ -1,6 +1,7 @@
 // The module `tegula._core`, with its dtypes and errors.
 #include "binding.h"
 #include "lang.h"
+#include "training.h"
 
 namespace tegula::python {
 namespace {
@@ -120,6 +121,8 @@ NB_MODULE(_core, module) {
   bind_llm(llm);
   nb::module_ random = module.def_submodule("_random");
   bind_random(random);
+  nb::module_ training = module.def_submodule("_training");
+  bind_training(training);
   nb::module_ linalg = module.def_submodule("_linalg");
   bind_linalg(linalg);
   nb::module_ onnx = module.def_submodule("_onnx");

@@ -25,5 +25,13 @@ Tensor bits(const Tensor& key, const Shape& shape, const TensorOptions& options 
 Tensor uniform(const Tensor& key, const Shape& shape, const TensorOptions& options = {});
 /// Floats of mean 0 and variance 1: float32 by default. Devices agree on them up to rounding.
 Tensor normal(const Tensor& key, const Shape& shape, const TensorOptions& options = {});
+/// Integers in `[low, high)`: int64 by default. Every dtype that holds them gets the same ones.
+Tensor randint(const Tensor& key, std::int64_t low, std::int64_t high, const Shape& shape,
+               const TensorOptions& options = {});
+/// Bools that are true with probability `p`, which broadcasts to `shape`, in steps of 2⁻²⁴.
+Tensor bernoulli(const Tensor& key, const TensorLike& p, const Shape& shape, const TensorOptions& options = {});
+
+/// The integers in `[0, count)` in a random order: int64 by default.
+Tensor permutation(const Tensor& key, std::int64_t count, const TensorOptions& options = {});
 
 }  // namespace tegula::random

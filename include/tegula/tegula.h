@@ -1,6 +1,7 @@
 // All of Tegula's public interface.
 #pragma once
 
+#include "tegula/checkpoint.h"
 #include "tegula/device.h"
 #include "tegula/dlpack.h"
 #include "tegula/dtype.h"
@@ -15,7 +16,9 @@
 #include "tegula/llm.h"
 #include "tegula/onnx.h"
 #include "tegula/ops.h"
+#include "tegula/optim.h"
 #include "tegula/profile.h"
 #include "tegula/random.h"
 #include "tegula/tensor.h"
 #include "tegula/tokenizer.h"
+#include "tegula/tree.h"

@@ -10,9 +10,12 @@ from . import lang as lang
 from . import linalg as linalg
 from . import llm as llm
 from . import onnx as onnx
+from . import optim as optim
 from . import random as random
 from ._arrays import asarray as asarray
 from ._arrays import from_dlpack as from_dlpack
+from ._checkpoint import load_checkpoint as load_checkpoint
+from ._checkpoint import save_checkpoint as save_checkpoint
 from ._core import *  # noqa: F403
 from ._core import Dtype, _version
 from ._error import Error as Error
@@ -21,6 +24,7 @@ from ._jit import eval as eval
 from ._jit import explain as explain
 from ._jit import jit as jit
 from ._jit import profile as profile
+from ._leaves import tree_map as tree_map
 from .lang._arguments import inout as inout
 from .lang._arguments import out as out
 from .lang._kernel import launch as launch

@@ -1,5 +1,6 @@
 #include "tegula/random.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <functional>
@@ -10,6 +11,8 @@
 #include "core/text.h"
 #include "tegula/launch.h"
 #include "tegula/ops.h"
+#include "tensor/apply.h"
+#include "tensor/promotion.h"
 
 namespace tegula::random {
 namespace {
@@ -91,6 +94,14 @@ Dtype floating_dtype(std::string_view name, const TensorOptions& options) {
   return dtype;
 }
 
+/// The dtype for integers from `least` to `most`.
+Dtype integer_dtype(std::string_view name, const TensorOptions& options, std::int64_t least, std::int64_t most) {
+  const Dtype dtype = options.dtype.value_or(int64);
+  require(is_integer(dtype), "random.", name, ": the dtype must be an integer, not ", dtype);
+  for (const std::int64_t end : {least, most}) tensor::require_fit(str("random.", name), end, dtype);
+  return dtype;
+}
+
 }  // namespace
 
 Tensor key(std::uint64_t seed, const std::optional<Device>& device) {
@@ -140,6 +151,34 @@ Tensor normal(const Tensor& key, const Shape& shape, const TensorOptions& option
     const Tile radius = sqrt(-2 * log1p(-fraction(words[0], digits, wide)));
     return radius * cos((fraction(words[1], digits, wide) - 0.5) * (2 * std::numbers::pi));
   });
+}
+
+Tensor randint(const Tensor& key, std::int64_t low, std::int64_t high, const Shape& shape,
+               const TensorOptions& options) {
+  require(low < high, "random.randint: low must be below high, but they are ", low, " and ", high);
+  const Dtype dtype = integer_dtype("randint", options, low, high - 1);
+  // Unsigned arithmetic holds any span. No integer is likelier than another by more than 2⁻⁶⁴.
+  const auto start = static_cast<std::uint64_t>(low);
+  const Tensor wide = draw("randint", key, shape, uint64, options.device, join);
+  return astype(remainder(wide, static_cast<std::uint64_t>(high) - start) + start, dtype);
+}
+
+Tensor bernoulli(const Tensor& key, const TensorLike& p, const Shape& shape, const TensorOptions& options) {
+  require_key("bernoulli", key);
+  if (const Scalar* number = p.scalar()) {
+    const auto chance = number->to<double>();
+    require(chance >= 0 && chance <= 1, "random.bernoulli: p must lie between 0 and 1, not ", chance);
+  }
+  const Tensor draws = uniform(key, shape, {.device = options.device});
+  const Tensor below = draws < (p.tensor() ? tensor::broadcast("random.bernoulli", *p.tensor(), shape) : p);
+  return astype(below, options.dtype.value_or(bool_));
+}
+
+Tensor permutation(const Tensor& key, std::int64_t count, const TensorOptions& options) {
+  require(count >= 0, "random.permutation: the count must be at least 0, not ", count);
+  const Dtype dtype = integer_dtype("permutation", options, 0, std::max<std::int64_t>(count - 1, 0));
+  // Equal words would keep their order, and 32 bits would give some from 65,536 elements on.
+  return astype(argsort(draw("permutation", key, {count}, uint64, options.device, join)), dtype);
 }
 
 }  // namespace tegula::random

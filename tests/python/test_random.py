@@ -64,6 +64,32 @@ def test_normal(device):
     np.testing.assert_allclose(quantiles, [-2, -1, 0, 1, 2], atol=0.03)
 
 
+def wide_words(seed, count):
+    x, y = threefry((0, seed), np.arange(count))
+    return x.astype(np.uint64) << 32 | y
+
+
+def test_randint(device):
+    key, words = tg.random.key(7, device=device), wide_words(7, 600).tolist()
+    for low, high in [(-3, 4), (5, 6), (-(2**63), 2**63 - 1)]:
+        assert tg.random.randint(key, low, high, 600).tolist() == [low + word % (high - low) for word in words]
+    narrow = tg.random.randint(key, -128, 128, 600, dtype=tg.int8)
+    assert (narrow.dtype, narrow.tolist()) == (tg.int8, [word % 256 - 128 for word in words])
+
+
+def test_bernoulli(device):
+    x, y = threefry((0, 7), np.arange(5000))
+    chances = np.array([0, 0.25, 0.5, 1], np.float32)
+    got = tg.random.bernoulli(tg.random.key(7, device=device), tg.asarray(chances, device=device), (1250, 4))
+    np.testing.assert_array_equal(got.numpy(), ((x ^ y) >> 8).reshape(1250, 4) / 2**24 < chances, strict=True)
+
+
+def test_permutation(device):
+    key = tg.random.key(7, device=device)
+    np.testing.assert_array_equal(tg.random.permutation(key, 50).numpy(), np.argsort(wide_words(7, 50)), strict=True)
+    assert tg.random.permutation(key, 0).tolist() == []
+
+
 def test_bad_arguments_are_refused():
     key = tg.random.key(0, device="cpu")
     with pytest.raises(tg.Error, match=r"random\.normal: a key is uint32"):
@@ -76,3 +102,11 @@ def test_bad_arguments_are_refused():
         tg.random.split(key, 0)
     with pytest.raises(tg.Error, match="-1"):
         tg.random.bits(key, (-1,))
+    with pytest.raises(tg.Error, match=r"random\.randint: low must be below high"):
+        tg.random.randint(key, 3, 3, 1)
+    with pytest.raises(tg.Error, match=r"random\.randint: the number 256 does not fit in uint8"):
+        tg.random.randint(key, 0, 257, 1, dtype=tg.uint8)
+    with pytest.raises(tg.Error, match=r"random\.bernoulli: p must lie between 0 and 1"):
+        tg.random.bernoulli(key, 1.5, 1)
+    with pytest.raises(tg.Error, match=r"random\.permutation.*float32"):
+        tg.random.permutation(key, 3, dtype=tg.float32)

@@ -1,0 +1,82 @@
+// Tensors in nested containers. A tree is a `Tensor`, or a vector, tuple, pair or array of trees, or a map from
+// strings to trees.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "tegula/error.h"
+#include "tegula/tensor.h"
+
+namespace tegula {
+
+namespace detail {
+
+/// Calls `visit(name, leaf)` on each leaf in turn. Its name is the keys and positions that lead to it, between dots.
+template <class Tree, class Visit>
+void for_each_leaf(Tree& tree, const Visit& visit, const std::string& name = {}) {
+  [[maybe_unused]] const auto enter = [&](auto& part, const std::string& key) {
+    for_each_leaf(part, visit, name.empty() ? key : name + '.' + key);
+  };
+  [[maybe_unused]] std::size_t position = 0;
+  if constexpr (std::is_same_v<std::remove_const_t<Tree>, Tensor>) {
+    visit(name, tree);
+  } else if constexpr (requires { std::tuple_size<std::remove_const_t<Tree>>::value; }) {
+    std::apply([&](auto&... parts) { (enter(parts, std::to_string(position++)), ...); }, tree);
+  } else if constexpr (requires { typename Tree::mapped_type; }) {
+    for (auto& [key, part] : tree) enter(part, key);
+  } else {
+    for (auto& part : tree) enter(part, std::to_string(position++));
+  }
+}
+
+struct Leaves {
+  std::vector<std::string> names;
+  std::vector<Tensor> tensors;
+};
+
+template <class Tree>
+Leaves leaves_of(const Tree& tree) {
+  Leaves leaves;
+  for_each_leaf(tree, [&](const std::string& name, const Tensor& leaf) {
+    leaves.names.push_back(name);
+    leaves.tensors.push_back(leaf);
+  });
+  return leaves;
+}
+
+/// The tensors of `tree`, whose names must be those of `model`.
+template <class Tree>
+std::vector<Tensor> leaves_like(const Leaves& model, const Tree& tree, const std::string& complaint) {
+  Leaves leaves = leaves_of(tree);
+  if (leaves.names != model.names) throw Error(ErrorCode::invalid_argument, complaint);
+  return std::move(leaves.tensors);
+}
+
+template <class Tree>
+Tree with_leaves(Tree tree, std::vector<Tensor> tensors) {
+  auto next = tensors.begin();
+  for_each_leaf(tree, [&](const std::string&, Tensor& leaf) { leaf = std::move(*next++); });
+  return tree;
+}
+
+}  // namespace detail
+
+/// `tree` with `function(leaf, others...)` in place of each leaf, where the others lie at its place in `rest`.
+template <class Function, class Tree, class... Rest>
+Tree tree_map(const Function& function, Tree tree, const Rest&... rest) {
+  detail::Leaves leaves = detail::leaves_of(tree);
+  const auto map = [&](const auto&... others) {
+    for (std::size_t i = 0; i < leaves.tensors.size(); ++i) {
+      leaves.tensors[i] = function(std::as_const(leaves.tensors[i]), others[i]...);
+    }
+  };
+  map(detail::leaves_like(leaves, rest, "tree_map: the trees differ in their keys or their lengths")...);
+  return detail::with_leaves(std::move(tree), std::move(leaves.tensors));
+}
+
+}  // namespace tegula
