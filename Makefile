@@ -22,6 +22,8 @@ build: configure  ## Build build/bin/tegula, and the Python package for .deps/bi
 
 # The tests run WebGPU on lavapipe. To use a GPU, name its driver's manifest in VK_DRIVER_FILES.
 test: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
+# Lavapipe's optimiser costs the tests more time than it saves them.
+test: export GALLIVM_PERF ?= nopt
 test: configure-tests  ## Run every test
 	.deps/bin/cmake --build --preset tests -j $(JOBS)
 	@.deps/bin/python scripts/link_package.py build/python
@@ -32,6 +34,7 @@ lint: configure-tests  ## Check formatting, lint and types
 	@.deps/bin/clang-format --dry-run --Werror $(CXX_FILES)
 	.deps/bin/ruff format --check
 	.deps/bin/ruff check
+	.deps/bin/python scripts/check_includes.py .
 	.deps/bin/cmake --build --preset tests -j $(JOBS) --target tegula_python
 	.deps/bin/mypy
 	.deps/bin/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build -source-filter '^(?!.*/\.deps/).*\.cpp'

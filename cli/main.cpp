@@ -72,7 +72,8 @@ void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArgu
   command.add_option("--seed", options.seed, "By default a fresh one")->check(not_negative)->group(sampling);
 }
 
-int run(int argc, char** argv, const std::stop_token& stop) {
+/// A command that can stop cleanly sets `stop`. Ctrl-C ends the others at once.
+int run(int argc, char** argv, std::stop_token& stop) {
   CLI::App app("Runs language models and ONNX models on CUDA, WebGPU and the CPU.", "tegula");
   app.set_version_flag("--version", TEGULA_VERSION);
   app.require_subcommand(0, 1);
@@ -85,7 +86,7 @@ int run(int argc, char** argv, const std::stop_token& stop) {
   add_model(generate_command, model, "A folder, or a name on the Hugging Face hub");
   add_session_options(generate_command, model);
   add_generate_options(generate_command, model, arguments);
-  generate_command.callback([&] { generate(model, arguments, stop); });
+  generate_command.callback([&] { generate(model, arguments, stop = stop_on_interrupt()); });
 
   RunArguments run_arguments;
   CLI::App& run_command = *app.add_subcommand("run", "Run an ONNX model, or without --input list its inputs");
@@ -111,7 +112,7 @@ int run(int argc, char** argv, const std::stop_token& stop) {
       if (explain_command.count(option) > 0) throw CLI::ValidationError(option, "does not apply to this kind of model");
     }
     is_onnx ? explain_onnx(model.name, model.device, run_arguments, forms.at(form))
-            : explain(model, forms.at(form), stop);
+            : explain(model, forms.at(form), stop = stop_on_interrupt());
   });
 
   try {
@@ -132,7 +133,6 @@ int main(int argc, char** argv) {
   std::stop_token stop;
   int status = cli::error_status;
   try {
-    stop = cli::stop_on_interrupt();
     status = cli::run(argc, argv, stop);
   } catch (const std::exception& error) {
     std::fprintf(stderr, "tegula: %s\n", error.what());

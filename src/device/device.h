@@ -94,6 +94,9 @@ class Device {
   /// The seconds that the work enqueued by `work` takes, by the device's clock where it has one.
   virtual double time(const std::function<void()>& work) = 0;
 
+  /// Whether the driver has taken it away. Its name then opens a new one.
+  virtual bool is_lost() const { return false; }
+
   /// The stream that this device's work is on, for a library that is to order its own before it.
   virtual ForeignStream stream() const { return 0; }
   /// Makes later work on `other` wait for the work enqueued here so far.

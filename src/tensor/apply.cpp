@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "device/device.h"
 #include "runtime/evaluate.h"
 #include "tensor/tracing.h"
 
@@ -44,6 +45,9 @@ std::optional<Device> common_device(std::string_view name, const std::vector<Ten
     const std::optional<Device>& device = tensor.node()->value->device;
     if (!device) continue;
     if (common && common != device) {
+      if (common->backend()->is_lost() || device->backend()->is_lost()) {
+        fail(ErrorCode::device_lost, name, ": a tensor is on a device that was lost");
+      }
       fail(ErrorCode::invalid_argument, name, ": the tensors are on different devices, ", common->name(), " and ",
            device->name(), common->name() == device->name() ? " with other options" : "", "; move one with to_device");
     }

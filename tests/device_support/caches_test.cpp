@@ -1,3 +1,8 @@
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <filesystem>
 #include <fstream>
 #include <latch>
@@ -89,6 +94,50 @@ TEST_F(Disk, AFolderThatCannotBeWrittenIsAMiss) {
   std::ofstream(folder) << "a file is in the way";
   cache.store("key", "value");
   EXPECT_EQ(cache.load("key"), std::nullopt);
+}
+
+/// Runs `work` in a process of its own, and gives that process.
+pid_t start_process(const std::function<bool()>& work) {
+  const pid_t child = fork();
+  if (child == 0) _exit(work() ? 0 : 1);
+  return child;
+}
+
+bool succeeds(pid_t process) {
+  int status = 1;
+  return waitpid(process, &status, 0) == process && status == 0;
+}
+
+TEST_F(Disk, AFullDiskKeepsTheOldEntryAndNoPartOfTheNew) {
+  cache.store("key", "old");
+  EXPECT_TRUE(succeeds(start_process([&] {
+    const rlimit little{100, 100};
+    std::signal(SIGXFSZ, SIG_IGN);
+    setrlimit(RLIMIT_FSIZE, &little);
+    cache.store("key", std::string(1000, 'x'));
+    return true;
+  })));
+  EXPECT_EQ(cache.load("key"), "old");
+  EXPECT_EQ(files().size(), 1);
+}
+
+TEST_F(Disk, ProcessesShareAFolder) {
+  // There are more keys than fit, so each process also removes what the other is reading.
+  const auto churn = [&] {
+    int hits = 0;
+    for (int turn = 0; turn < 500; ++turn) {
+      const std::string key = str(turn % 7);
+      const std::string value(900, key[0]);
+      cache.store(key, value);
+      const std::optional<std::string> loaded = cache.load(key);
+      if (loaded && loaded != value) return false;
+      hits += loaded ? 1 : 0;
+    }
+    return hits > 0;
+  };
+  const pid_t other = start_process(churn);
+  EXPECT_TRUE(churn());
+  EXPECT_TRUE(succeeds(other));
 }
 
 TEST_F(Disk, AnEmptyFolderNameKeepsNothing) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import zlib
 
 import numpy as np
@@ -99,3 +100,14 @@ def raises(code, pattern):
     with pytest.raises(tg.Error, match=pattern) as caught:
         yield
     assert caught.value.code.name == code
+
+
+@contextlib.contextmanager
+def full_disk():
+    """No file can grow past a kilobyte. Python ignores the signal for that, so the write fails instead."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1000, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)

@@ -1,5 +1,7 @@
 import json
 import random
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +10,7 @@ import pytest
 
 import tegula as tg
 from mock_hub import MockHub
+from oracle import full_disk
 
 MODEL = "owner/model"
 WEIGHTS = random.Random(0).randbytes(2_000_000)
@@ -132,6 +135,21 @@ def test_interrupted_download_leaves_no_half_file(hub, cache, monkeypatch, honou
     hub.cut_after, hub.honours_ranges = None, honours_ranges
     assert contents(tg.hub.resolve(MODEL)) == NEEDED
     assert hub.storage.requests[-1].headers["Range"] == "bytes=1000-"
+
+
+def test_a_full_disk_is_named_and_the_download_resumes(hub, cache):
+    with full_disk():
+        assert_fails("io", "cannot write .*blobs")
+    assert not list(cache.rglob("model.safetensors"))
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    assert hub.storage.requests[-1].headers["Range"] == "bytes=1000-"
+
+
+def test_processes_share_a_download(hub):
+    command = [sys.executable, "-c", f"import tegula; print(tegula.hub.resolve({MODEL!r}), end='')"]
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for _ in range(2)]
+    assert [contents(process.communicate(timeout=60)[0]) for process in processes] == [NEEDED] * 2
+    assert sorted(hub.downloads()) == sorted(NEEDED)
 
 
 def test_gives_up_without_progress(hub):

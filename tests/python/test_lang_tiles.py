@@ -205,3 +205,14 @@ def test_tickets_are_a_permutation(device):
 
     counter, owners = tg.launch(draw, 4096, tg.out(1, tg.int32, 0), tg.out(4096, tg.int32, -1), device=device)
     assert (counter.item(), sorted(owners.tolist())) == (4096, list(range(4096)))
+
+
+def test_a_reduction_over_a_tile_that_is_longer_than_its_values(device):
+    @tl.kernel
+    def largest_magnitude(x, result):
+        result[0] = tl.max(abs(x[0:768]))
+
+    values = generator().standard_normal(576, np.float32)
+    values[-1] = -9
+    (result,) = tg.launch(largest_magnitude, 1, tg.asarray(values, device=device), tg.out((1,), tg.float32))
+    assert result.item() == 9

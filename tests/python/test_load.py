@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import tegula as tg
-from oracle import raises
+from oracle import full_disk, raises
 
 DTYPES = [
     "bool",
@@ -102,3 +102,16 @@ def test_missing_file(tmp_path):
     with pytest.raises(tg.Error, match=r"absent\.safetensors") as caught:
         tg.load(tmp_path / "absent.safetensors")
     assert caught.value.code == tg.ErrorCode.not_found
+
+
+def test_a_disk_that_takes_no_more_is_named(tmp_path):
+    path, x = tmp_path / "saved.safetensors", tg.arange(1000, device="cpu")
+    tg.save(path, {"x": x[:3]})
+    with full_disk(), raises("io", "cannot write .*saved.safetensors"):
+        tg.save(path, {"x": x})
+    assert list(tmp_path.iterdir()) == [path]
+    assert tg.load(path, device="cpu")["x"].shape == (3,)
+    with raises("io", "cannot open .*saved.safetensors/x"):
+        tg.save(path / "x.safetensors", {"x": x})
+    tg.save(path, {"x": x})
+    assert tg.load(path, device="cpu")["x"].shape == (1000,)

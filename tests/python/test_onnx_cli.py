@@ -1,5 +1,6 @@
 """NumPy's files, and `tegula run`."""
 
+import signal
 import subprocess
 from pathlib import Path
 
@@ -79,6 +80,25 @@ def test_run(tegula, tmp_path):
     np.testing.assert_array_equal(np.load(tmp_path / "new/folder/.._scaled.npy"), X * X[1], strict=True)
     assert out == "../scaled: float32[2, 3] in new/folder/.._scaled.npy\n"
     assert "multiply" in err
+
+
+def test_ctrl_c_ends_a_run(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 18]>
+        g () => (float y) <bool yes = {1}, float zero = {0}> {
+            y = Loop("", yes, zero) <body = b (int64 i, bool go, float x) => (bool more, float next) {
+                more = Identity(go)
+                next = Sin(x)
+            }>
+        }""")
+    onnx.save(model, tmp_path / "endless.onnx")
+    with subprocess.Popen([PROGRAM, "run", tmp_path / "endless.onnx", "--device", "cpu"]) as process:
+        try:
+            with pytest.raises(subprocess.TimeoutExpired):
+                process.wait(0.3)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(10) == -signal.SIGINT
+        finally:
+            process.kill()
 
 
 def test_run_lists_the_inputs(tegula):

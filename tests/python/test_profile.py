@@ -34,6 +34,16 @@ def test_the_flops_of_convolutions(groups):
         assert sum(launch.flops for launch in profile.launches) == 2 * 2 * places * w.size
 
 
+def test_a_profiled_kernel_with_atomics_runs_once(device):
+    @tg.lang.kernel
+    def count_blocks(total):
+        tg.lang.atomic_add(total[0], 1)
+
+    results = []
+    tg.profile(lambda: results.append(tg.launch(count_blocks, 5, tg.inout(tg.ones(1, device=device)))[0].item()))
+    assert results == [6]
+
+
 def test_a_trace_lays_the_launches_end_to_end():
     x = tg.asarray(np.ones((8, 8), np.float32), device="cpu")
     profile = tg.profile(lambda: (x @ x) @ x)

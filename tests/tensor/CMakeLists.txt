@@ -1,1 +1,3 @@
-tegula_test(tensor tegula_tensor)
+find_package(Wgpu REQUIRED)
+
+tegula_test(tensor tegula_tensor Wgpu::Wgpu)

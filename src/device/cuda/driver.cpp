@@ -83,7 +83,10 @@ const Driver& driver() {
 }
 
 void check(CUresult result, std::string_view doing) {
-  if (result != CUDA_SUCCESS) fail(error_code(result), "CUDA failed while ", doing, ": ", describe(driver(), result));
+  if (result == CUDA_SUCCESS) return;
+  const ErrorCode code = error_code(result);
+  fail(code, "CUDA failed while ", doing, ": ", describe(driver(), result),
+       code == ErrorCode::device_lost ? "; the driver takes no more work from this process" : "");
 }
 
 }  // namespace tegula::cuda

@@ -15,7 +15,7 @@ namespace tegula {
 struct Device::State {
   explicit State(const std::shared_ptr<backend::Device>& device) : backend(device), pool(device), kernels(device) {}
 
-  /// The device that `name` and `options` gave before, or else a new one.
+  /// The device that `name` and `options` gave before, unless it has been lost, or else a new one.
   static State* find_or_open(std::string_view name, const DeviceOptions& options);
 
   std::shared_ptr<backend::Device> backend;
@@ -117,6 +117,7 @@ Device::State* Device::State::find_or_open(std::string_view name, const DeviceOp
   static auto* const registry = new Registry;
 
   const std::scoped_lock lock(registry->mutex);
+  std::erase_if(registry->entries, [](const Entry& entry) { return entry.state->backend->is_lost(); });
   for (const Entry& entry : registry->entries) {
     if (entry.name == name && entry.options == options) return entry.state;
   }

@@ -18,7 +18,10 @@ struct Failure {
 // threads share one stack of them.
 thread_local std::optional<Failure> failure;
 
-void note_error(const WGPUDevice* /*device*/, WGPUErrorType type, WGPUStringView message, void*, void*) {
+void note_error(const WGPUDevice* /*device*/, WGPUErrorType type, WGPUStringView message, void* lost, void*) {
+  // Until it is next polled, wgpu-native tells of a loss only in the text of each call's error.
+  if (from_wgpu(message).find("device is lost") != std::string_view::npos)
+    *static_cast<std::atomic<bool>*>(lost) = true;
   if (failure) return;
   failure = {type == WGPUErrorType_OutOfMemory ? ErrorCode::out_of_memory : ErrorCode::internal,
              std::string(from_wgpu(message))};
@@ -61,7 +64,7 @@ Context::Context(std::string name, const Adapter& adapter, bool baseline) : name
       .requiredFeatures = features.data(),
       .requiredLimits = baseline ? nullptr : &highest,
       .deviceLostCallbackInfo = {.mode = WGPUCallbackMode_AllowSpontaneous, .callback = note_loss, .userdata1 = &lost_},
-      .uncapturedErrorCallbackInfo = {.callback = note_error}};
+      .uncapturedErrorCallbackInfo = {.callback = note_error, .userdata1 = &lost_}};
 
   Request request;  // Answered before the call returns.
   wgpuAdapterRequestDevice(adapter.handle.get(), &descriptor,
@@ -73,7 +76,10 @@ Context::Context(std::string name, const Adapter& adapter, bool baseline) : name
 
 void Context::check(std::string_view action) const {
   const std::optional<Failure> found = std::exchange(failure, std::nullopt);
-  if (lost_) fail(ErrorCode::device_lost, name_, ": cannot ", action, ": the device was lost");
+  if (lost_) {
+    fail(ErrorCode::device_lost, name_, ": cannot ", action,
+         ": the device was lost, with its tensors; ask for it by name to get a new one");
+  }
   if (!found) return;
   fail(found->code, name_, ": cannot ", action, ": ",
        found->code == ErrorCode::out_of_memory ? "out of memory" : found->message);

@@ -33,6 +33,7 @@ class Context {
   const std::string& name() const { return name_; }
   WGPUDevice device() const { return device_.get(); }
   const WGPULimits& limits() const { return limits_; }
+  bool is_lost() const { return lost_; }
   bool has(WGPUFeatureName feature) const { return wgpuDeviceHasFeature(device(), feature) != 0; }
 
   /// Throws if a call on this thread has failed since the last check, or if the device is lost. wgpu-native aborts when

@@ -57,6 +57,7 @@ class WebGpuDevice final : public Device, public std::enable_shared_from_this<We
 
   void synchronize() override;
   double time(const std::function<void()>& work) override;
+  bool is_lost() const override { return context_->is_lost(); }
 
   const Context& context() const { return *context_; }
   Queue& queue() { return queue_; }
