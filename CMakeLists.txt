@@ -23,7 +23,7 @@ foreach(folder src/core src/lang src/codegen src/device src/kernels src/graph sr
   add_subdirectory(${folder})
 endforeach()
 
-# What an application links.
+# What a program links within this build. An installed Tegula has shared libraries under the same name.
 add_library(tegula INTERFACE)
 add_library(Tegula::tegula ALIAS tegula)
 target_compile_features(tegula INTERFACE cxx_std_20)
@@ -32,6 +32,9 @@ target_link_libraries(tegula INTERFACE tegula_llm tegula_onnx tegula_hub tegula_
 if(TEGULA_PYTHON)
   add_subdirectory(python)
 endif()
+
+include(Libraries)
+include(Install)
 
 if(TEGULA_TESTS)
   enable_testing()

@@ -4,12 +4,13 @@ DEPS := $(CURDIR)/.deps
 export PATH := $(DEPS)/bin:$(PATH)
 
 JOBS ?= $(shell env -u OMP_NUM_THREADS nproc)
+PREFIX ?= $(HOME)/.local
 export MODEL =
 export PROMPT =
 
 CXX_FILES = $(shell find include src cli python examples bench tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: run build test lint format bench clean configure configure-tests
+.PHONY: run build install wheel test lint format bench clean configure configure-tests
 .NOTPARALLEL:
 
 run: configure  ## Stream text from a language model; takes MODEL and PROMPT
@@ -19,6 +20,13 @@ run: configure  ## Stream text from a language model; takes MODEL and PROMPT
 build: configure  ## Build build/bin/tegula, and the Python package for .deps/bin/python
 	.deps/bin/cmake --build --preset release -j $(JOBS)
 	@.deps/bin/python scripts/link_package.py build/python
+
+install: build  ## Install the headers, the libraries, the command and the CMake package in PREFIX
+	.deps/bin/cmake --install build --strip --prefix "$(PREFIX)"
+
+wheel: build  ## Pack the Python package and the command as dist/*.whl
+	rm -f dist/*.whl
+	TEGULA_BUILD_DIR=build .deps/bin/python -m hatchling build --target wheel
 
 # The tests run WebGPU on lavapipe. To use a GPU, name its driver's manifest in VK_DRIVER_FILES.
 test: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
@@ -51,7 +59,7 @@ bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
 	$(if $(ARGS),,.deps/bin/python bench/decode.py)
 
 clean:  ## Remove what was built; .deps stays
-	rm -rf build
+	rm -rf build dist
 
 configure:
 	@scripts/install-deps environment.yml

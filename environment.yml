@@ -6,6 +6,8 @@ dependencies:
   - cmake>=3.28
   - ninja
   - ccache
+  - patchelf
+  - hatchling
   - wgpu-native=27
   - webgpu-headers
   - libvulkan-loader

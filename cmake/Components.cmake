@@ -2,8 +2,9 @@ add_library(tegula_options INTERFACE)
 # Designated initialisers leave the other options at their defaults on purpose.
 target_compile_options(tegula_options INTERFACE -Wall -Wextra -Wno-missing-field-initializers
                                                 $<$<BOOL:${TEGULA_WERROR}>:-Werror>)
-# The toolchain's libstdc++ is newer than most systems'.
-target_link_options(tegula_options INTERFACE -static-libstdc++ -static-libgcc)
+# The toolchain's libstdc++ is newer than most systems'. Libraries.cmake sees to that for the shared libraries.
+target_link_options(tegula_options INTERFACE
+                    "$<$<NOT:$<STREQUAL:$<TARGET_PROPERTY:TYPE>,SHARED_LIBRARY>>:-static-libstdc++;-static-libgcc>")
 
 # tegula_component(NAME [INTERNAL] [PUBLIC libraries...] [PRIVATE libraries...])
 # Makes the library tegula_NAME of the sources in the calling folder. An INTERNAL one defines nothing that the public
@@ -17,6 +18,7 @@ function(tegula_component name)
   if(NOT component_INTERNAL)
     set_target_properties(tegula_${name} PROPERTIES CXX_VISIBILITY_PRESET default)
     target_compile_options(tegula_${name} PRIVATE -fno-semantic-interposition)
+    set_property(GLOBAL APPEND PROPERTY TEGULA_VISIBLE_COMPONENTS tegula_${name})
   endif()
 endfunction()
 

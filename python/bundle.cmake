@@ -1,7 +1,8 @@
-# Copies the libraries that MODULE needs into FOLDER, but for those that every Linux system has.
-file(GET_RUNTIME_DEPENDENCIES MODULES ${MODULE} RESOLVED_DEPENDENCIES_VAR libraries
-     CONFLICTING_DEPENDENCIES_PREFIX conflicting
-     PRE_EXCLUDE_REGEXES "^ld-linux" "^lib(c|m|dl|rt|pthread|gcc_s|stdc\\+\\+)\\.so")
+# Copies the libraries that MODULE needs into FOLDER.
+cmake_minimum_required(VERSION 3.28)
+include(${CMAKE_CURRENT_LIST_DIR}/../cmake/Bundle.cmake)
+
+tegula_needed_libraries(${MODULE} libraries)
 file(MAKE_DIRECTORY ${FOLDER})
 foreach(library ${libraries})
   get_filename_component(name ${library} NAME)

@@ -12,7 +12,8 @@ SharedLibrary::SharedLibrary(std::span<const std::string> candidates) {
     handle_ = dlopen(candidate.c_str(), RTLD_NOW | RTLD_LOCAL);
     name_ = candidate;
     if (handle_ != nullptr) return;
-    if (reason.empty()) reason = dlerror();
+    // A path beside our own binary is only a guess, and would tell the user nothing.
+    if (reason.empty() && !candidate.starts_with("$ORIGIN")) reason = dlerror();
   }
   fail(ErrorCode::unavailable, reason);
 }

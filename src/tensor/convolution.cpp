@@ -102,8 +102,9 @@ Tensor pack_images(Tensor x, std::int64_t spare, Sweep& sweep, std::int64_t plac
 
 /// From [groups, filters, channels, taps down, taps across], with `spare` more channels.
 Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent) {
-  if (!channels_adjacent) return swapaxes(between_zeros(permute_dims(w, {0, 3, 4, 2, 1}), 3, 0, spare), 3, 4);
-  return permute_dims(between_zeros(permute_dims(w, {0, 1, 3, 4, 2}), 4, 0, spare), {0, 2, 3, 1, 4});
+  const Tensor ordered = permute_dims(w, filter_order(channels_adjacent));
+  if (!channels_adjacent) return swapaxes(between_zeros(ordered, 3, 0, spare), 3, 4);
+  return permute_dims(between_zeros(ordered, 4, 0, spare), {0, 2, 3, 1, 4});
 }
 
 Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Shape& shape) {
@@ -179,13 +180,6 @@ Tensor convolve(const SlidingCall& call, const Tensor& x, const Tensor& w, const
 }
 
 }  // namespace
-
-Tensor tensor::laid_out_as_filters(const Tensor& w, bool transposed) {
-  const auto oriented = [&](const Tensor& x) { return transposed ? swapaxes(x, 1, 2) : x; };
-  const Tensor grouped = reshape(w, {1, w.shape(0), w.shape(1), w.ndim() == 4 ? w.shape(2) : 1, w.shape(-1)});
-  return reshape(oriented(permute_dims(pack_weights(oriented(grouped), 0, is_half(w.dtype())), {0, 3, 4, 1, 2})),
-                 w.shape());
-}
 
 Tensor conv1d(const Tensor& x, const Tensor& w, const Conv1dOptions& options) {
   const auto& [bias, stride, padding, dilation, groups] = options;

@@ -50,7 +50,8 @@ SharedLibrary open_library() {
   try {
     return SharedLibrary(std::array<std::string, 1>{"libcuda.so.1"});
   } catch (const Error& error) {
-    fail(ErrorCode::unavailable, "no NVIDIA driver is installed (", error.what(), ')');
+    fail(ErrorCode::unavailable, "no NVIDIA driver is installed (", error.what(),
+         "); with an NVIDIA card, install a driver for CUDA 13, and NVRTC: pip install 'tegula[cuda]'");
   }
 }
 

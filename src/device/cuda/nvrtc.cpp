@@ -28,20 +28,20 @@ struct Nvrtc {
 
 SharedLibrary open_library() {
   const std::string name = "libnvrtc.so.13";
-  std::vector<std::string> candidates{name};
+  // First where pip puts it, seen from our Python module and from the program in its package.
+  std::vector<std::string> candidates{"$ORIGIN/../nvidia/cu13/lib/" + name, "$ORIGIN/../../nvidia/cu13/lib/" + name,
+                                      name};
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH"}) {
     const char* home = std::getenv(variable);
     if (home == nullptr || *home == '\0') continue;
     for (const char* folder : {"/lib64/", "/lib/"}) candidates.push_back(str(home, folder, name));
   }
-  // Where pip puts it, seen from our Python package.
-  candidates.push_back("$ORIGIN/../nvidia/cu13/lib/" + name);
   candidates.push_back("/usr/local/cuda/lib64/" + name);
   try {
     return SharedLibrary(candidates);
   } catch (const Error& error) {
     fail(ErrorCode::unavailable, "NVRTC 13 is not installed (", error.what(),
-         "); get conda's cuda-nvrtc or pip's nvidia-cuda-nvrtc, or set CUDA_HOME");
+         "); pip install 'tegula[cuda]', or install the CUDA 13 toolkit and set CUDA_HOME");
   }
 }
 

@@ -61,8 +61,8 @@ int count_webgpu_devices() {
   const auto count = static_cast<int>(webgpu::adapters().size());
   if (count == 0) {
     fail(ErrorCode::unavailable,
-         "no Vulkan, Metal or Direct3D 12 adapter was found; install the GPU's driver, or Mesa's lavapipe for one in "
-         "software");
+         "no Vulkan, Metal or Direct3D 12 adapter was found; on Linux install the Vulkan loader and the GPU's driver "
+         "(on Debian and Ubuntu: libvulkan1, and mesa-vulkan-drivers or NVIDIA's own)");
   }
   return count;
 }

@@ -1,0 +1,51 @@
+# Writes to OUTPUT a linker's version script that exports what HEADERS declare, so that they need no marks.
+# It goes by names alone. tests/python/test_install.py compares the result with what a compiler finds there.
+cmake_minimum_required(VERSION 3.28)
+
+# tegula::lang gives 6tegula4lang.
+function(mangle name result)
+  set(mangled "")
+  string(REPLACE "::" ";" parts ${name})
+  foreach(part ${parts})
+    string(LENGTH ${part} length)
+    string(APPEND mangled ${length}${part})
+  endforeach()
+  set(${result} ${mangled} PARENT_SCOPE)
+endfunction()
+
+set(name "[A-Za-z_][A-Za-z0-9_]*")
+foreach(header ${HEADERS})
+  file(READ ${header} text)
+  string(REGEX REPLACE "//[^\n]*|\"[^\"\n]*\"|[][]" "" text "${text}")
+  string(REGEX MATCHALL "(namespace|class|struct) ${name}(::${name})*( final)?( : [^;{]*)? {|[{}]|${name}\\(" tokens "${text}")
+
+  # The mangled name of each open scope. One that declares nothing, such as a function's body, is "-".
+  set(scopes _ZN)
+  foreach(token ${tokens})
+    list(GET scopes -1 scope)
+    if(token STREQUAL "}")
+      list(POP_BACK scopes)
+    elseif(token STREQUAL "{" OR (scope STREQUAL "-" AND token MATCHES "{$"))
+      list(APPEND scopes -)
+    elseif(token MATCHES "^([a-z]+) ([A-Za-z0-9_:]+)")
+      set(kind ${CMAKE_MATCH_1})
+      mangle(${CMAKE_MATCH_2} mangled)
+      list(APPEND scopes ${scope}${mangled})
+      # The name of an operator starts with a small letter, and that of a constructor or a destructor with C or D.
+      list(APPEND functions "${scope}${mangled}[a-zCD]*")
+      if(NOT kind STREQUAL "namespace")
+        string(REPLACE _ZN "_ZT[ISV]N" type_information ${scope}${mangled}E)
+        list(APPEND types ${type_information})
+      endif()
+    elseif(scope MATCHES "^_ZN." AND token MATCHES "^(.*)\\($")
+      mangle(${CMAKE_MATCH_1} mangled)
+      list(APPEND functions "${scope}${mangled}[BE]*")
+    endif()
+  endforeach()
+endforeach()
+
+list(TRANSFORM functions REPLACE "^_ZN" _ZNK OUTPUT_VARIABLE const_functions)
+set(patterns ${functions} ${const_functions} ${types})
+list(REMOVE_DUPLICATES patterns)
+list(JOIN patterns ";\n    " patterns)
+file(WRITE ${OUTPUT} "{\n  global:\n    ${patterns};\n  local: *;\n};\n")
