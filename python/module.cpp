@@ -2,6 +2,7 @@
 #include "binding.h"
 #include "lang.h"
 #include "training.h"
+#include "transforms.h"
 
 namespace tegula::python {
 namespace {
@@ -111,6 +112,7 @@ NB_MODULE(_core, module) {
   bind_convolution(module);
   bind_patterns(module);
   bind_jit(module);
+  bind_transforms(module);
   bind_profile(module);
   nb::module_ lang = module.def_submodule("_lang");
   bind_lang(lang);

@@ -6,6 +6,7 @@
 #include "tegula/ops/elementwise.h"
 #include "tegula/ops/manipulation.h"
 #include "tegula/ops/reduction.h"
+#include "tegula/transforms.h"
 
 namespace tegula::python {
 namespace {
@@ -53,7 +54,7 @@ std::string represent(const Tensor& x) {
   std::string values;
   try {
     const nb::object format = nb::module_::import_("numpy").attr("array2string");
-    values = nb::cast<std::string>(format(to_numpy(x), "separator"_a = ", ", "prefix"_a = "Tensor("));
+    values = nb::cast<std::string>(format(to_numpy(stop_gradient(x)), "separator"_a = ", ", "prefix"_a = "Tensor("));
   } catch (const Error& error) {
     // What `jit` traces with has no values.
     if (error.code() != ErrorCode::invalid_argument) throw;
@@ -71,7 +72,7 @@ nb::int_ to_index(const Tensor& x) {
 
 nb::str format(const Tensor& x, const nb::str& specification) {
   if (nb::len(specification) == 0) return nb::str(represent(x).c_str());
-  return nb::str(to_item(x).attr("__format__")(specification));
+  return nb::str(to_item(stop_gradient(x)).attr("__format__")(specification));
 }
 
 nb::bytearray to_bytes(const Tensor& x) {

@@ -21,4 +21,5 @@
 #include "tegula/random.h"
 #include "tegula/tensor.h"
 #include "tegula/tokenizer.h"
+#include "tegula/transforms.h"
 #include "tegula/tree.h"

@@ -25,6 +25,13 @@ from ._jit import explain as explain
 from ._jit import jit as jit
 from ._jit import profile as profile
 from ._leaves import tree_map as tree_map
+from ._transforms import custom_vjp as custom_vjp
+from ._transforms import grad as grad
+from ._transforms import jvp as jvp
+from ._transforms import stop_gradient as stop_gradient
+from ._transforms import value_and_grad as value_and_grad
+from ._transforms import vjp as vjp
+from ._transforms import vmap as vmap
 from .lang._arguments import inout as inout
 from .lang._arguments import out as out
 from .lang._kernel import launch as launch

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "core/extent.h"
+#include "graph/rules.h"
 
 namespace tegula::graph {
 
@@ -224,7 +225,8 @@ std::vector<ValueFacts> analyze(const Graph& graph) {
     int cost = load_cost;
     if (std::holds_alternative<PositionRule>(rule)) cost = 1;
     if (std::holds_alternative<RowReductionRule>(rule)) cost = cheap + 1;
-    if (const auto* elementwise = std::get_if<ElementwiseRule>(&rule)) {
+    if (const auto* elementwise = std::get_if<ElementwiseRule>(&rule);
+        elementwise != nullptr && elementwise->cost != never_stored) {
       cost = elementwise->cost;
       for (const Use& input : op.inputs) cost = std::min(cost + facts[input.value].cost, cheap + 1);
     }

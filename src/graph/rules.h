@@ -11,6 +11,9 @@
 
 namespace tegula::graph {
 
+/// The cost of an elementwise operation that every kernel computes again, from inputs that are stored instead.
+inline constexpr int never_stored = -1;
+
 struct Backward {
   const std::vector<Tensor>& inputs;
   const std::vector<Tensor>& results;

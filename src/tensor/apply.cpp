@@ -4,6 +4,7 @@
 
 #include "device/device.h"
 #include "runtime/evaluate.h"
+#include "tensor/tape.h"
 #include "tensor/tracing.h"
 
 namespace tegula::tensor {
@@ -35,7 +36,8 @@ std::vector<Tensor> apply(std::shared_ptr<const graph::Primitive> primitive, con
     result.producer->results.emplace_back(values.emplace_back(std::make_shared<Value>(result)));
     tensors.push_back(make_tensor(values.back(), Layout::row_major(type.shape)));
   }
-  if (borrows && result.trace == 0 && result.device) runtime::evaluate(values, *result.device);
+  Tape::record(result.producer->primitive, inputs, tensors);
+  if (borrows && !result.symbolic && result.trace == 0 && result.device) runtime::evaluate(values, *result.device);
   return tensors;
 }
 

@@ -4,6 +4,7 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 
 namespace tegula {
 
@@ -32,6 +33,12 @@ class Cumsum : public graph::Primitive {
     Launches launches(scheduler);
     add_cumsum(launches, launches.input(op.inputs[0]), launches.result(op.results[0]));
   }
+
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    return {flip(cumsum(flip(call.cotangents[0], 1), {.axis = 1}), 1)};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override { return batch_along_first_axis(call); }
 };
 
 Tensor running_sums(const char* name, const Tensor& x, int axis, std::optional<Dtype> wanted) {

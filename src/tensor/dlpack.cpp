@@ -9,6 +9,7 @@
 #include "device/verdict.h"
 #include "tegula/ops/creation.h"
 #include "tensor/borrow.h"
+#include "tensor/tape.h"
 
 namespace tegula {
 
@@ -58,6 +59,7 @@ Tensor import_tensor(const DLTensor& source, std::shared_ptr<const void> owner) 
 
 template <class Managed>
 Managed* export_tensor(const Tensor& x, const DlpackOptions& options) {
+  require_no_derivative("sharing the memory of a tensor", x);
   const Device device = x.device();
   const DlpackDevice place = to_dlpack_device(device);
   // Few consumers take negative strides.

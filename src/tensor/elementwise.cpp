@@ -5,12 +5,14 @@
 
 #include "core/bits.h"
 #include "graph/scheduler.h"
-#include "tensor/apply.h"
+#include "tensor/elementwise.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 
 namespace tegula {
 
 using namespace tensor;
+using namespace std::numbers;
 using graph::dear;
 using lang::Tile;
 
@@ -19,35 +21,68 @@ namespace {
 /// Its name stands for its function.
 class Elementwise : public graph::Primitive {
  public:
-  Elementwise(std::string name, graph::ElementwiseRule rule) : name_(std::move(name)), rule_(std::move(rule)) {}
+  Elementwise(std::string name, graph::ElementwiseRule rule, Slope slope)
+      : name_(std::move(name)), rule_(std::move(rule)), slope_(slope) {}
 
   std::string name() const override { return name_; }
   graph::FusionRule fusion_rule() const override { return rule_; }
   void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override { scheduler.add_fusible(op); }
 
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    if (slope_ == nullptr) return Primitive::vjp(call);
+    std::vector<Tensor> cotangents(call.inputs.size());
+    for (int i = 0; i < std::ssize(cotangents); ++i) {
+      if (call.wanted[i]) cotangents[i] = times_slope(call.cotangents[0], call.inputs, i, call.results[0]);
+    }
+    return cotangents;
+  }
+
+  std::vector<Tensor> jvp(const Forward& call) const override {
+    if (slope_ == nullptr) return {};
+    Tensor sum;
+    for (int i = 0; i < std::ssize(call.inputs); ++i) {
+      if (call.tangents[i].has_value()) accumulate(sum, times_slope(call.tangents[i], call.inputs, i, call.results[0]));
+    }
+    return {sum.has_value() ? astype(sum, call.results[0].dtype()) : sum};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override { return batch_along_new_axis(call); }
+
  private:
+  Tensor times_slope(const Tensor& g, const std::vector<Tensor>& inputs, int input, const Tensor& y) const {
+    const auto wide = [](const Tensor& x) { return is_half(x.dtype()) ? recall(x) : x; };
+    Point at{inputs, wide(y), wide(g), input};
+    for (Tensor& x : at.inputs) x = wide(x);
+    const Tensor product = slope_(at);
+    return product.has_value() && product.node() == at.g.node() ? g : product;
+  }
+
   std::string name_;
   graph::ElementwiseRule rule_;
+  Slope slope_;
 };
+
+Tensor same_slope(const Point& at) { return at.g; }
+Tensor no_slope(const Point&) { return {}; }
 
 using Unary = Tile (*)(const Tile&);
 using Binary = Tile (*)(const Tile&, const Tile&);
 
 /// Halves are computed in float32, and rounded once.
-Tensor unary(const char* name, Domain domain, const Tensor& x, Unary function, int cost = 1) {
+Tensor unary(const char* name, Domain domain, const Tensor& x, Unary function, Slope slope = nullptr, int cost = 1) {
   const Tensor input = meet(name, domain, {x}).front();
   const auto compute = [function, dtype = input.dtype()](const std::vector<Tile>& tiles) {
     return lang::astype(function(lang::astype(tiles[0], widened(dtype))), dtype);
   };
-  return weak_if(is_weak(x), elementwise(name, {input}, input.dtype(), {compute, cost}));
+  return weak_if(is_weak(x), elementwise(name, {input}, input.dtype(), {compute, cost}, slope));
 }
 
-Tensor real(const char* name, const Tensor& x, Unary function) {
-  return unary(name, Domain::floats, x, function, dear);
+Tensor real(const char* name, const Tensor& x, Unary function, Slope slope) {
+  return unary(name, Domain::floats, x, function, slope, dear);
 }
 
 Tensor whole_number(const char* name, const Tensor& x, Unary function) {
-  return is_floating(x.dtype()) ? unary(name, Domain::floats, x, function) : x;
+  return is_floating(x.dtype()) ? unary(name, Domain::floats, x, function, no_slope) : x;
 }
 
 Tensor test(const char* name, const Tensor& x, Unary function) {
@@ -56,7 +91,7 @@ Tensor test(const char* name, const Tensor& x, Unary function) {
 }
 
 Tensor binary(const char* name, Domain domain, const TensorLike& x, const TensorLike& y, Binary function,
-              int cost = 1) {
+              Slope slope = nullptr, int cost = 1) {
   std::vector<Tensor> inputs = meet(name, domain, {x, y});
   const Dtype dtype = domain == Domain::comparable ? bool_ : inputs.front().dtype();
   if (is_half(dtype) && is_weak(x) != is_weak(y)) {
@@ -67,7 +102,7 @@ Tensor binary(const char* name, Domain domain, const TensorLike& x, const Tensor
   const auto compute = [function, dtype](const std::vector<Tile>& tiles) {
     return lang::astype(function(tiles[0], tiles[1]), dtype);
   };
-  return weak_if(is_weak(x) && is_weak(y), elementwise(name, inputs, dtype, {compute, cost}));
+  return weak_if(is_weak(x) && is_weak(y), elementwise(name, inputs, dtype, {compute, cost}, slope));
 }
 
 /// Never overflows, and keeps its precision far out on the left.
@@ -78,28 +113,78 @@ Tile logistic(const Tile& x) {
   return lang::where(x < 0, small, 1) * lang::rsqrt(divisor * divisor);
 }
 
+/// (1 + tanh(u)) / 2 is the logistic function of 2u, which for GELU is `gelu_scale * x * (1 + gelu_cubic * x²)`.
+constexpr double gelu_scale = 2 * sqrt2 * inv_sqrtpi;
+constexpr double gelu_cubic = 0.044715;
+
+Tensor silu_slope(const Point& at) {
+  const Tensor gate = sigmoid(at.x());
+  return at.g * gate * (1 + at.x() * (1 - gate));
+}
+
+Tensor gelu_slope(const Point& at) {
+  const Tensor& x = at.x();
+  return at.g * (0.5 + 0.5 * erf(x * (1 / sqrt2)) + x * exp(-0.5 * square(x)) * (inv_sqrtpi / sqrt2));
+}
+
+Tensor gelu_tanh_slope(const Point& at) {
+  const Tensor scaled = at.x() * gelu_scale;
+  const Tensor bend = gelu_cubic * square(at.x());
+  const Tensor gate = sigmoid(scaled * (1 + bend));
+  return at.g * gate * (1 + (1 - gate) * scaled * (1 + 3 * bend));
+}
+
+Tensor pow_slope(const Point& at) {
+  const Tensor& base = at.inputs[0];
+  const Tensor& exponent = at.inputs[1];
+  // Where the slope is 0 by convention, a base of 1 keeps infinities out of its own derivative too.
+  if (at.input == 0) return at.g * exponent * pow(where(logical_and(base == 0, exponent == 0), 1, base), exponent - 1);
+  return at.g * at.y * log(where(logical_and(base == 0, exponent >= 0), 1, base));
+}
+
+Tensor shared_if_tied(const Point& at) { return where(at.x() == at.other(), 0.5 * at.g, at.g); }
+
+/// A tie goes to the tensor that is clipped.
+Tensor clip_min_slope(const Point& at) {
+  return where(at.input == 0 ? at.x() >= at.other() : at.x() > at.other(), at.g, 0);
+}
+Tensor clip_max_slope(const Point& at) {
+  return where(at.input == 0 ? at.x() <= at.other() : at.x() < at.other(), at.g, 0);
+}
+
 }  // namespace
 
 Tensor tensor::elementwise(std::string name, const std::vector<Tensor>& inputs, Dtype dtype,
                            graph::ElementwiseRule rule) {
+  return elementwise(std::move(name), inputs, dtype, std::move(rule), nullptr);
+}
+
+Tensor tensor::elementwise(std::string name, const std::vector<Tensor>& inputs, Dtype dtype,
+                           graph::ElementwiseRule rule, Slope slope) {
   Shape shape;
   for (const Tensor& input : inputs) shape = broadcast_shapes(name, shape, input.shape());
   std::vector<Tensor> spread;
   spread.reserve(inputs.size());
   for (const Tensor& input : inputs) spread.push_back(broadcast(name, input, shape));
-  return apply(std::make_shared<Elementwise>(std::move(name), std::move(rule)), spread, {{dtype, shape}}).front();
+  return apply(std::make_shared<Elementwise>(std::move(name), std::move(rule), slope), spread, {{dtype, shape}})
+      .front();
 }
 
 Tensor tensor::copy(const Tensor& x, const std::optional<Device>& device) {
   const graph::ElementwiseRule same{[](const std::vector<Tile>& tiles) { return tiles[0]; }, 0};
-  return apply(std::make_shared<Elementwise>("copy", same), {x}, {{x.dtype(), x.shape()}}, device).front();
+  return apply(std::make_shared<Elementwise>("copy", same, same_slope), {x}, {{x.dtype(), x.shape()}}, device).front();
+}
+
+Tensor tensor::recall(const Tensor& x) {
+  const auto widen = [](const std::vector<Tile>& tiles) { return lang::astype(tiles[0], widened(tiles[0].dtype())); };
+  return elementwise("recall", {x}, widened(x.dtype()), {widen, graph::never_stored}, same_slope);
 }
 
 Tensor astype(const Tensor& x, Dtype dtype) {
   if (x.dtype() == dtype) return weak_if(false, x);
   if (std::optional<Tensor> number = retype_number(x, dtype)) return *std::move(number);
   return elementwise("astype", {x}, dtype,
-                     {[dtype](const std::vector<Tile>& tiles) { return lang::astype(tiles[0], dtype); }});
+                     {[dtype](const std::vector<Tile>& tiles) { return lang::astype(tiles[0], dtype); }}, same_slope);
 }
 
 Tensor bitcast(const Tensor& x, Dtype dtype) {
@@ -110,16 +195,23 @@ Tensor bitcast(const Tensor& x, Dtype dtype) {
 }
 
 Tensor negative(const Tensor& x) {
-  return unary("negative", Domain::numbers, x, [](const Tile& a) { return -a; });
+  return unary("negative", Domain::numbers, x, [](const Tile& a) { return -a; }, [](const Point& at) { return -at.g; });
 }
-Tensor abs(const Tensor& x) { return unary("abs", Domain::any, x, lang::abs); }
+Tensor abs(const Tensor& x) {
+  return unary("abs", Domain::any, x, lang::abs, [](const Point& at) { return at.g * sign(at.x()); });
+}
 Tensor sign(const Tensor& x) {
-  return unary("sign", Domain::numbers, x, [](const Tile& a) {
-    return lang::where(a > 0, 1, is_unsigned_integer(a.dtype()) ? a : lang::where(a < 0, -1, a));
-  });
+  return unary(
+      "sign", Domain::numbers, x,
+      [](const Tile& a) {
+        return lang::where(a > 0, 1, is_unsigned_integer(a.dtype()) ? a : lang::where(a < 0, -1, a));
+      },
+      no_slope);
 }
 Tensor square(const Tensor& x) {
-  return unary("square", Domain::any, x, [](const Tile& a) { return a * a; });
+  return unary(
+      "square", Domain::any, x, [](const Tile& a) { return a * a; },
+      [](const Point& at) { return at.g * (2 * at.x()); });
 }
 Tensor floor(const Tensor& x) { return whole_number("floor", x, lang::floor); }
 Tensor ceil(const Tensor& x) { return whole_number("ceil", x, lang::ceil); }
@@ -127,43 +219,75 @@ Tensor trunc(const Tensor& x) { return whole_number("trunc", x, lang::trunc); }
 Tensor round(const Tensor& x) { return whole_number("round", x, lang::round); }
 
 Tensor reciprocal(const Tensor& x) {
-  return real("reciprocal", x, [](const Tile& a) { return 1 / a; });
+  return real(
+      "reciprocal", x, [](const Tile& a) { return 1 / a; }, [](const Point& at) { return -at.g * square(at.y); });
 }
-Tensor sqrt(const Tensor& x) { return real("sqrt", x, lang::sqrt); }
-Tensor rsqrt(const Tensor& x) { return real("rsqrt", x, lang::rsqrt); }
-Tensor exp(const Tensor& x) { return real("exp", x, lang::exp); }
-Tensor exp2(const Tensor& x) { return real("exp2", x, lang::exp2); }
-Tensor expm1(const Tensor& x) { return real("expm1", x, lang::expm1); }
-Tensor log(const Tensor& x) { return real("log", x, lang::log); }
-Tensor log2(const Tensor& x) { return real("log2", x, lang::log2); }
+Tensor sqrt(const Tensor& x) {
+  return real("sqrt", x, lang::sqrt, [](const Point& at) { return at.g / (2 * at.y); });
+}
+Tensor rsqrt(const Tensor& x) {
+  return real("rsqrt", x, lang::rsqrt, [](const Point& at) { return -0.5 * at.g * at.y * square(at.y); });
+}
+Tensor exp(const Tensor& x) {
+  return real("exp", x, lang::exp, [](const Point& at) { return at.g * at.y; });
+}
+Tensor exp2(const Tensor& x) {
+  return real("exp2", x, lang::exp2, [](const Point& at) { return at.g * at.y * ln2; });
+}
+Tensor expm1(const Tensor& x) {
+  return real("expm1", x, lang::expm1, [](const Point& at) { return at.g * (at.y + 1); });
+}
+Tensor log(const Tensor& x) {
+  return real("log", x, lang::log, [](const Point& at) { return at.g / at.x(); });
+}
+Tensor log2(const Tensor& x) {
+  return real("log2", x, lang::log2, [](const Point& at) { return at.g / (at.x() * ln2); });
+}
 Tensor log10(const Tensor& x) {
-  return real("log10", x, [](const Tile& a) { return lang::log(a) * std::numbers::log10e; });
+  return real(
+      "log10", x, [](const Tile& a) { return lang::log(a) * log10e; },
+      [](const Point& at) { return at.g / (at.x() * ln10); });
 }
-Tensor log1p(const Tensor& x) { return real("log1p", x, lang::log1p); }
-Tensor sin(const Tensor& x) { return real("sin", x, lang::sin); }
-Tensor cos(const Tensor& x) { return real("cos", x, lang::cos); }
+Tensor log1p(const Tensor& x) {
+  return real("log1p", x, lang::log1p, [](const Point& at) { return at.g / (at.x() + 1); });
+}
+Tensor sin(const Tensor& x) {
+  return real("sin", x, lang::sin, [](const Point& at) { return at.g * cos(at.x()); });
+}
+Tensor cos(const Tensor& x) {
+  return real("cos", x, lang::cos, [](const Point& at) { return -at.g * sin(at.x()); });
+}
 Tensor tan(const Tensor& x) {
-  return real("tan", x, [](const Tile& a) { return lang::sin(a) / lang::cos(a); });
+  return real(
+      "tan", x, [](const Tile& a) { return lang::sin(a) / lang::cos(a); },
+      [](const Point& at) { return at.g * (1 + square(at.y)); });
 }
-Tensor tanh(const Tensor& x) { return real("tanh", x, lang::tanh); }
-Tensor erf(const Tensor& x) { return real("erf", x, lang::erf); }
-Tensor sigmoid(const Tensor& x) { return real("sigmoid", x, logistic); }
+Tensor tanh(const Tensor& x) {
+  return real("tanh", x, lang::tanh, [](const Point& at) { return at.g * (1 - square(at.y)); });
+}
+Tensor erf(const Tensor& x) {
+  return real("erf", x, lang::erf, [](const Point& at) { return at.g * (2 * inv_sqrtpi) * exp(-square(at.x())); });
+}
+Tensor sigmoid(const Tensor& x) {
+  return real("sigmoid", x, logistic, [](const Point& at) { return at.g * at.y * (1 - at.y); });
+}
 Tensor silu(const Tensor& x) {
-  return real("silu", x, [](const Tile& a) { return a * logistic(a); });
+  return real("silu", x, [](const Tile& a) { return a * logistic(a); }, silu_slope);
 }
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
-  using namespace std::numbers;
   if (options.approximate == GeluApproximation::none) {
-    return real("gelu", x, [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); });
+    return real("gelu", x, [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); }, gelu_slope);
   }
-  // (1 + tanh(u)) / 2 is the logistic function of 2u.
-  return real("gelu_tanh", x,
-              [](const Tile& a) { return a * logistic(a * (1 + 0.044715 * a * a) * (2 * sqrt2 * inv_sqrtpi)); });
+  return real(
+      "gelu_tanh", x, [](const Tile& a) { return a * logistic(a * (1 + gelu_cubic * a * a) * gelu_scale); },
+      gelu_tanh_slope);
 }
 
 Tensor relu(const Tensor& x) {
-  return unary("relu", Domain::numbers, x, [](const Tile& a) { return lang::maximum(a, 0); });
+  return unary(
+      "relu", Domain::numbers, x, [](const Tile& a) { return lang::maximum(a, 0); },
+      [](const Point& at) { return where(at.y <= 0, 0, at.g); });
 }
 
 Tensor isnan(const Tensor& x) { return test("isnan", x, lang::isnan); }
@@ -172,24 +296,37 @@ Tensor isfinite(const Tensor& x) { return test("isfinite", x, lang::isfinite); }
 Tensor logical_not(const Tensor& x) { return unary("logical_not", Domain::truths, x, lang::operator!); }
 Tensor bitwise_invert(const Tensor& x) { return unary("bitwise_invert", Domain::bits, x, lang::operator~); }
 
-Tensor add(const TensorLike& x, const TensorLike& y) { return binary("add", Domain::any, x, y, lang::operator+); }
+Tensor add(const TensorLike& x, const TensorLike& y) {
+  return binary("add", Domain::any, x, y, lang::operator+, same_slope);
+}
 Tensor subtract(const TensorLike& x, const TensorLike& y) {
-  return binary("subtract", Domain::numbers, x, y, lang::operator-);
+  return binary("subtract", Domain::numbers, x, y, lang::operator-,
+                [](const Point& at) { return at.input == 0 ? at.g : -at.g; });
 }
 Tensor multiply(const TensorLike& x, const TensorLike& y) {
-  return binary("multiply", Domain::any, x, y, lang::operator*);
+  return binary("multiply", Domain::any, x, y, lang::operator*, [](const Point& at) { return at.g * at.other(); });
 }
 Tensor divide(const TensorLike& x, const TensorLike& y) {
-  return binary("divide", Domain::floats, x, y, lang::operator/, 2);
+  return binary(
+      "divide", Domain::floats, x, y, lang::operator/,
+      [](const Point& at) { return at.input == 0 ? at.g / at.other() : -at.g * (at.y / at.x()); }, 2);
 }
 Tensor floor_divide(const TensorLike& x, const TensorLike& y) {
-  return binary("floor_divide", Domain::numbers, x, y, lang::floor_divide, dear);
+  return binary("floor_divide", Domain::numbers, x, y, lang::floor_divide, no_slope, dear);
 }
 Tensor remainder(const TensorLike& x, const TensorLike& y) {
-  return binary("remainder", Domain::numbers, x, y, lang::remainder, dear);
+  return binary(
+      "remainder", Domain::numbers, x, y, lang::remainder,
+      [](const Point& at) { return at.input == 0 ? at.g : -at.g * floor_divide(at.other(), at.x()); }, dear);
 }
-Tensor minimum(const TensorLike& x, const TensorLike& y) { return binary("minimum", Domain::any, x, y, lang::minimum); }
-Tensor maximum(const TensorLike& x, const TensorLike& y) { return binary("maximum", Domain::any, x, y, lang::maximum); }
+Tensor minimum(const TensorLike& x, const TensorLike& y) {
+  return binary("minimum", Domain::any, x, y, lang::minimum,
+                [](const Point& at) { return where(at.x() > at.other(), 0, shared_if_tied(at)); });
+}
+Tensor maximum(const TensorLike& x, const TensorLike& y) {
+  return binary("maximum", Domain::any, x, y, lang::maximum,
+                [](const Point& at) { return where(at.x() < at.other(), 0, shared_if_tied(at)); });
+}
 
 Tensor bitwise_and(const TensorLike& x, const TensorLike& y) {
   return binary("bitwise_and", Domain::bits, x, y, lang::operator&);
@@ -237,20 +374,23 @@ Tensor greater_equal(const TensorLike& x, const TensorLike& y) {
 
 Tensor pow(const TensorLike& x, const TensorLike& y) {
   if (y.scalar() == nullptr || y.scalar()->to<double>() != 2)
-    return binary("pow", Domain::numbers, x, y, lang::pow, dear);
+    return binary("pow", Domain::numbers, x, y, lang::pow, pow_slope, dear);
   return weak_if(is_weak(x), square(meet("pow", Domain::numbers, {x, y}).front()));
 }
 
 Tensor where(const Tensor& condition, const TensorLike& x, const TensorLike& y) {
   require(condition.dtype() == bool_, "where: the condition must be bool, not ", condition.dtype());
   const std::vector<Tensor> choices = meet("where", Domain::any, {x, y});
-  return elementwise("where", {condition, choices[0], choices[1]}, choices[0].dtype(),
-                     {[](const std::vector<Tile>& tiles) { return lang::where(tiles[0], tiles[1], tiles[2]); }});
+  return elementwise(
+      "where", {condition, choices[0], choices[1]}, choices[0].dtype(),
+      {[](const std::vector<Tile>& tiles) { return lang::where(tiles[0], tiles[1], tiles[2]); }},
+      [](const Point& at) { return at.input == 1 ? where(at.inputs[0], at.g, 0) : where(at.inputs[0], 0, at.g); });
 }
 
 Tensor clip(const Tensor& x, const ClipOptions& options) {
-  const Tensor raised = options.min ? binary("clip_min", Domain::any, x, *options.min, lang::maximum) : x;
-  return options.max ? binary("clip_max", Domain::any, raised, *options.max, lang::minimum) : raised;
+  const Tensor raised =
+      options.min ? binary("clip_min", Domain::any, x, *options.min, lang::maximum, clip_min_slope) : x;
+  return options.max ? binary("clip_max", Domain::any, raised, *options.max, lang::minimum, clip_max_slope) : raised;
 }
 
 }  // namespace tegula

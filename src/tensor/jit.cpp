@@ -1,9 +1,12 @@
 #include "tegula/jit.h"
 
+#include <algorithm>
+
 #include "runtime/explain.h"
 #include "runtime/lru_cache.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/tape.h"
 #include "tensor/traced_function.h"
 #include "tensor/tracing.h"
 
@@ -30,6 +33,10 @@ std::vector<Tensor> place_tensors(Arguments& arguments) {
   return tensors;
 }
 
+bool is_followed(const JitCache::Argument& argument) {
+  return argument.value.tensor() != nullptr && Tape::any_follows(*argument.value.tensor());
+}
+
 }  // namespace
 
 struct JitCache::State : runtime::LruCache<const TracedFunction> {
@@ -41,7 +48,7 @@ JitCache::JitCache(std::size_t capacity) : state_(std::make_shared<State>(capaci
 std::size_t JitCache::size() const { return state_->size(); }
 
 JitCache::Results JitCache::call(std::vector<Argument> arguments, const std::string& key, const Body& body) const {
-  if (TraceScope::current() != 0) {
+  if (TraceScope::current() != 0 || Tape::encloses_thread() || std::ranges::any_of(arguments, is_followed)) {
     std::vector<Tensor> tensors;
     tensors.reserve(arguments.size());
     for (const auto& [value, donated] : arguments) {

@@ -13,10 +13,13 @@
 #include "runtime/explain.h"
 #include "runtime/lru_cache.h"
 #include "runtime/program.h"
+#include "tegula/ops/manipulation.h"
 #include "tensor/apply.h"
 #include "tensor/borrow.h"
 #include "tensor/launcher.h"
+#include "tensor/rules.h"
 #include "tensor/tracing.h"
+#include "tensor/views.h"
 
 namespace tegula {
 namespace tensor {
@@ -114,6 +117,17 @@ struct Recording {
   std::vector<int> numbers;  ///< By argument: its place among the call's scalars, or -1.
 };
 
+/// `x` in memory that is laid out as `layout` says.
+Tensor laid_out(const Tensor& x, const Layout& layout) {
+  if (layout == Layout::row_major(x.shape())) return whole(x);
+  Layout distinct = layout;
+  std::vector<Slice> firsts(x.ndim());
+  for (int axis = 0; axis < x.ndim(); ++axis) {
+    if (layout.strides[axis] == 0) firsts[axis].stop = distinct.shape[axis] = 1;
+  }
+  return view(overwrite(zeros_as(x, {layout.end()}), slice(x, firsts), distinct), layout);
+}
+
 class UserKernel : public graph::Primitive {
  public:
   UserKernel(std::shared_ptr<const Recording> recording, Parameters parameters)
@@ -152,6 +166,18 @@ class UserKernel : public graph::Primitive {
     }
     step.kernel = [call = std::move(call)](const Target&) { return call; };
     scheduler.add(std::move(step));
+  }
+
+  /// The recording serves only the layouts that it was made for.
+  std::vector<Tensor> batch(const Batch& call) const override {
+    std::vector<graph::Type> types;
+    for (const Tensor& result : call.example_results) types.push_back({result.dtype(), result.shape()});
+    return batch_one_by_one(call, [&](std::vector<Tensor> inputs) {
+      for (std::size_t i = 0; i < inputs.size(); ++i) {
+        if (call.batched[i]) inputs[i] = laid_out(inputs[i], call.example_inputs[i].node()->layout);
+      }
+      return apply(call.primitive, inputs, types, call.example_results.front().device());
+    });
   }
 
  private:
@@ -253,6 +279,9 @@ struct Launcher::State {
   std::vector<Tensor> run_now(const LaunchRequest& request, Application application) {
     require(TraceScope::current() == 0, name, ": jit cannot replay a write to another library's array");
     const Device& device = application.device;
+    for (const Tensor& input : application.inputs) {
+      require_no_derivative(name + ": writing what depends on a tensor to another library's array", input);
+    }
     for (Tensor& input : application.inputs) input = place(input, device);
     eval(application.inputs);
     join_aliases(application, request.in_place);

@@ -6,6 +6,7 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 
 namespace tegula::linalg {
 
@@ -27,6 +28,23 @@ class Eigh : public graph::Primitive {
     step.set_kernel(name(), [problem] { return kernels::eigh_on_chip(problem); });
     scheduler.add(std::move(step));
   }
+
+  /// It is symmetric, as if the whole matrix were read.
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const Tensor& values = call.results[0];
+    const Tensor& vectors = call.results[1];
+    const Tensor of_values = expand_dims(cotangent(call, 0), 1);
+    // Equal eigenvalues do no harm unless the vectors matter.
+    if (!call.cotangents[1].has_value()) return {matmul(vectors * of_values, matrix_transpose(vectors))};
+    const std::int64_t n = values.shape(1);
+    const Tensor diagonal = positions({n, 1}) == positions({n});
+    const Tensor gaps = where(diagonal, 1, expand_dims(values, 1) - expand_dims(values, 2));
+    const Tensor turns = matmul(matrix_transpose(vectors), call.cotangents[1]);
+    const Tensor inner = where(diagonal, of_values, 0.5 * (turns - matrix_transpose(turns)) / gaps);
+    return {matmul(matmul(vectors, inner), matrix_transpose(vectors))};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override { return batch_along_first_axis(call); }
 
  private:
   static void schedule_in_blocks(const kernels::Eigh& problem, graph::Scheduler& scheduler) {

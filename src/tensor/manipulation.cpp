@@ -6,6 +6,8 @@
 #include "graph/scheduler.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
+#include "tensor/views.h"
 
 namespace tegula {
 
@@ -32,6 +34,22 @@ class Concat : public graph::Primitive {
     }
   }
 
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    std::vector<Tensor> parts;
+    std::int64_t stop = 0;
+    for (const Tensor& input : call.inputs) {
+      const std::int64_t start = std::exchange(stop, stop + input.shape(axis_));
+      parts.push_back(slice(call.cotangents[0], axis_, {start, stop}));
+    }
+    return parts;
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override {
+    std::vector<Tensor> parts;
+    for (int i = 0; i < std::ssize(call.inputs); ++i) parts.push_back(batched(call, i));
+    return {concat(parts, axis_ + 1)};
+  }
+
  private:
   int axis_;
 };
@@ -40,6 +58,16 @@ class Concat : public graph::Primitive {
 Tensor relaid(const Tensor& x, Layout layout) {
   return make_tensor(x.node()->value, Layout::of(std::move(layout.shape), std::move(layout.strides), layout.offset),
                      x.node()->weak);
+}
+
+/// The view that `change` makes of any layout of the shape of `x`.
+template <class Change>
+Tensor rearranged(const Tensor& x, const Change& change) {
+  Tensor result = relaid(x, change(x.node()->layout));
+  if (!Tape::any()) return result;
+  const auto [shape, strides, offset] = change(Layout::row_major(x.shape()));
+  Tape::record(std::make_shared<Selection>(Layout::of(shape, strides, offset)), {x}, {result});
+  return result;
 }
 
 void narrow(Layout& layout, int axis, const Slice& range) {
@@ -90,8 +118,11 @@ Tensor join_along(const char* name, const std::vector<Tensor>& tensors, int axis
 }  // namespace
 
 Tensor tensor::view(const Tensor& x, const Layout& selection) {
-  if (std::optional<Layout> layout = compose(selection, x.node()->layout)) return relaid(x, *std::move(layout));
-  return relaid(copy(x), selection);
+  const std::optional<Layout> layout = compose(selection, x.node()->layout);
+  const Tensor source = layout ? x : copy(x);
+  Tensor result = relaid(source, layout.value_or(selection));
+  if (Tape::any()) Tape::record(std::make_shared<Selection>(selection), {source}, {result});
+  return result;
 }
 
 Tensor tensor::whole(const Tensor& x) {
@@ -102,15 +133,16 @@ Tensor tensor::whole(const Tensor& x) {
 
 Tensor tensor::broadcast(std::string_view name, const Tensor& x, const Shape& shape) {
   if (x.shape() == shape) return x;
-  const Layout& from = x.node()->layout;
-  Layout layout{shape, Strides(shape.size(), 0), from.offset};
-  const std::int64_t added = std::ssize(shape) - x.ndim();
-  for (int axis = 0; axis < x.ndim(); ++axis) {
-    require(added >= 0 && (from.shape[axis] == 1 || from.shape[axis] == shape[added + axis]), name, ": shape ",
-            from.shape, " does not broadcast to ", shape);
-    layout.strides[added + axis] = from.strides[axis];
-  }
-  return relaid(x, std::move(layout));
+  return rearranged(x, [&](const Layout& from) {
+    Layout layout{shape, Strides(shape.size(), 0), from.offset};
+    const std::int64_t added = std::ssize(shape) - x.ndim();
+    for (int axis = 0; axis < x.ndim(); ++axis) {
+      require(added >= 0 && (from.shape[axis] == 1 || from.shape[axis] == shape[added + axis]), name, ": shape ",
+              from.shape, " does not broadcast to ", shape);
+      layout.strides[added + axis] = from.strides[axis];
+    }
+    return layout;
+  });
 }
 
 Shape tensor::broadcast_shapes(std::string_view name, const Shape& a, const Shape& b) {
@@ -145,18 +177,19 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
 }
 
 Tensor permute_dims(const Tensor& x, const std::vector<int>& axes) {
-  const Layout& from = x.node()->layout;
-  Layout layout{.offset = from.offset};
-  std::vector<bool> seen(x.ndim());
-  for (const int each : axes) {
-    const int axis = resolve_axis("permute_dims", each, x.ndim());
-    seen[axis] = true;
-    layout.shape.push_back(from.shape[axis]);
-    layout.strides.push_back(from.strides[axis]);
-  }
-  require(axes.size() == seen.size() && std::ranges::count(seen, false) == 0,
-          "permute_dims: ", Shape(axes.begin(), axes.end()), " is no permutation of the axes of shape ", x.shape());
-  return relaid(x, std::move(layout));
+  return rearranged(x, [&](const Layout& from) {
+    Layout layout{.offset = from.offset};
+    std::vector<bool> seen(x.ndim());
+    for (const int each : axes) {
+      const int axis = resolve_axis("permute_dims", each, x.ndim());
+      seen[axis] = true;
+      layout.shape.push_back(from.shape[axis]);
+      layout.strides.push_back(from.strides[axis]);
+    }
+    require(axes.size() == seen.size() && std::ranges::count(seen, false) == 0,
+            "permute_dims: ", Shape(axes.begin(), axes.end()), " is no permutation of the axes of shape ", x.shape());
+    return layout;
+  });
 }
 
 Tensor swapaxes(const Tensor& x, int axis1, int axis2) {
@@ -203,15 +236,17 @@ Tensor flip(const Tensor& x, const Axes& axis) {
 
 Tensor slice(const Tensor& x, const std::vector<Slice>& slices) {
   require(std::ssize(slices) <= x.ndim(), "slice: ", slices.size(), " slices are too many for shape ", x.shape());
-  Layout layout = x.node()->layout;
-  for (int axis = 0; axis < std::ssize(slices); ++axis) narrow(layout, axis, slices[axis]);
-  return relaid(x, std::move(layout));
+  return rearranged(x, [&](Layout layout) {
+    for (int axis = 0; axis < std::ssize(slices); ++axis) narrow(layout, axis, slices[axis]);
+    return layout;
+  });
 }
 
 Tensor slice(const Tensor& x, int axis, const Slice& range) {
-  Layout layout = x.node()->layout;
-  narrow(layout, resolve_axis("slice", axis, x.ndim()), range);
-  return relaid(x, std::move(layout));
+  return rearranged(x, [&](Layout layout) {
+    narrow(layout, resolve_axis("slice", axis, x.ndim()), range);
+    return layout;
+  });
 }
 
 std::vector<Tensor> split(const Tensor& x, std::int64_t sections, int axis) {

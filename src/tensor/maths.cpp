@@ -2,7 +2,8 @@
 
 #include <numbers>
 
-#include "tensor/apply.h"
+#include "tegula/ops/elementwise.h"
+#include "tensor/elementwise.h"
 #include "tensor/promotion.h"
 
 namespace tegula {
@@ -17,7 +18,7 @@ namespace {
 using Tiles = std::vector<Tile>;
 
 /// Halves are computed in float32, and rounded once.
-Tensor compose(const char* name, const std::vector<TensorLike>& operands, Tile (*function)(const Tiles&),
+Tensor compose(const char* name, const std::vector<TensorLike>& operands, Tile (*function)(const Tiles&), Slope slope,
                Domain domain = Domain::floats) {
   const std::vector<Tensor> inputs = meet(name, domain, operands);
   const Dtype dtype = inputs.front().dtype();
@@ -26,7 +27,7 @@ Tensor compose(const char* name, const std::vector<TensorLike>& operands, Tile (
     return lang::astype(function(tiles), dtype);
   };
   const bool weak = is_weak(operands.front()) && is_weak(operands.back());
-  return weak_if(weak, elementwise(name, inputs, dtype, {compute, graph::dear}));
+  return weak_if(weak, elementwise(name, inputs, dtype, {compute, graph::dear}, slope));
 }
 
 Tile has_sign_bit(const Tile& x) { return lang::bitcast(x, x.dtype() == float64 ? int64 : int32) < 0; }
@@ -61,64 +62,93 @@ Tile half_exp(const Tile& x) {
          lang::where(is_large, std::numbers::e / 2, lang::full({}, 0.5, x.dtype()));
 }
 
+Tensor one_less_square(const Tensor& x) { return (1 - x) * (1 + x); }
+
+Tensor atan2_slope(const Point& at) {
+  const Tensor radius_squared = square(at.x()) + square(at.other());
+  return (at.input == 0 ? at.g : -at.g) * at.other() / where(radius_squared == 0, 1, radius_squared);
+}
+
 /// From here on, 1 vanishes beside a square in any dtype.
 constexpr double huge = 1e9;
 
 }  // namespace
 
 Tensor asin(const Tensor& x) {
-  return compose("asin", {x}, [](const Tiles& a) { return angle(a[0], other_side(a[0])); });
+  return compose(
+      "asin", {x}, [](const Tiles& a) { return angle(a[0], other_side(a[0])); },
+      [](const Point& at) { return at.g * rsqrt(one_less_square(at.x())); });
 }
 
 Tensor acos(const Tensor& x) {
-  return compose("acos", {x}, [](const Tiles& a) { return angle(other_side(a[0]), a[0]); });
+  return compose(
+      "acos", {x}, [](const Tiles& a) { return angle(other_side(a[0]), a[0]); },
+      [](const Point& at) { return -at.g * rsqrt(one_less_square(at.x())); });
 }
 
 Tensor atan(const Tensor& x) {
-  return compose("atan", {x}, [](const Tiles& a) { return angle(a[0], lang::astype(1, a[0].dtype())); });
+  return compose(
+      "atan", {x}, [](const Tiles& a) { return angle(a[0], lang::astype(1, a[0].dtype())); },
+      [](const Point& at) { return at.g / (1 + square(at.x())); });
 }
 
 Tensor atan2(const TensorLike& y, const TensorLike& x) {
-  return compose("atan2", {y, x}, [](const Tiles& a) { return angle(a[0], a[1]); });
+  return compose("atan2", {y, x}, [](const Tiles& a) { return angle(a[0], a[1]); }, atan2_slope);
 }
 
 Tensor sinh(const Tensor& x) {
-  return compose("sinh", {x}, [](const Tiles& a) {
-    const Tile size = lang::abs(a[0]);
-    const Tile grown = lang::expm1(size);
-    return with_sign_of(a[0], lang::where(size > 20, half_exp(size), 0.5 * (grown + grown / (grown + 1))));
-  });
+  return compose(
+      "sinh", {x},
+      [](const Tiles& a) {
+        const Tile size = lang::abs(a[0]);
+        const Tile grown = lang::expm1(size);
+        return with_sign_of(a[0], lang::where(size > 20, half_exp(size), 0.5 * (grown + grown / (grown + 1))));
+      },
+      [](const Point& at) { return at.g * cosh(at.x()); });
 }
 
 Tensor cosh(const Tensor& x) {
-  return compose("cosh", {x}, [](const Tiles& a) { return half_exp(a[0]) + half_exp(-a[0]); });
+  return compose(
+      "cosh", {x}, [](const Tiles& a) { return half_exp(a[0]) + half_exp(-a[0]); },
+      [](const Point& at) { return at.g * sinh(at.x()); });
 }
 
 Tensor asinh(const Tensor& x) {
-  return compose("asinh", {x}, [](const Tiles& a) {
-    const Tile size = lang::abs(a[0]);
-    const Tile moderate = lang::log1p(size + size * size / (1 + lang::sqrt(1 + size * size)));
-    return with_sign_of(a[0], lang::where(size > huge, lang::log(size) + ln2, moderate));
-  });
+  return compose(
+      "asinh", {x},
+      [](const Tiles& a) {
+        const Tile size = lang::abs(a[0]);
+        const Tile moderate = lang::log1p(size + size * size / (1 + lang::sqrt(1 + size * size)));
+        return with_sign_of(a[0], lang::where(size > huge, lang::log(size) + ln2, moderate));
+      },
+      [](const Point& at) { return at.g * rsqrt(square(at.x()) + 1); });
 }
 
 Tensor acosh(const Tensor& x) {
-  return compose("acosh", {x}, [](const Tiles& a) {
-    const Tile excess = a[0] - 1;
-    return lang::where(a[0] > huge, lang::log(a[0]) + ln2,
-                       lang::log1p(excess + lang::sqrt(excess) * lang::sqrt(excess + 2)));
-  });
+  return compose(
+      "acosh", {x},
+      [](const Tiles& a) {
+        const Tile excess = a[0] - 1;
+        return lang::where(a[0] > huge, lang::log(a[0]) + ln2,
+                           lang::log1p(excess + lang::sqrt(excess) * lang::sqrt(excess + 2)));
+      },
+      [](const Point& at) { return at.g * rsqrt((at.x() - 1) * (at.x() + 1)); });
 }
 
 Tensor atanh(const Tensor& x) {
-  return compose("atanh", {x}, [](const Tiles& a) { return 0.5 * (lang::log1p(a[0]) - lang::log1p(-a[0])); });
+  return compose(
+      "atanh", {x}, [](const Tiles& a) { return 0.5 * (lang::log1p(a[0]) - lang::log1p(-a[0])); },
+      [](const Point& at) { return at.g / one_less_square(at.x()); });
 }
 
 Tensor logaddexp(const TensorLike& x, const TensorLike& y) {
-  return compose("logaddexp", {x, y}, [](const Tiles& a) {
-    const Tile gap = lang::where(a[0] == a[1], 0, lang::abs(a[0] - a[1]));  // Infinities may be equal.
-    return lang::maximum(a[0], a[1]) + lang::log1p(lang::exp(-gap));
-  });
+  return compose(
+      "logaddexp", {x, y},
+      [](const Tiles& a) {
+        const Tile gap = lang::where(a[0] == a[1], 0, lang::abs(a[0] - a[1]));  // Infinities may be equal.
+        return lang::maximum(a[0], a[1]) + lang::log1p(lang::exp(-gap));
+      },
+      [](const Point& at) { return at.g * sigmoid(at.x() - at.other()); });
 }
 
 Tensor fmod(const TensorLike& x, const TensorLike& y) {
@@ -127,7 +157,9 @@ Tensor fmod(const TensorLike& x, const TensorLike& y) {
     const Tile rest = lang::remainder(a[0], a[1]);
     return lang::where(rest != 0 && (a[0] < 0) != (a[1] < 0), rest - a[1], rest);
   };
-  return compose("fmod", {x, y}, truncated, Domain::numbers);
+  return compose(
+      "fmod", {x, y}, truncated,
+      [](const Point& at) { return at.input == 0 ? at.g : -at.g * trunc(at.other() / at.x()); }, Domain::numbers);
 }
 
 }  // namespace tegula

@@ -10,6 +10,7 @@
 #include "tensor/apply.h"
 #include "tensor/product.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 
 namespace tegula {
 
@@ -59,6 +60,27 @@ class Matmul : public graph::Primitive {
     step.flops = 2 * terms;
     step.set_kernel(name(), [=] { return record_matmul(problem, prologue, epilogue); });
     scheduler.add(std::move(step));
+  }
+
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const Tensor& a = call.inputs[0];
+    const Tensor& b = call.inputs[1];
+    const Tensor& g = call.cotangents[0];
+    // The cotangent of a transpose is computed as one, so that it ends up laid out like what was transposed.
+    const auto laid_like = [](const Tensor& x, const Tensor& left, const Tensor& right) {
+      if (x.node()->layout.strides.end()[-2] != 1 || x.shape(-1) == 1) return matmul(left, right);
+      return matrix_transpose(matmul(matrix_transpose(right), matrix_transpose(left)));
+    };
+    return {call.wanted[0] ? laid_like(a, g, matrix_transpose(b)) : Tensor(),
+            call.wanted[1] ? laid_like(b, matrix_transpose(a), g) : Tensor()};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override {
+    const Tensor& a = call.inputs[0];
+    const Tensor& b = call.inputs[1];
+    // One matrix by many columns is one product.
+    const bool by_columns = !call.batched[0] && a.ndim() == 2 && b.shape(-1) == 1;
+    return {by_columns ? matrix_transpose(matmul(matrix_transpose(b), matrix_transpose(a))) : matmul(a, b)};
   }
 
  private:

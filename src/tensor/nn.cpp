@@ -1,9 +1,14 @@
-// These layers are compositions, which fusion makes into one kernel each.
+// These layers are compositions, which fusion makes into one kernel each. Their own derivatives keep only the input
+// or the result, where those of the parts would keep every step between.
 #include "tegula/ops/nn.h"
 
+#include <functional>
+
+#include "kernels/axes.h"
 #include "tegula/ops.h"
-#include "tensor/apply.h"
+#include "tensor/elementwise.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 
 namespace tegula {
 
@@ -14,19 +19,27 @@ namespace {
 
 const ReduceOptions rows{.axis = -1, .keepdims = true};
 
-/// `x` in the dtype that it is computed in.
-Tensor wide_floats(const char* name, const Tensor& x) {
+void require_rows(const char* name, const Tensor& x) {
   require(is_floating(x.dtype()), name, ": needs floats, not ", x.dtype());
   require(x.ndim() > 0, name, ": needs at least one axis");
-  return astype(x, widened(x.dtype()));
 }
 
-/// `finish` gets rows whose largest element is 0.
-Tensor over_shifted_rows(const char* name, const Tensor& x, int axis, Tensor (*finish)(const Tensor&)) {
+Tensor wide(const Tensor& x) { return astype(x, widened(x.dtype())); }
+
+/// `finish` gets rows whose largest element is 0, and `pull_back` the result and its cotangent.
+Tensor over_shifted_rows(const char* name, const Tensor& x, int axis, Tensor (*finish)(const Tensor&),
+                         Tensor (*pull_back)(const Tensor& y, const Tensor& g)) {
   axis = resolve_axis(name, axis, x.ndim());
-  const Tensor wide = wide_floats(name, swapaxes(x, axis, -1));
+  require_rows(name, x);
   if (x.size() == 0) return x;
-  return swapaxes(astype(finish(wide - max(wide, rows)), x.dtype()), axis, -1);
+  const auto forward = [&](const std::vector<Tensor>& inputs) {
+    const Tensor values = wide(inputs[0]);
+    return std::vector{astype(finish(values - max(values, rows)), x.dtype())};
+  };
+  const auto backward = [pull_back](const Backward& call) {
+    return std::vector{pull_back(recall(call.results[0]), recall(call.cotangents[0]))};
+  };
+  return swapaxes(with_vjp(name, {swapaxes(x, axis, -1)}, forward, backward).front(), axis, -1);
 }
 
 /// The weight or the bias of a norm.
@@ -34,46 +47,103 @@ Tensor along_rows(const char* name, const char* role, const Tensor& parameter, c
   require(parameter.shape() == Shape{x.shape(-1)}, name, ": the ", role, " has shape ", parameter.shape(),
           ", but the rows of ", x.shape(), " have length ", x.shape(-1));
   common_device(name, {x, parameter});
-  return astype(parameter, x.dtype());
+  return astype(parameter, widened(x.dtype()));
 }
 
-Tensor scale_rows(const char* name, const Tensor& x, const std::optional<Tensor>& weight, double eps) {
-  const Tensor scaled = x * rsqrt(mean(square(x), rows) + eps);
-  return weight ? scaled * along_rows(name, "weight", *weight, x) : scaled;
+/// `(x - centre) * scale`, which the kernels of a norm's derivative each compute for themselves.
+Tensor normalized(const Tensor& x, const Tensor& centre, const Tensor& scale) {
+  const auto compute = [](const std::vector<Tile>& tiles) { return (tiles[0] - tiles[1]) * tiles[2]; };
+  return elementwise("normalized", {x, centre, scale}, x.dtype(), {compute, graph::never_stored}, [](const Point& at) {
+    return at.g * (at.input == 0 ? at.inputs[2] : at.input == 1 ? -at.inputs[2] : at.inputs[0] - at.inputs[1]);
+  });
+}
+
+/// Its inputs are x, and those of the weight and the bias that it has.
+struct Norm {
+  bool centres = false;
+  bool has_weight = false;
+  bool has_bias = false;
+  double eps = 0;
+
+  Tensor scale_of(const Tensor& centred) const { return rsqrt(mean(square(centred), rows) + eps); }
+
+  std::vector<Tensor> forward(const std::vector<Tensor>& inputs) const {
+    Tensor y = wide(inputs[0]);
+    if (centres) y = y - mean(y, rows);
+    y = y * scale_of(y);
+    if (has_weight) y = y * inputs[1];
+    return {astype(has_bias ? y + inputs.back() : y, inputs[0].dtype())};
+  }
+
+  std::vector<Tensor> backward(const Backward& call) const {
+    const Tensor x = recall(call.inputs[0]);
+    const Tensor g = recall(call.cotangents[0]);
+    const Tensor centre = centres ? mean(x, rows) : zeros_as(x, {});
+    const Tensor scale = scale_of(centres ? x - centre : x);
+    const Tensor unit = normalized(x, centre, scale);
+    const Tensor pulled = has_weight ? g * call.inputs[1] : g;
+    const Tensor across = pulled - unit * mean(pulled * unit, rows);
+    std::vector cotangents{(centres ? across - mean(pulled, rows) : across) * scale};
+
+    const ReduceOptions columns{.axis = kernels::axis_range(0, x.ndim() - 1)};
+    if (has_weight) cotangents.push_back(sum(g * unit, columns));
+    if (has_bias) cotangents.push_back(sum(g, columns));
+    return cotangents;
+  }
+};
+
+Tensor normalize(const char* name, bool centres, const Tensor& x, const LayerNormOptions& options) {
+  require_rows(name, x);
+  std::vector inputs{x};
+  if (options.weight) inputs.push_back(along_rows(name, "weight", *options.weight, x));
+  if (options.bias) inputs.push_back(along_rows(name, "bias", *options.bias, x));
+  const Norm norm{centres, options.weight.has_value(), options.bias.has_value(), options.eps};
+  return with_vjp(name, inputs, std::bind_front(&Norm::forward, norm), std::bind_front(&Norm::backward, norm)).front();
+}
+
+/// Of positions and frequencies, in the dtype of the table.
+Tensor angles(const Point& at) { return astype(at.inputs[0], at.y.dtype()) * astype(at.inputs[1], at.y.dtype()); }
+Tensor cosine_slope(const Point& at) { return -at.g * at.other() * sin(angles(at)); }
+Tensor sine_slope(const Point& at) { return at.g * at.other() * cos(angles(at)); }
+
+/// The inputs are an element, its partner, the cosine, the sine, and the element's side of the pair.
+Tensor turn_slope(const Point& at) {
+  const Tensor product = at.g * at.inputs[at.input ^ 2];
+  return at.input % 2 == 0 ? product : where(at.inputs[4] == 0, -product, product);
 }
 
 /// The cosine or the sine of each angle. All the layers of a model share them.
-Tensor rope_table(const char* name, Tile (*function)(const Tile&), const Tensor& positions, const Tensor& frequencies,
-                  Dtype dtype) {
+Tensor rope_table(const char* name, Tile (*function)(const Tile&), Slope slope, const Tensor& positions,
+                  const Tensor& frequencies, Dtype dtype) {
   const auto compute = [=](const std::vector<Tile>& tiles) {
     return function(lang::astype(tiles[0], dtype) * lang::astype(tiles[1], dtype));
   };
-  return elementwise(name, {expand_dims(positions, -1), frequencies}, dtype, {compute, graph::dear});
+  return elementwise(name, {expand_dims(positions, -1), frequencies}, dtype, {compute, graph::dear}, slope);
 }
 
 }  // namespace
 
 Tensor softmax(const Tensor& x, int axis) {
-  return over_shifted_rows("softmax", x, axis, [](const Tensor& shifted) {
+  const auto finish = [](const Tensor& shifted) {
     const Tensor weights = exp(shifted);
     return weights * reciprocal(sum(weights, rows));
-  });
+  };
+  const auto pull_back = [](const Tensor& y, const Tensor& g) { return y * (g - sum(g * y, rows)); };
+  return over_shifted_rows("softmax", x, axis, finish, pull_back);
 }
 
 Tensor log_softmax(const Tensor& x, int axis) {
-  return over_shifted_rows("log_softmax", x, axis,
-                           [](const Tensor& shifted) { return shifted - log(sum(exp(shifted), rows)); });
+  const auto finish = [](const Tensor& shifted) { return shifted - log(sum(exp(shifted), rows)); };
+  const auto pull_back = [](const Tensor& y, const Tensor& g) { return g - exp(y) * sum(g, rows); };
+  return over_shifted_rows("log_softmax", x, axis, finish, pull_back);
 }
 
 Tensor rms_norm(const Tensor& x, const RmsNormOptions& options) {
-  return astype(scale_rows("rms_norm", wide_floats("rms_norm", x), options.weight, options.eps), x.dtype());
+  return normalize("rms_norm", false, x, {.weight = options.weight, .eps = options.eps});
 }
 
 Tensor layer_norm(const Tensor& x, const LayerNormOptions& options) {
-  const char* const name = "layer_norm";
-  const Tensor wide = wide_floats(name, x);
-  const Tensor scaled = scale_rows(name, wide - mean(wide, rows), options.weight, options.eps);
-  return astype(options.bias ? scaled + along_rows(name, "bias", *options.bias, wide) : scaled, x.dtype());
+  return normalize("layer_norm", true, x, options);
 }
 
 Tensor rope(const Tensor& x, const Tensor& positions, const Tensor& inverse_frequencies, const RopeOptions& options) {
@@ -92,8 +162,8 @@ Tensor rope(const Tensor& x, const Tensor& positions, const Tensor& inverse_freq
     shape.insert(shape.end(), {options.interleaved ? pairs : sides, options.interleaved ? sides : pairs});
     return view(array, Layout::row_major(shape));
   };
-  const auto table = [&](const char* name, Tile (*function)(const Tile&)) {
-    const Tensor values = rope_table(name, function, positions, inverse_frequencies, widened(dtype));
+  const auto table = [&](const char* name, Tile (*function)(const Tile&), Slope slope) {
+    const Tensor values = rope_table(name, function, slope, positions, inverse_frequencies, widened(dtype));
     return in_pairs(values, positions.shape(), 1, half);
   };
   const Tensor own = in_pairs(x, leading, 2, half);
@@ -104,8 +174,9 @@ Tensor rope(const Tensor& x, const Tensor& positions, const Tensor& inverse_freq
     return lang::astype(lang::astype(tiles[0], widened(dtype)) * tiles[2] + lang::where(tiles[4] == 0, -across, across),
                         dtype);
   };
-  const std::vector inputs{own, partner, table("rope_cos", lang::cos), table("rope_sin", lang::sin), side};
-  return reshape(elementwise("rope", inputs, dtype, {turn, graph::dear}), x.shape());
+  const std::vector inputs{own, partner, table("rope_cos", lang::cos, cosine_slope),
+                           table("rope_sin", lang::sin, sine_slope), side};
+  return reshape(elementwise("rope", inputs, dtype, {turn, graph::dear}, turn_slope), x.shape());
 }
 
 }  // namespace tegula

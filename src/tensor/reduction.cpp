@@ -6,8 +6,9 @@
 #include "graph/scheduler.h"
 #include "kernels/reduce.h"
 #include "tegula/ops.h"
-#include "tensor/apply.h"
+#include "tensor/elementwise.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 
 namespace tegula {
 
@@ -17,11 +18,31 @@ using lang::Tile;
 
 namespace {
 
+/// The cotangent of `x` from the result `y` and its cotangent `g`, which have kept the reduced `axes`.
+using Spread = Tensor (*)(const Tensor& x, const Tensor& y, const Tensor& g, const ReduceOptions& axes);
+
+Tensor spread_sum(const Tensor& x, const Tensor&, const Tensor& g, const ReduceOptions&) {
+  return broadcast_to(g, x.shape());
+}
+
+Tensor spread_product(const Tensor& x, const Tensor&, const Tensor& g, const ReduceOptions& axes) {
+  const Factors each = Factors::of(x);
+  const Factors all{prod(each.nonzero, axes), astype(sum(astype(each.zero_count, x.dtype()), axes), int32),
+                    sum(each.zero_sum, axes)};
+  return g * all.product_without(each);
+}
+
+/// Ties share it evenly.
+Tensor spread_extreme(const Tensor& x, const Tensor& y, const Tensor& g, const ReduceOptions& axes) {
+  const Tensor wins = astype(x == y, x.dtype());
+  return wins * (g / sum(wins, axes));
+}
+
 /// Reduces the last axes of a tuple of inputs. Its name stands for its reducer.
 class Reduce : public graph::Primitive {
  public:
-  Reduce(std::string name, Reducer reducer, int reduced_axes)
-      : name_(std::move(name)), reducer_(std::move(reducer)), reduced_axes_(reduced_axes) {}
+  Reduce(std::string name, Reducer reducer, int reduced_axes, Spread spread)
+      : name_(std::move(name)), reducer_(std::move(reducer)), reduced_axes_(reduced_axes), spread_(spread) {}
 
   std::string name() const override { return name_; }
 
@@ -53,6 +74,17 @@ class Reduce : public graph::Primitive {
     add(scheduler.take_epilogue(op.results, kept, bindings), reduction, fused.ops, scheduler);
   }
 
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    if (spread_ == nullptr) return Primitive::vjp(call);
+    const Tensor& x = call.inputs[0];
+    Shape kept = call.results[0].shape();
+    kept.resize(x.ndim(), 1);
+    const ReduceOptions axes{kernels::axis_range(x.ndim() - reduced_axes_, x.ndim()), true};
+    return {spread_(x, reshape(call.results[0], kept), reshape(call.cotangents[0], kept), axes)};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override { return batch_along_new_axis(call); }
+
  private:
   graph::Step store_partials(const kernels::Reduction& reduction, Shape shape, graph::Scheduler& scheduler) const {
     shape.push_back(reduction.splits);
@@ -78,6 +110,7 @@ class Reduce : public graph::Primitive {
   std::string name_;
   Reducer reducer_;
   int reduced_axes_;
+  Spread spread_;
 };
 
 /// The axes of one call.
@@ -102,6 +135,7 @@ class Partition {
     }
   }
 
+  const Shape& shape() const { return shape_; }
   /// How many elements meet in each of the result.
   std::int64_t length() const { return element_count(reduced_); }
 
@@ -118,7 +152,8 @@ class Partition {
   }
 
   /// Reduces a tuple, whose parts have one shape.
-  std::vector<Tensor> reduce(const std::vector<Tensor>& parts, const char* primitive, const Reducer& reducer) const {
+  std::vector<Tensor> reduce(const std::vector<Tensor>& parts, const char* primitive, const Reducer& reducer,
+                             Spread spread = nullptr) const {
     std::vector<Tensor> tuple;
     std::vector<graph::Type> types;
     for (std::size_t i = 0; i < parts.size(); ++i) {
@@ -129,7 +164,8 @@ class Partition {
                           : permute_dims(parts[i], order_));
     }
     if (parts.front().size() > 0 && length() > 1) {
-      tuple = apply(std::make_shared<Reduce>(primitive, reducer, static_cast<int>(reduced_.size())), tuple, types);
+      tuple =
+          apply(std::make_shared<Reduce>(primitive, reducer, static_cast<int>(reduced_.size()), spread), tuple, types);
     }
     for (Tensor& part : tuple) part = reshape(part, shape_);
     return tuple;
@@ -142,16 +178,16 @@ class Partition {
 };
 
 Tensor fold(const Partition& axes, const char* primitive, const Tensor& x, Scalar identity,
-            Tile (*combine)(const Tile&, const Tile&)) {
+            Tile (*combine)(const Tile&, const Tile&), Spread spread = nullptr) {
   const auto combine_tuples = [combine](const std::vector<Tile>& a, const std::vector<Tile>& b) {
     return std::vector{combine(a[0], b[0])};
   };
-  return axes.reduce({x}, primitive, {{x.dtype()}, {identity}, combine_tuples}).front();
+  return axes.reduce({x}, primitive, {{x.dtype()}, {identity}, combine_tuples}, spread).front();
 }
 
 /// In the dtype that sums of `x` are kept in.
 Tensor total(const Partition& axes, const Tensor& x) {
-  return fold(axes, "sum", astype(x, widened(x.dtype())), 0, lang::operator+);
+  return fold(axes, "sum", astype(x, widened(x.dtype())), 0, lang::operator+, spread_sum);
 }
 
 Tensor average(const Partition& axes, const Tensor& x, double correction = 0) {
@@ -189,7 +225,8 @@ Tensor sum(const Tensor& x, const ReduceOptions& options) {
 
 Tensor prod(const Tensor& x, const ReduceOptions& options) {
   const Dtype dtype = sum_dtype(x.dtype());
-  return astype(fold({"prod", x, options}, "prod", astype(x, widened(dtype)), 1, lang::operator*), dtype);
+  return astype(fold({"prod", x, options}, "prod", astype(x, widened(dtype)), 1, lang::operator*, spread_product),
+                dtype);
 }
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
@@ -206,30 +243,37 @@ Tensor var(const Tensor& x, const VarOptions& options) {
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
   const Dtype dtype = floating(x.dtype());
-  const Tensor wide = astype(x, widened(dtype));
+  const Partition axes("logsumexp", x, options);
   // One pass, over pairs of the largest term so far and the sum of exponentials in units of that term's.
   const auto combine = [](const std::vector<Tile>& a, const std::vector<Tile>& b) {
     const Tile ratio = lang::where(a[0] == b[0], 1, lang::exp(-lang::abs(a[0] - b[0])));
     return std::vector{lang::maximum(a[0], b[0]), lang::where(a[0] > b[0], a[1] + b[1] * ratio, b[1] + a[1] * ratio)};
   };
-  const Reducer reducer{{wide.dtype(), wide.dtype()}, {lowest(wide.dtype()), 0}, combine};
-  const std::vector<Tensor> pair =
-      Partition("logsumexp", x, options).reduce({wide, ones_like(wide)}, "logsumexp", reducer);
-  return astype(pair[0] + log(pair[1]), dtype);
+  const auto forward = [&](const std::vector<Tensor>& inputs) {
+    const Tensor wide = astype(inputs[0], widened(dtype));
+    const Reducer reducer{{wide.dtype(), wide.dtype()}, {lowest(wide.dtype()), 0}, combine};
+    const std::vector<Tensor> pair = axes.reduce({wide, ones_like(wide)}, "logsumexp", reducer);
+    return std::vector{pair[0] + log(pair[1])};
+  };
+  const auto backward = [kept = Partition("logsumexp", x, {options.axis, true}).shape()](const Backward& call) {
+    return std::vector{reshape(call.cotangents[0], kept) *
+                       exp(recall(call.inputs[0]) - reshape(call.results[0], kept))};
+  };
+  return astype(with_vjp("logsumexp", {x}, forward, backward).front(), dtype);
 }
 
 Tensor max(const Tensor& x, const ReduceOptions& options) {
   const Partition axes("max", x, options);
   axes.require_elements(x);
   const Tensor values = in_words(x);
-  return astype(fold(axes, "max", values, lowest(values.dtype()), lang::maximum), x.dtype());
+  return astype(fold(axes, "max", values, lowest(values.dtype()), lang::maximum, spread_extreme), x.dtype());
 }
 
 Tensor min(const Tensor& x, const ReduceOptions& options) {
   const Partition axes("min", x, options);
   axes.require_elements(x);
   const Tensor values = in_words(x);
-  return astype(fold(axes, "min", values, highest(values.dtype()), lang::minimum), x.dtype());
+  return astype(fold(axes, "min", values, highest(values.dtype()), lang::minimum, spread_extreme), x.dtype());
 }
 
 Tensor argmax(const Tensor& x, const ReduceOptions& options) { return first_extreme("argmax", x, options, true); }

@@ -14,15 +14,33 @@ using graph::Backward;
 using graph::Batch;
 using graph::Forward;
 
+/// Zeros with the dtype and the device of `x`.
+Tensor zeros_as(const Tensor& x, const Shape& shape);
+/// Either may hold nothing.
+void accumulate(Tensor& sum, const Tensor& term);
 /// The cotangent of a result, with zeros in place of nothing.
 Tensor cotangent(const Backward& call, int result = 0);
 
+/// Factors, or their product, in a form from which one can be divided out even if it is zero.
+struct Factors {
+  Tensor nonzero;  ///< They meet by multiplication, and the others by addition.
+  Tensor zero_count;
+  Tensor zero_sum;  ///< Always 0, but its derivative is not.
+
+  static Factors of(const Tensor& x);
+  Tensor product_without(const Factors& one) const;
+};
+
+Shape with_batch(std::int64_t size, Shape shape);
+Tensor move_axis(const Tensor& x, int from, int to);
 /// An input with the batch as its first axis, along which it is broadcast if it has none.
 Tensor batched(const Batch& call, int input);
 /// The same with the batch merged into the example's first axis, and the inverse of that for a result.
 Tensor folded(const Batch& call, int input);
 Tensor unfolded(const Batch& call, const Tensor& result);
 
+/// The batching rule of a primitive that takes any number of leading axes.
+std::vector<Tensor> batch_along_new_axis(const Batch& call);
 /// The batching rule of a primitive that treats the first axis of every input and result as a batch, and whose
 /// parameters do not depend on its extent.
 std::vector<Tensor> batch_along_first_axis(const Batch& call);

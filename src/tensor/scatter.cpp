@@ -9,8 +9,9 @@
 #include "kernels/runs.h"
 #include "kernels/tables.h"
 #include "tegula/ops.h"
-#include "tensor/apply.h"
+#include "tensor/elementwise.h"
 #include "tensor/promotion.h"
+#include "tensor/rules.h"
 #include "tensor/sorting.h"
 
 namespace tegula {
@@ -118,6 +119,48 @@ class ScatterPlan {
   bool in_place_;
 };
 
+Tensor apply_updates(const char* name, Combination combination, const Tensor& target, const Tensor& indices,
+                     const TensorLike& given, const ScatterOptions& options);
+
+/// A scatter along the middle one of three axes, by which its derivatives are found.
+struct Scattering {
+  Tensor target, indices, updates;
+  ScatterOptions options;
+
+  /// What lies at the destination of each update.
+  Tensor gather(const Tensor& x) const {
+    return indices.ndim() == 1 ? take(x, indices, {1, options.mode}) : take_along_axis(x, indices, {1, options.mode});
+  }
+  Tensor add(const Tensor& x, const Tensor& terms) const { return scatter_add(x, indices, terms, options); }
+
+  /// The cotangents of the target and of the updates, from the result `y` and its cotangent `g`.
+  std::pair<Tensor, Tensor> pull_back(Combination combination, const Tensor& y, const Tensor& g) const {
+    if (combination == Combination::add) return {g, gather(g)};
+    if (combination == Combination::replace) return {scatter(g, indices, 0, options), where(is_last(), gather(g), 0)};
+    if (combination == Combination::multiply) {
+      const Factors first = Factors::of(recall(target));
+      const Factors each = Factors::of(recall(updates));
+      const Factors all{scatter_mul(first.nonzero, indices, each.nonzero, options),
+                        add(first.zero_count, each.zero_count), add(first.zero_sum, each.zero_sum)};
+      const Factors met{gather(all.nonzero), gather(all.zero_count), gather(all.zero_sum)};
+      return {g * all.product_without(first), gather(g) * met.product_without(each)};
+    }
+    // Ties share it evenly.
+    const Tensor stays = astype(target == y, widened(g.dtype()));
+    const Tensor wins = astype(updates == gather(y), stays.dtype());
+    const Tensor share = g / add(stays, wins);
+    return {stays * share, wins * gather(share)};
+  }
+
+  /// Whether no later update has the same destination.
+  Tensor is_last() const {
+    const bool by_slice = indices.ndim() == 1;
+    const Tensor order = positions(by_slice ? Shape{1, indices.size(), 1} : indices.shape());
+    const Tensor none = zeros_as(order, by_slice ? Shape{1, target.shape(1), 1} : target.shape());
+    return gather(scatter_max(none, indices, order, options)) == order;
+  }
+};
+
 /// Its inputs are the whole target, the flattened indices, and the updates as [outer, count, inner].
 class Scatter : public graph::Primitive {
  public:
@@ -150,7 +193,37 @@ class Scatter : public graph::Primitive {
              destinations, !options_.deterministic);
   }
 
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const std::vector<Tensor>& inputs = call.inputs;
+    const Shape rows = rows_of(inputs[2]);
+    const Scattering scattering{reshape(inputs[0], target_), by_element_ ? reshape(inputs[1], rows) : inputs[1],
+                                reshape(inputs[2], rows), along_middle()};
+    const auto [of_target, of_updates] =
+        scattering.pull_back(combination_, reshape(call.results[0], target_), reshape(call.cotangents[0], target_));
+    return {reshape(of_target, inputs[0].shape()), {}, reshape(of_updates, inputs[2].shape())};
+  }
+
+  /// The batch joins the outer axis.
+  std::vector<Tensor> batch(const Batch& call) const override {
+    const Shape rows = rows_of(call.example_inputs[2]);
+    const auto fold = [&](const Tensor& x, const Shape& shape) { return reshape(x, {-1, shape[1], shape[2]}); };
+    Tensor indices = call.inputs[1];
+    if (by_element_ || call.batched[1]) {
+      const Shape each = by_element_ ? rows : Shape{1, rows[1], 1};
+      indices = reshape(batched(call, 1), with_batch(call.size, each));
+      indices = fold(broadcast_to(indices, with_batch(call.size, rows)), rows);
+    }
+    const Tensor result = apply_updates(name_.c_str(), combination_, fold(batched(call, 0), target_), indices,
+                                        fold(batched(call, 2), rows), along_middle());
+    return {reshape(result, with_batch(call.size, call.example_results[0].shape()))};
+  }
+
  private:
+  Shape rows_of(const Tensor& updates) const {
+    return {target_[0], updates.size() / target_[0] / target_[2], target_[2]};
+  }
+  ScatterOptions along_middle() const { return {1, options_.mode, options_.deterministic}; }
+
   std::string name_;
   Combination combination_;
   ScatterOptions options_;

@@ -8,6 +8,7 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/cumsum.h"
+#include "tensor/rules.h"
 
 namespace tegula {
 
@@ -87,6 +88,13 @@ class SortRows : public graph::Primitive {
               .sorted_payload = if_needed(op.results[1])},
              keys.dtype, position_dtype(keys.shape[1]));
   }
+
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const Tensor& x = call.inputs[0];
+    return {scatter_add(zeros_as(x, x.shape()), call.results[1], call.cotangents[0], {1, IndexMode::drop})};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override { return batch_along_first_axis(call); }
 
  private:
   bool descending_;

@@ -7,11 +7,13 @@
 #include "core/extent.h"
 #include "device/device.h"
 #include "device/memory_pool.h"
+#include "graph/rules.h"
 #include "runtime/evaluate.h"
 #include "runtime/explain.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/borrow.h"
+#include "tensor/tape.h"
 
 namespace tegula {
 
@@ -41,6 +43,14 @@ Tensor converted(const Tensor& x, const TensorOptions& options) {
   return evaluated(astype(x, options.dtype.value_or(x.dtype())));
 }
 
+class Transfer : public Mark {
+ public:
+  std::string name() const override { return "to_device"; }
+  std::vector<Tensor> vjp(const graph::Backward& call) const override {
+    return {call.cotangents[0].to_device(call.inputs[0].device())};
+  }
+};
+
 /// The values of some tensors that are on one device.
 struct Batch {
   Device device;
@@ -51,7 +61,9 @@ std::vector<Batch> by_device(const std::vector<Tensor>& tensors) {
   std::vector<Batch> batches;
   for (const Tensor& tensor : tensors) {
     const std::shared_ptr<graph::Value>& value = tensor.node()->value;
-    require(!value->symbolic, "a tensor that depends on the arguments of a jit function has no values to read");
+    require(
+        !value->symbolic,
+        "a tensor that depends on the arguments of a jit function has no values to read, nor has one that vmap maps");
     if (!value->device) continue;
     const auto found = std::ranges::find(batches, *value->device, &Batch::device);
     (found == batches.end() ? batches.emplace_back(Batch{*value->device}) : *found).values.push_back(value);
@@ -82,13 +94,16 @@ Tensor Tensor::to_device(const Device& device) const {
   Tensor placed = place(*this, device);
   if (placed.device() == device) return placed;
   const auto bytes = std::make_shared<std::vector<std::byte>>(nbytes());
-  copy_to(*bytes);
-  return from_bytes(*bytes, bytes, dtype(), shape(), {.device = device});
+  unfollowed(*this).copy_to(*bytes);
+  Tensor moved = from_bytes(*bytes, bytes, dtype(), shape(), {.device = device});
+  Tape::record(std::make_shared<Transfer>(), {*this}, {moved});
+  return moved;
 }
 
 void Tensor::copy_to(std::span<std::byte> bytes) const {
   require(std::ssize(bytes) == nbytes(), "copy_to: ", dtype(), shape(), " takes ", nbytes(), " bytes, not ",
           bytes.size());
+  require_no_derivative("reading the values of a tensor", *this);
   const Tensor ready = evaluated(contiguous(*this));
   const graph::Node& node = *ready.node();
   runtime::download(*node.value->storage, node.layout.offset * itemsize(dtype()), bytes, ready.device());

@@ -96,7 +96,8 @@ TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body&
 
   for (int input = 0; input < std::ssize(captured.inputs); ++input) {
     const std::shared_ptr<Value>& value = captured.inputs[input].value;
-    require(!value->symbolic || value->trace == trace, "jit: a tensor has escaped from the function that traced it");
+    require(!value->symbolic || (value->trace == trace && value->argument),
+            "jit: a tensor has escaped from the function that traced it");
     constants_.push_back(value->argument ? nullptr : value);
     if (!value->argument) continue;
     feeds_.push_back({input, *value->argument, value->type.dtype});

@@ -1,0 +1,63 @@
+// The transforms on flat lists. tegula/_transforms.py takes containers apart for them.
+#include "transforms.h"
+
+#include <nanobind/stl/function.h>
+#include <nanobind/stl/pair.h>
+
+#include "tegula/transforms.h"
+
+namespace tegula::python {
+namespace {
+
+using flat::Tensors;
+/// None stands for zeros.
+using Cotangents = std::vector<std::optional<Tensor>>;
+using Derivative = std::function<Cotangents(const Tensors&, const Tensors&, const Tensors&)>;
+
+Tensors custom_vjp(const flat::Function& function, Derivative derivative, const Tensors& arguments, std::string name) {
+  const auto filled = [derivative = std::move(derivative)](const auto&... given) {
+    Tensors cotangents;
+    for (const std::optional<Tensor>& each : derivative(given...)) cotangents.push_back(each.value_or(Tensor()));
+    return cotangents;
+  };
+  return flat::custom_vjp(function, filled, arguments, std::move(name));
+}
+
+/// `function` also gives the axis of each result.
+Tensors vmap(const std::function<std::pair<Tensors, std::vector<MappedAxis>>(const Tensors&)>& function,
+             const Tensors& arguments, const std::vector<MappedAxis>& in_axes) {
+  std::vector<MappedAxis> out_axes;
+  const auto noting_axes = [&](const Tensors& examples) {
+    auto [results, axes] = function(examples);
+    out_axes = std::move(axes);
+    return std::move(results);
+  };
+  return flat::vmap(noting_axes, arguments, in_axes, out_axes);
+}
+
+struct Pullback {
+  flat::Function function;
+};
+
+}  // namespace
+
+void bind_transforms(nb::module_& module) {
+  nb::class_<Pullback>(module, "_Pullback")
+      .def(
+          "__call__", [](const Pullback& self, const Tensors& cotangents) { return self.function(cotangents); },
+          "cotangents"_a, WithoutGil());
+  module.def(
+      "_vjp",
+      [](const flat::Function& function, const Tensors& primals) {
+        auto [results, pullback] = flat::vjp(function, primals);
+        return std::pair(std::move(results), Pullback{std::move(pullback)});
+      },
+      "function"_a, "primals"_a, WithoutGil());
+  module.def("_value_and_grad", flat::value_and_grad, "function"_a, "primals"_a, WithoutGil());
+  module.def("_jvp", flat::jvp, "function"_a, "primals"_a, "tangents"_a, WithoutGil());
+  module.def("_vmap", vmap, "function"_a, "arguments"_a, "in_axes"_a, WithoutGil());
+  module.def("_custom_vjp", custom_vjp, "function"_a, "derivative"_a, "arguments"_a, "name"_a, WithoutGil());
+  module.def("_stop_gradient", stop_gradient, "x"_a);
+}
+
+}  // namespace tegula::python
