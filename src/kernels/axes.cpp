@@ -64,9 +64,11 @@ std::int64_t tile_elements(const Target& target) {
   return target.emulated ? 64 : 2048;
 }
 
-Shape choose_tile(const Target& target, const Shape& shape, std::int64_t preferred_columns) {
+int summing_units(const Target& target) { return target.max_threads == 1 ? 16 : target.compute_units; }
+
+Shape choose_tile(const Target& target, const Shape& shape, std::int64_t preferred_columns, std::int64_t elements) {
   Shape tile;
-  std::int64_t room = tile_elements(target);
+  std::int64_t room = elements > 0 ? elements : tile_elements(target);
   for (auto extent = shape.rbegin(); extent != shape.rend() && (room > 1 || tile.size() < 2); ++extent) {
     // The first axis is most often a batch or a length, which should not bring many kernels.
     const std::int64_t wanted =

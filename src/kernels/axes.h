@@ -27,9 +27,12 @@ void sort_by_stride(std::vector<int>& axes, const lang::Operand& array);
 /// How many elements a block of a streaming kernel takes at once.
 std::int64_t tile_elements(const Target& target);
 
+/// How many compute units a sum is split for. A host's is fixed, so that its results do not depend on its threads.
+int summing_units(const Target& target);
+
 /// A tile over the last axes of `shape`: two if it has them, and more if those are short. It is wider than
-/// `preferred_columns` only if the other axes cannot fill it.
-Shape choose_tile(const Target& target, const Shape& shape, std::int64_t preferred_columns);
+/// `preferred_columns` only if the other axes cannot fill it. It has up to `elements`, or `tile_elements` for 0.
+Shape choose_tile(const Target& target, const Shape& shape, std::int64_t preferred_columns, std::int64_t elements = 0);
 
 /// How many tiles of `extent`, which spans the last axes, cover `shape`.
 std::int64_t tile_count(const Shape& shape, const Shape& extent);

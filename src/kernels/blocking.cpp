@@ -71,6 +71,15 @@ ProductBlocking shrink_and_deepen(const ProductBlocking& whole, const Limits& le
   return tile;
 }
 
+// A block packs all of `b` that it meets, so it is tall where the cache has room and that idles no rows or threads.
+ProductBlocking serial_blocking(const ProductSizes& sizes, const Target& target) {
+  const std::int64_t n = split_evenly(sizes.n, 256);
+  const std::int64_t tall_blocks = sizes.batch * ceil_div(sizes.m, 256) * ceil_div(sizes.n, n);
+  const bool tall = target.local_bytes >= 1 << 20 && tall_blocks >= 8 * target.compute_units &&
+                    32 * (round_up(sizes.m, 256) - round_up(sizes.m, 128)) <= sizes.m;
+  return fill_device({tall ? 256 : 128, n, split_evenly(sizes.k, 256)}, {16, 16}, sizes, target);
+}
+
 // Sixty-four sums to a thread, in blocks small enough that several share a multiprocessor.
 ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& target) {
   const ProductBlocking whole{64, itemsize(sizes.dtype) == 8 ? 64 : 128, 16};
@@ -83,9 +92,7 @@ ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& t
 
 ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target) {
   if (is_thin(sizes.m)) return thin_blocking(sizes, target);
-  if (target.max_threads == 1) {
-    return fill_device({128, split_evenly(sizes.n, 256), split_evenly(sizes.k, 256)}, {16, 16}, sizes, target);
-  }
+  if (target.max_threads == 1) return serial_blocking(sizes, target);
   if (target.emulated) return {32, 32, 8, {.threads = 32}};
   if (!is_half(sizes.dtype) || target.matrix_unit == MatrixUnit::none) return multiply_add_blocking(sizes, target);
   // Misaligned operands pass through registers, which leaves fewer for the sums.

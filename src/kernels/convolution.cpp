@@ -121,6 +121,9 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   blocking.tile_places = as_rows ? tile.n : tile.m;
   // Gathering more rows would take more registers than a producer has.
   if (!blocking.in_runs && target.bulk_copy) blocking.tile_places = std::min<std::int64_t>(blocking.tile_places, 128);
+  // An interpreter copies a tile that overhangs its row.
+  if (blocking.in_runs && target.max_threads == 1)
+    blocking.tile_places = std::min(blocking.tile_places, round_up(width, 16));
   blocking.tile_filters = as_rows ? tile.m : tile.n;
   blocking.tile_channels = target.max_threads == 1 ? ceil_div(channels, ceil_div(channels, tile.k))
                                                    : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
@@ -211,7 +214,8 @@ bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int6
          width >= long_row;
 }
 
-std::int64_t choose_splits(Convolution problem, const Target& target) {
+std::int64_t choose_splits(Convolution problem, Target target) {
+  target.compute_units = summing_units(target);
   absorb_taps_across(problem);
   const Blocking blocking = choose_blocking(problem, target);
   const auto [space, extent] = blocking.space(problem.sweep.transposed);

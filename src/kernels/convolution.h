@@ -25,7 +25,7 @@ bool prefers_padded_rows(const Sweep& sweep, std::int64_t channels, std::int64_t
 bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int64_t width, const Target& target);
 
 /// Enough to fill the device, where the result is small and its sums are long.
-std::int64_t choose_splits(Convolution problem, const Target& target);
+std::int64_t choose_splits(Convolution problem, Target target);
 
 /// Records the kernel, within `lang::trace`.
 Grid convolution(Convolution problem);

@@ -17,6 +17,9 @@ constexpr std::int64_t longest_run = 64;
 /// Up to this many tiles, one block is quicker than a second launch.
 constexpr std::int64_t few_chunks = 8;
 
+/// An interpreter's memory idles between tiles, so a large array gets tiles this many times as large.
+constexpr std::int64_t host_enlargement = 8;
+
 /// Some of the input's axes, in the order of its memory, and what a tile spans of the last of them.
 struct Side {
   Regrouping axes;
@@ -41,6 +44,12 @@ struct Blocking {
     return all;
   }
 };
+
+/// Whether each chunk is reduced at once: an interpreter folds a row of floats in registers, whereas it keeps a tile of
+/// running totals in memory.
+bool folds_chunks(const Blocking& blocking, const Reducer& reducer, const Target& target) {
+  return target.max_threads == 1 && blocking.is_reduced.back() && reducer.dtypes == std::vector{float32};
+}
 
 /// The array that most of the reading is of, or else one in row-major order.
 Operand largest_array(const Formula& formula) {
@@ -78,10 +87,12 @@ Blocking choose_blocking(Reduction& reduction, const Target& target) {
     blocking.is_reduced.push_back(group < reduced_groups);
   }
   blocking.shape = regroup(shape, blocking.axes);
-  const std::int64_t elements = tile_elements(target);
+  std::int64_t elements = tile_elements(target);
+  if (folds_chunks(blocking, reduction.reducer, target) && element_count(shape) >= 64 * host_enlargement * elements)
+    elements *= host_enlargement;
   // Narrow tiles of columns leave fewer partial results. A host wants long runs of memory more.
   const std::int64_t columns = elements / (target.max_threads == 1 ? 8 : 16);
-  blocking.extent = choose_tile(target, blocking.shape, blocking.is_reduced.back() ? elements : columns);
+  blocking.extent = choose_tile(target, blocking.shape, blocking.is_reduced.back() ? elements : columns, elements);
   const std::size_t first_spanned = order.size() - blocking.extent.size();
   for (std::size_t axis = 0; axis < order.size(); ++axis) {
     Side& side = blocking.is_reduced[axis] ? blocking.reduced : blocking.kept;
@@ -99,11 +110,11 @@ Blocking choose_blocking(Reduction& reduction, const Target& target) {
 }  // namespace
 
 std::int64_t choose_splits(const Reduction& reduction, const Target& target) {
-  Reduction alone{.input = reduction.input, .kept_axes = reduction.kept_axes};
+  Reduction alone{.input = reduction.input, .kept_axes = reduction.kept_axes, .reducer = reduction.reducer};
   const Blocking blocking = choose_blocking(alone, target);
   const std::int64_t blocks = blocking.kept.tiles();
   const std::int64_t chunks = blocking.reduced.tiles();
-  const std::int64_t wanted = std::int64_t{8} * target.compute_units;
+  const std::int64_t wanted = std::int64_t{8} * summing_units(target);
   const bool fills = chunks <= few_chunks || 2 * blocks >= wanted;
   const std::int64_t to_fill = fills ? 1 : std::min(ceil_div(wanted, blocks), chunks / 2);
   const std::int64_t splits = std::max(to_fill, ceil_div(chunks, longest_run));
@@ -144,10 +155,16 @@ Grid reduce(Reduction reduction) {
   };
   // For one chunk, running totals cost an interpreter two more passes, and a GPU less than another kernel would.
   const bool runs_on = reduced.tiles() > 1 || lang::target().max_threads > 1;
-  std::vector<Tile> totals = runs_on ? reducer.identity_tiles(extent) : terms_of(0);
+  const auto folded = [&](std::vector<Tile> terms) {
+    for (const int axis : tile_axes) terms = lang::reduce(terms, reducer.combine, {.axis = axis});
+    return terms;
+  };
+  const bool at_once = runs_on && folds_chunks(blocking, reducer, lang::target());
+  std::vector<Tile> totals = runs_on ? reducer.identity_tiles(at_once ? kept.extent : extent) : terms_of(0);
   const auto take_in = [&](const Tile& begin, const Tile& end, bool may_overhang) {
     for (const Tile chunk : lang::range(begin, end)) {
-      const std::vector<Tile> next = reducer.combine(totals, terms_of(chunk, may_overhang));
+      const std::vector<Tile> terms = terms_of(chunk, may_overhang);
+      const std::vector<Tile> next = reducer.combine(totals, at_once ? folded(terms) : terms);
       for (std::size_t i = 0; i < totals.size(); ++i) totals[i] = next[i];
     }
   };
@@ -155,10 +172,11 @@ Grid reduce(Reduction reduction) {
     const Tile end = lang::minimum(first + run, lang::index_parameter(reduced.tiles()));
     // Padding costs an interpreter three passes, and along one axis only the last chunk needs it.
     const bool spares_padding = lang::target().max_threads == 1 && reduced.shape.size() == 1;
-    if (spares_padding) take_in(first, end - 1, false);
-    take_in(spares_padding ? lang::maximum(first, end - 1) : first, end, true);
+    const Tile last = spares_padding ? lang::index_parameter(reduced.tiles() - 1) : first;
+    if (spares_padding) take_in(first, lang::minimum(end, last), false);
+    take_in(spares_padding ? lang::maximum(first, last) : first, end, true);
   }
-  for (const int axis : tile_axes) totals = lang::reduce(totals, reducer.combine, {.axis = axis});
+  if (!at_once) totals = folded(totals);
 
   Window window{.extent = kept.extent};
   if (split) window.origin.push_back(lang::block_id(1));

@@ -23,7 +23,7 @@ struct Reduction {
   std::optional<Dtype> rounded_to;
 };
 
-/// Enough to fill the device, and to keep each running total short. It reads only the input and the kept axes.
+/// Enough to fill the device, and to keep each running total short. It does not read the output.
 std::int64_t choose_splits(const Reduction& reduction, const Target& target);
 
 /// Records the kernel, within `lang::trace`.

@@ -36,7 +36,10 @@ Shape choose_extent(const Stencil& problem, const Target& target) {
   const std::int64_t channels = take(shape[1], channels_adjacent ? std::min<std::int64_t>(32, room / 8) : 1);
   const std::int64_t width = take(shape[4], longest_run);
   const std::int64_t height = take(shape[3], room);
-  return {channels * take(ceil_div(shape[1], channels), room), height, width};
+  // An interpreter pays for every element of a tile. Signals come in too many lengths for a kernel each.
+  const bool exact = target.max_threads == 1 && shape[3] > 1;
+  return {channels * take(ceil_div(shape[1], channels), room), exact ? std::min(height, shape[3]) : height,
+          exact ? std::min(width, shape[4]) : width};
 }
 
 /// Where a tap falls on one axis of the input, for each result of a tile: as the first of a run, if they are one.

@@ -34,7 +34,9 @@ std::optional<ir::Type> choose_tables(const Scatter& scatter, bool any_order, co
   const std::int64_t worthwhile = ceil_div(count, std::max(rows, 2 * table_step(target)));
   if (target.max_threads == 1) {
     if (rows > 1 << 21 || rows > 16 * count) return {};
-    return ir::Type{serial_dtype(scatter), {std::min<std::int64_t>(worthwhile, target.compute_units), rows}};
+    // Clearing and merging a cell costs about as much as an update does.
+    return ir::Type{serial_dtype(scatter),
+                    {std::min<std::int64_t>(ceil_div(worthwhile, 4), summing_units(target)), rows}};
   }
   const bool fits = rows <= std::min<std::int64_t>(target.emulated ? 256 : 4096, target.local_bytes / 16);
   if (!fits || !(any_order || is_integer(dtype)) || (target.typed_memory && itemsize(dtype) == 8)) return {};

@@ -10,6 +10,7 @@
 #include "tensor/filters.h"
 #include "tensor/promotion.h"
 #include "tensor/sliding.h"
+#include "tensor/tracing.h"
 
 namespace tegula {
 
@@ -102,6 +103,12 @@ Tensor pack_images(Tensor x, std::int64_t spare, Sweep& sweep, std::int64_t plac
 
 /// From [groups, filters, channels, taps down, taps across], with `spare` more channels.
 Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent) {
+  // A trace keeps its copy of captured weights, except on a GPU, which copies fast and is short of room.
+  const graph::Value& value = *w.node()->value;
+  const bool fixed = value.trace == 0 && !value.symbolic && !value.borrowed;
+  std::optional<TraceScope> scope;
+  if (fixed && value.device && value.device->target().max_threads == 1) scope.emplace(TraceScope::None{});
+
   const Tensor ordered = permute_dims(w, filter_order(channels_adjacent));
   if (!channels_adjacent) return swapaxes(between_zeros(ordered, 3, 0, spare), 3, 4);
   return permute_dims(between_zeros(ordered, 4, 0, spare), {0, 2, 3, 1, 4});

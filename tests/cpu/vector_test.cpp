@@ -129,8 +129,8 @@ void CpuVectors::expect_product(Dtype dtype, std::int64_t m, std::int64_t n, std
 }
 
 TEST_P(CpuVectors, ProductsCoverEveryEdge) {
-  const std::vector<Shape> sizes{{1, 1, 1},  {1, 131, 37}, {3, 70, 19},  {8, 5, 3},    {2, 9, 4133},
-                                 {9, 33, 7}, {15, 3, 261}, {23, 67, 18}, {271, 35, 6}, {16, 32, 16}};
+  const std::vector<Shape> sizes{{1, 1, 1},    {1, 131, 37}, {3, 70, 19},  {8, 5, 3},    {2, 9, 4133},   {9, 33, 7},
+                                 {15, 3, 261}, {23, 67, 18}, {271, 35, 6}, {16, 32, 16}, {19, 70, 1024}, {41, 99, 300}};
   for (const Shape& size : sizes) {
     for (int order = 0; order < 4; ++order) {
       expect_product<std::uint32_t>(float32, size[0], size[1], size[2], order);

@@ -40,7 +40,7 @@ struct Lookup {
 class Transfer {
  public:
   Transfer(const Access& access, const Frame& frame)
-      : access_(access), form_(access.form), mask_(frame.view(access.mask)) {
+      : access_(access), form_(access.form), mask_(frame.view(access.mask)), data_(frame.view(access.data)) {
     const auto integer = [&](int index) { return read_index(frame.scalar(index)); };
     memory_ = {frame.memories[access.memory].origin + integer(access.offset) * form_.itemsize, {}};
     for (int axis = 0; axis < form_.rank; ++axis) box_[axis] = {0, form_.extents[axis]};
@@ -71,9 +71,10 @@ class Transfer {
   }
   const Strided& memory() const { return memory_; }
 
-  /// Copies from `fill` at least the elements that a load skips.
-  void pad(const Strided& tile, const Strided& fill) const {
-    if (empty_ || masked_ || (lookup_count_ > 0 && !finds_every_row())) return copy(tile, fill, form_);
+  /// Fills at least the elements that a load skips, but for picked rows, which `run` fills.
+  void pad(const Strided& tile) const {
+    const Strided& fill = data_;
+    if (empty_ || masked_ || (lookup_count_ > 0 && !picks_rows())) return copy(tile, fill, form_);
     Axes corner{};
     Form slab = form_;
     for (int axis = 0; axis < form_.rank; ++axis) {
@@ -119,7 +120,7 @@ class Transfer {
         if (position[axis] < box_[axis].begin || position[axis] >= box_[axis].end) return;
       }
       std::byte* address = memory_.at(position, form_.rank);
-      for (const auto& [indices, size, stride, tile_axis] : std::span(lookups_).first(lookup_count_)) {
+      for (const auto& [indices, size, stride, tile_axis] : lookups()) {
         const std::int64_t start = tile_axis < 0 ? 0 : position[tile_axis];
         const std::int64_t index = read_index(indices.at(position, form_.rank));
         if (index < -start || index >= size - start) return;
@@ -134,22 +135,15 @@ class Transfer {
     return access_.index_dtype == int32 ? element<std::int32_t>(address) : element<std::int64_t>(address);
   }
 
-  /// Whether one index places each row, and nothing else varies.
+  /// Whether the indices only say where each row lies, and nothing else varies.
   bool picks_rows() const {
     const int along = form_.row_axis();
-    return along > 0 && !masked_ && lookup_count_ == 1 && lookups_[0].tile_axis < 0 &&
-           lookups_[0].indices.strides[along] == 0;
+    return along > 0 && !masked_ && std::ranges::all_of(lookups(), [=](const Lookup& lookup) {
+             return lookup.tile_axis < 0 && lookup.indices.strides[along] == 0;
+           });
   }
 
-  bool finds_every_row() const {
-    if (!picks_rows()) return false;
-    const int along = form_.row_axis();
-    bool found = true;
-    for_each_position(form_.extents, along, [&](const Axes& position) {
-      found &= within(read_index(lookups_[0].indices.at(position, along)), lookups_[0].size);
-    });
-    return found;
-  }
+  std::span<const Lookup> lookups() const { return std::span(lookups_).first(lookup_count_); }
 
   /// The same row in the tile, the mask and memory.
   struct Row {
@@ -192,28 +186,67 @@ class Transfer {
     });
   }
 
-  /// The rows along the axis before `along`, each at an index of its own. The processor cannot guess where the next
-  /// ones lie, so it is told.
+  /// Where the rows from `position` on, along `axis`, start in memory. One that is skipped gets null.
+  template <class Index>
+  void find_rows(std::span<std::byte*> rows, const Axes& position, int axis) const {
+    std::byte* start = memory_.at(position, form_.rank);
+    const std::int64_t pitch = memory_.strides[axis];
+    for (std::size_t i = 0; i < rows.size(); ++i, start += pitch) rows[i] = start;
+    for (const Lookup& lookup : lookups()) {
+      const auto [indices, size, stride, tile_axis] = lookup;  // A copy, which no store can change.
+      std::byte* next = indices.at(position, form_.rank);
+      for (std::byte*& row : rows) {
+        const std::int64_t index = element<Index>(std::exchange(next, next + indices.strides[axis]));
+        row = row != nullptr && within(index, size) ? row + index * stride : nullptr;
+      }
+    }
+  }
+
+  /// The rows along the axis before `along`, each at a place of its own.
   void run_picked_rows(Direction direction, const Strided& tile, Axes position, int along) const {
-    constexpr std::int64_t lead = 8;
-    const Lookup& lookup = lookups_[0];
     const int axis = along - 1;
-    const std::int64_t rows = box_[axis].end - box_[axis].begin;
+    std::array<std::byte*, 256> starts;
+    position[along] = box_[along].begin;
+    for (position[axis] = box_[axis].begin; position[axis] < box_[axis].end; position[axis] += std::ssize(starts)) {
+      const std::span rows = std::span(starts).first(std::min(std::ssize(starts), box_[axis].end - position[axis]));
+      access_.index_dtype == int32 ? find_rows<std::int32_t>(rows, position, axis)
+                                   : find_rows<std::int64_t>(rows, position, axis);
+      move_rows(direction, tile, rows, position, along);
+    }
+  }
+
+  /// Rows that lie side by side, as the places of an image do, move together. The processor cannot guess where the
+  /// others lie, so it is told.
+  void move_rows(Direction direction, const Strided& tile, std::span<std::byte* const> rows, const Axes& position,
+                 int along) const {
+    constexpr std::int64_t lead = 8, worth_joining = 4;
     const std::int64_t count = box_[along].end - box_[along].begin;
     const std::int64_t step = memory_.strides[along];
-    position[along] = box_[along].begin;
-    std::byte* const indices = lookup.indices.at(position, along);
-    std::byte* const first = memory_.at(position, along + 1);
-    const auto find = [&](std::int64_t row) -> std::byte* {
-      const std::int64_t index = read_index(indices + row * lookup.indices.strides[axis]);
-      return within(index, lookup.size) ? first + row * memory_.strides[axis] + index * lookup.stride : nullptr;
-    };
-    std::byte* inside = tile.at(position, along + 1);
-    for (std::int64_t row = 0, ahead = 0; row < rows; ++row, inside += tile.strides[axis]) {
-      for (; ahead < std::min(row + lead + 1, rows); ++ahead) {
-        if (const std::byte* coming = find(ahead)) prefetch(coming, count * form_.itemsize);
+    const std::int64_t pitch = step == form_.itemsize ? count * step : form_.itemsize;
+    const Axes inside_strides{tile.strides[along - 1], tile.strides[along]};
+    std::byte* const first = tile.at(position, form_.rank);
+    std::byte* const fill = data_.at(position, form_.rank);
+    for (std::int64_t i = 0, ahead = 0, height = 0; i < std::ssize(rows); i += height) {
+      std::byte* inside = first + i * inside_strides[0];
+      height = 1;
+      if (rows[i] == nullptr) {
+        if (direction == Direction::store) continue;
+        move_row(direction, inside, inside_strides[1], fill + i * data_.strides[along - 1], data_.strides[along],
+                 count);
+        continue;
       }
-      if (std::byte* outside = find(row)) move_row(direction, inside, tile.strides[along], outside, step, count);
+      while (i + height < std::ssize(rows) && rows[i + height] == rows[i] + height * pitch) ++height;
+      if (height >= worth_joining) {
+        const Strided own{inside, inside_strides}, outside{rows[i], {pitch, step}};
+        const Form form{2, form_.itemsize, {height, count}};
+        direction == Direction::load ? copy(own, outside, form) : copy(outside, own, form);
+        continue;
+      }
+      height = 1;
+      for (ahead = std::max(ahead, i + 1); ahead < std::min(i + lead + 1, std::ssize(rows)); ++ahead) {
+        if (rows[ahead] != nullptr) prefetch(rows[ahead], count * form_.itemsize);
+      }
+      move_row(direction, inside, inside_strides[1], rows[i], step, count);
     }
   }
 
@@ -261,7 +294,7 @@ class Transfer {
 
   const Access& access_;
   const Form& form_;
-  Strided mask_;
+  Strided mask_, data_;
   Strided memory_;
   std::array<Span, max_rank> box_;
   std::array<Lookup, max_rank> lookups_;
@@ -281,7 +314,7 @@ Step load_step(Access access, const Home& home) {
       return;
     }
     const Strided& tile = frame.settle(home);
-    if (!whole) transfer.pad(tile, frame.view(access.data));
+    if (!whole) transfer.pad(tile);
     transfer.run(Direction::load, tile);
   };
 }

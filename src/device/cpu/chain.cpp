@@ -11,7 +11,6 @@ constexpr std::int64_t strip_length = 512;
 /// Rows this long are read where they lie, one to a strip. Shorter ones are copied together.
 constexpr std::int64_t long_row = 128;
 constexpr std::int64_t short_row = 8;
-constexpr std::int64_t cache_line = 64;
 constexpr int max_inputs = 3 * Chain::max_instructions;
 constexpr int max_strips = max_inputs + Chain::max_instructions;
 static_assert(max_strips * (strip_length * sizeof(double) + cache_line) <= work_bytes);

@@ -235,9 +235,10 @@ class Compiler {
     const Place place = own_copy(table, operands[0], std::span(operands).last(2));
     const auto axis = static_cast<int>(op.attributes[0]);
     const auto code = static_cast<Opcode>(op.attributes[1]);
+    const Loop for_rows = cpu::find_loop(instructions_, code, dtype(op.operands[2]), dtype(table), INT64_MAX);
     builder_.emit(scatter_step({builder_.home(place, form(table)), form(table).extents[axis], operands[1].where,
-                                operands[2].where, form(op.operands[2]), axis, dtype(table), code,
-                                find_loop(code, table, form(table).count()), find_loop(code, table, 1)}));
+                                operands[2].where, form(op.operands[2]), axis, dtype(table), code, for_rows,
+                                find_loop(code, table, 1)}));
     builder_.define(table, place);
   }
 

@@ -245,11 +245,30 @@ Loop lift_wide(F /*function*/) {
   return &apply_wide<F, R, A, std::is_same_v<R, A>>;
 }
 
+inline void add_widened(void* out, const void* a, const void* b, const void* /*c*/, std::int64_t count) {
+  constexpr hn::ScalableTag<double> wide;
+  constexpr hn::Rebind<float, decltype(wide)> narrow;
+  constexpr std::int64_t step = hn::MaxLanes(wide);
+  auto* sums = static_cast<double*>(out);
+  const auto* left = static_cast<const double*>(a);
+  const auto* right = static_cast<const float*>(b);
+  std::int64_t i = 0;
+  TEGULA_UNROLL(2) for (; i + step <= count; i += step) {
+    hn::StoreU(hn::Add(hn::LoadU(wide, left + i), hn::PromoteTo(wide, hn::LoadU(narrow, right + i))), wide, sums + i);
+  }
+  for (; i < count; ++i) sums[i] = left[i] + right[i];
+}
+
 /// Indices are narrowed with these, and long sums widened.
 inline Loop wide_loop(ir::Opcode code, Dtype from, Dtype to) {
   using Long = std::int64_t;
   if (code == ir::Opcode::cast && from == float32 && to == float64)
     return lift_wide<double, float>([](auto tag, auto a, auto) HWY_ATTR { return hn::PromoteTo(tag, a); });
+  if (code == ir::Opcode::cast && from == float64 && to == float32)
+    return lift_wide<float, double>([](auto tag, auto a, auto) HWY_ATTR { return hn::DemoteTo(tag, a); });
+  if (code == ir::Opcode::add && from == float32 && to == float64) return &add_widened;
+  if (code == ir::Opcode::add && from == float64)
+    return lift_wide<double, double>([](auto, auto a, auto b) HWY_ATTR { return hn::Add(a, b); });
   if (from != int64) return nullptr;
   if (code == ir::Opcode::minimum)
     return lift_wide<Long, Long>([](auto, auto a, auto b) HWY_ATTR { return hn::Min(a, b); });
@@ -268,6 +287,8 @@ inline Loop vector_loop(ir::Opcode code, Dtype from, Dtype to) {
     if (from == bfloat16 || to == bfloat16) return half_loop<hwy::bfloat16_t>(to == float32);
     return nullptr;
   }
+  if (code == ir::Opcode::bitcast && itemsize(from) == sizeof(Word))
+    return lift<Word, Word>([](Vector<Word> a) HWY_ATTR { return a; });
   if (code == ir::Opcode::select && itemsize(from) == sizeof(Word)) {
     return lift<Word, Bool, Word, Word>([](Vector<Bool> condition, Vector<Word> a, Vector<Word> b) HWY_ATTR {
       return hn::IfThenElse(hn::Eq(hn::PromoteTo(Tag<Word>(), condition), hn::Zero(Tag<Word>())), b, a);
@@ -284,7 +305,8 @@ Floats fold_lanes(const float* row, std::int64_t count) {
   constexpr std::int64_t stride = 4 * lanes;
   if (count > 32 * stride) {
     const std::int64_t half = count / (2 * stride) * stride;
-    return Rule::combine(fold_lanes<Rule>(row, half), fold_lanes<Rule>(row + half, count - half));
+    const Floats first = fold_lanes<Rule>(row, half);  // As an argument it may come second, and defeat prefetching.
+    return Rule::combine(first, fold_lanes<Rule>(row + half, count - half));
   }
   const Floats identity = splat(Rule::identity);
   Floats a = identity, b = identity, c = identity, d = identity;

@@ -31,7 +31,7 @@ using Multiply = void (*)(const Product&);
 /// The loops of one instruction set. Each member gives null for what it leaves to the portable loops.
 struct InstructionSet {
   const char* name;
-  /// `from` is the dtype of the last operand.
+  /// `from` is the dtype of the last operand. An `add` from float32 to float64 has a first operand of float64.
   Loop (*loop)(ir::Opcode code, Dtype from, Dtype to);
   /// Has `add`, `minimum` and `maximum`.
   Fold (*fold)(ir::Opcode code);

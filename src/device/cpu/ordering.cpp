@@ -77,86 +77,103 @@ void argsort(const Argsort& sort, Frame& frame) {
   });
 }
 
-/// Holds each row back for a few more, while its memory is on the way.
-template <class Combine>
-class RowQueue {
- public:
-  RowQueue(const Combine& combine, std::int64_t count, int cell_size, int value_size)
-      : combine_(combine), count_(count), cell_bytes_(count * cell_size), value_bytes_(count * value_size) {}
-  RowQueue(const RowQueue&) = delete;
-  RowQueue& operator=(const RowQueue&) = delete;
-  ~RowQueue() {
-    for (std::size_t i = 0; i < rows_.size(); ++i) exchange({});
-  }
-
-  void push(std::byte* cells, std::byte* values) {
-    prefetch(cells, cell_bytes_);
-    prefetch(values, value_bytes_);
-    exchange({cells, values});
-  }
-
- private:
-  void exchange(std::pair<std::byte*, std::byte*> row) {
-    std::swap(row, rows_[next_++ % rows_.size()]);
-    if (row.first != nullptr) combine_(row.first, row.second, count_);
-  }
-
-  const Combine& combine_;
-  std::int64_t count_, cell_bytes_, value_bytes_;
-  std::array<std::pair<std::byte*, std::byte*>, 4> rows_{};
-  std::size_t next_ = 0;
-};
-
 struct Cursor {
   std::byte* at;
   std::int64_t step;
+
+  std::byte* operator[](std::int64_t i) const { return at + i * step; }
 };
 
-/// All comes by value, since a store could otherwise be to any of it. The fewer instructions an element takes, the
-/// more of them the processor has in flight.
-template <class Visit>
-[[gnu::noinline]] void scatter_line(Cursor cell, Cursor position, Cursor value, std::int64_t count, std::uint32_t size,
-                                    std::int64_t stride, Visit visit) {
-  for (; count > 0; --count, cell.at += cell.step, position.at += position.step, value.at += value.step) {
-    const auto place = element<std::uint32_t>(position.at);
-    if (place < size) visit(cell.at + place * stride, value.at);
+/// The updates of a scatter along one axis. They go by value, since a store could otherwise be to any of this.
+struct Updates {
+  Cursor cells, positions, values;
+  std::int64_t count;
+  std::uint32_t size;   // Of the table's axis,
+  std::int64_t stride;  // and its stride.
+
+  std::uint32_t place(std::int64_t i) const { return element<std::uint32_t>(positions[i]); }
+  std::byte* cell(std::int64_t i) const { return cells[i] + place(i) * stride; }
+};
+
+/// Asks for each cell well before its turn, if the table is too large for a core's cache.
+template <class Combine>
+[[gnu::always_inline]] inline void scatter_elements(Updates updates, Combine combine) {
+  constexpr std::int64_t lead = 96, cached_bytes = 256 << 10;
+  const std::int64_t early = updates.size * updates.stride > cached_bytes ? updates.count - lead : 0;
+  for (std::int64_t i = 0; i < updates.count; ++i) {
+    if (i < early && updates.place(i + lead) < updates.size) prefetch(updates.cell(i + lead));
+    if (updates.place(i) < updates.size) combine(updates.cell(i), updates.values[i]);
   }
 }
 
-/// `combine(cells, values, count)` takes adjacent elements.
+/// The fewer instructions an element takes, the more of them the processor has in flight. So a plain vector of updates
+/// gets a loop that knows its steps.
+template <int cell_size, int value_size, class Combine>
+[[gnu::noinline]] void scatter_line(Updates updates, Combine combine) {
+  const auto [cells, positions, values, count, size, stride] = updates;
+  if (cells.step == 0 && positions.step == 4 && values.step == value_size && stride == cell_size)
+    return scatter_elements({{cells.at, 0}, {positions.at, 4}, {values.at, value_size}, count, size, cell_size},
+                            combine);
+  scatter_elements(updates, combine);
+}
+
+/// Most may be meant for other tables, so it first lists its own, without a branch. Then it knows which rows to ask
+/// for.
 template <class Combine>
-void scatter_rows(const Scatter& scatter, Frame& frame, const Combine& combine) {
+[[gnu::noinline]] void scatter_rows(Updates updates, std::int64_t cell_bytes, std::int64_t value_bytes,
+                                    Combine combine) {
+  constexpr std::int64_t lead = 6, batch = 4096;
+  std::array<std::uint16_t, batch> own;
+  for (std::int64_t first = 0; first < updates.count; first += batch) {
+    std::int64_t found = 0;
+    for (std::int64_t i = 0; i < std::min(batch, updates.count - first); ++i) {
+      own[found] = static_cast<std::uint16_t>(i);
+      found += updates.place(first + i) < updates.size ? 1 : 0;
+    }
+    for (std::int64_t i = -lead; i < found; ++i) {
+      if (i + lead < found) {
+        prefetch(updates.values[first + own[i + lead]], value_bytes);
+        prefetch(updates.cell(first + own[i + lead]), cell_bytes);
+      }
+      if (i >= 0) combine(updates.cell(first + own[i]), updates.values[first + own[i]]);
+    }
+  }
+}
+
+/// `combine(cell, value)` takes one element. The types say only how large those are.
+template <class Cell, class Value, class Combine>
+void run_scatter(const Scatter& scatter, Frame& frame, const Combine& combine) {
   const Form& form = scatter.form;
   const int along = form.row_axis();
-  const auto size = static_cast<std::uint32_t>(scatter.size);
   const Strided positions = frame.view(scatter.positions);
   const Strided values = frame.view(scatter.values);
   Strided table = frame.settle(scatter.table);
   const std::int64_t stride = std::exchange(table.strides[scatter.axis], 0);
-  const auto for_each_value = [&](int inner, const auto& visit) {
-    for_each_position(form.extents, inner, [&](const Axes& at) {
-      const auto cursor = [&](const Strided& tile) { return Cursor{tile.at(at, inner), tile.strides[inner]}; };
-      scatter_line(cursor(table), cursor(positions), cursor(values), form.extents[inner], size, stride, visit);
-    });
+  const std::int64_t width = form.extents[along];
+  constexpr int cell_size = sizeof(Cell), value_size = sizeof(Value);
+  const bool by_rows = along > 0 && positions.strides[along] == 0 && values.strides[along] == value_size &&
+                       table.strides[along] == cell_size;
+  const auto combine_rows = [&, loop = scatter.for_rows](std::byte* cells, std::byte* row) {
+    constexpr std::int64_t worth_vectors = 8;
+    if (width >= worth_vectors) return loop(cells, cells, row, nullptr, width);
+    for (std::int64_t i = 0; i < width; ++i) combine(cells + i * cell_size, row + i * value_size);
   };
-  const int cell_size = itemsize(scatter.dtype);
-  if (along > 0 && positions.strides[along] == 0 && values.strides[along] == form.itemsize &&
-      table.strides[along] == cell_size) {
-    RowQueue queue(combine, form.extents[along], cell_size, form.itemsize);
-    for_each_value(along - 1, [&](std::byte* cells, std::byte* row) { queue.push(cells, row); });
-  } else {
-    for_each_value(along, [&](std::byte* cell, std::byte* value) { combine(cell, value, 1); });
-  }
+  const int inner = by_rows ? along - 1 : along;
+  for_each_position(form.extents, inner, [&](const Axes& at) {
+    const auto cursor = [&](const Strided& tile) { return Cursor{tile.at(at, inner), tile.strides[inner]}; };
+    const Updates updates{
+        cursor(table), cursor(positions), cursor(values), form.extents[inner], static_cast<std::uint32_t>(scatter.size),
+        stride};
+    by_rows ? scatter_rows(updates, width * cell_size, width * value_size, combine_rows)
+            : scatter_line<cell_size, value_size>(updates, combine);
+  });
 }
 
 template <class Cell, class Value>
 Step adding_step(const Scatter& scatter) {
   return [=](Frame& frame) {
-    scatter_rows(scatter, frame, [](std::byte* cells, std::byte* values, std::int64_t count) {
-      Cell* __restrict sums = &element<Cell>(cells);
-      const Value* __restrict terms = &element<Value>(values);
-      for (std::int64_t i = 0; i < count; ++i) sums[i] += terms[i];
-    });
+    run_scatter<Cell, Value>(scatter, frame,
+                             [](std::byte* cell, std::byte* value) { element<Cell>(cell) += element<Value>(value); });
   };
 }
 
@@ -192,11 +209,13 @@ Step scatter_step(const Scatter& scatter) {
   if (scatter.form.itemsize < itemsize(scatter.dtype)) return adding_step<double, float>(scatter);
   if (scatter.combination == ir::Opcode::add)
     return with_summand(scatter.dtype, [&]<class T>(T) { return adding_step<T, T>(scatter); });
-  return [=](Frame& frame) {
-    scatter_rows(scatter, frame, [&](std::byte* cells, std::byte* values, std::int64_t count) {
-      (count == 1 ? scatter.for_one : scatter.for_rows)(cells, cells, values, nullptr, count);
-    });
-  };
+  return with_word(scatter.form.itemsize, [&]<class T>(T) -> Step {
+    return [=](Frame& frame) {
+      run_scatter<T, T>(scatter, frame, [loop = scatter.for_one](std::byte* cell, std::byte* value) {
+        loop(cell, cell, value, nullptr, 1);
+      });
+    };
+  });
 }
 
 }  // namespace tegula::cpu

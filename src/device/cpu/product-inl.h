@@ -10,8 +10,11 @@
 #include <hwy/highway.h>
 
 #include <algorithm>
+#include <array>
+#include <span>
 #include <type_traits>
 
+#include "core/extent.h"
 #include "device/cpu/elementwise-inl.h"
 #include "device/cpu/loops.h"
 
@@ -59,6 +62,13 @@ template <class T>
 HWY_NOINLINE void pack(Matrix<float> to, Matrix<T> from, std::int64_t rows, std::int64_t columns) {
   std::int64_t vector_rows = 0;
   std::int64_t vector_columns = 0;
+  if (from.column_step == 1 && columns == 2 * lanes) {
+    for (std::int64_t i = 0; i < rows; ++i) {
+      hn::StoreU(widen(Tag<float>(), from.at(i, 0)), Tag<float>(), to.data + i * to.row_step);
+      hn::StoreU(widen(Tag<float>(), from.at(i, 0) + lanes), Tag<float>(), to.data + i * to.row_step + lanes);
+    }
+    return;
+  }
   if (from.column_step == 1) {
     vector_rows = rows, vector_columns = columns / lanes * lanes;
     for (std::int64_t i = 0; i < rows; ++i) {
@@ -91,13 +101,17 @@ Matrix<float> compact(Matrix<float> spare, Matrix<T> from, std::int64_t rows, st
   return spare;
 }
 
+using Lines = std::span<const std::byte* const>;
+
 /// Adds to `rows` rows of `sum`, `vectors` vectors wide, their product over `depth`. All three have adjacent columns.
+/// With each term it asks for one of the cache lines that are `coming`.
 template <int rows, int vectors, class T>
-HWY_INLINE void outer_products(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t depth) {
+HWY_INLINE void outer_products(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t depth, Lines coming = {}) {
   const Tag<float> tag;
   Floats sums[rows * vectors];  // NOLINT(modernize-avoid-c-arrays): a template argument would lose its alignment.
   TEGULA_UNROLL(16) for (Floats& part : sums) part = hn::Zero(tag);
   TEGULA_UNROLL(2) for (std::int64_t p = 0; p < depth; ++p) {
+    if (p < std::ssize(coming)) prefetch(coming[p]);
     TEGULA_UNROLL(16) for (int i = 0; i < rows; ++i) {
       const Floats scale = splat(a.data[i * a.row_step + p]);
       TEGULA_UNROLL(16) for (int j = 0; j < vectors; ++j) {
@@ -119,41 +133,114 @@ inline constexpr std::int64_t panel_width = 2 * lanes;
 inline constexpr std::int64_t panel_depth = 256;
 inline constexpr std::int64_t block_rows = 264;
 inline constexpr std::int64_t block_step = panel_depth + 16;  // Keeps neighbouring rows out of one cache set.
-static_assert((block_rows * (block_step + panel_width) + panel_depth * panel_width) * sizeof(float) <= work_bytes);
+static_assert((block_rows * (block_step + panel_width) + 2 * panel_depth * panel_width) * sizeof(float) <= work_bytes);
 
-template <int rows = panel_rows>
-HWY_NOINLINE void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height,
-                                 std::int64_t depth) {
-  for (; height >= rows; height -= rows, a = a.from(rows, 0), sum = sum.from(rows, 0)) {
-    outer_products<rows, 2, float>(sum, a, {panel, panel_width, 1}, depth);
+/// Where the packed product reads `a`: in place, if those are floats in rows that do not share their cache sets.
+template <class T>
+Matrix<float> place_for_rows(Matrix<T> a, Matrix<float> spare) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (a.column_step == 1 && a.row_step % 1024 != 0) return a;
   }
+  return spare;
+}
+
+/// What is left to do of a call of `pack`. If `to` is `from`, the rows need only be fetched.
+template <class T>
+struct Packing {
+  Matrix<float> to;
+  Matrix<T> from;
+  std::int64_t rows, columns;
+
+  /// Lists the cache lines of the next `count` rows, as far as there is room. Gives the end of the list.
+  const std::byte** list_lines(std::int64_t count, const std::byte** next, const std::byte** end) const {
+    count = std::min(count, rows);
+    const bool by_rows = from.column_step == 1;
+    if (count == 0 || (!by_rows && from.row_step != 1)) return next;
+    constexpr std::int64_t size = sizeof(T);
+    const std::int64_t step = (by_rows ? from.row_step : from.column_step) * size;
+    const std::int64_t last = ((by_rows ? columns : count) - 1) * size;
+    const std::int64_t runs = by_rows ? count : columns;
+    const auto* first = reinterpret_cast<const std::byte*>(from.data);
+    const bool aligned = (reinterpret_cast<std::uintptr_t>(first) | step) % cache_line == 0;
+    for (std::int64_t at = 0; at < last + (aligned ? 1 : cache_line) && runs <= end - next; at += cache_line) {
+      const std::byte* line = first + std::min(at, last);
+      for (std::int64_t i = 0; i < runs; ++i, line += step) *next++ = line;
+    }
+    return next;
+  }
+
+  void advance(std::int64_t count) {
+    count = std::min(count, rows);
+    if (count == 0) return;
+    if (static_cast<void*>(to.data) != from.data) pack(to, from, count, columns);
+    to.data = to.at(count, 0);
+    from.data = from.at(count, 0);
+    rows -= count;
+  }
+};
+
+/// For a `height` of at most `rows`.
+template <int rows = panel_rows>
+HWY_NOINLINE void multiply_strip(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height,
+                                 std::int64_t depth, Lines coming) {
+  if (height >= rows) outer_products<rows, 2, float>(sum, a, {panel, panel_width, 1}, depth, coming);
   if constexpr (rows > 1) {
-    if (height > 0) multiply_panel<(rows > 4 ? 4 : rows / 2)>(sum, a, panel, height, depth);
+    const std::int64_t done = height >= rows ? rows : 0;
+    if (height == done) return;
+    multiply_strip<(rows > 4 ? 4 : rows / 2)>(sum.from(done, 0), a.from(done, 0), panel, height - done, depth, {});
+  }
+}
+
+/// Packing waits for memory, and multiplying does not use it. So while each strip is multiplied, the next strip of `a`
+/// and a share of the next panel are fetched, to be packed straight after.
+template <class T>
+void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height, std::int64_t depth,
+                    Packing<T>& rest_of_a, Packing<T> next_panel) {
+  const std::int64_t share = round_up(ceil_div(depth, ceil_div(height, panel_rows)), cache_line / sizeof(float));
+  std::array<const std::byte*, panel_depth> lines;
+  for (std::int64_t top = 0; top < height; top += panel_rows) {
+    const std::byte** end = next_panel.list_lines(share, lines.data(), lines.data() + depth);
+    end = rest_of_a.list_lines(panel_rows, end, lines.data() + depth);
+    multiply_strip(sum.from(top, 0), a.from(top, 0), panel, std::min<std::int64_t>(panel_rows, height - top), depth,
+                   {lines.data(), end});
+    next_panel.advance(share);
+    rest_of_a.advance(panel_rows);
   }
 }
 
 template <class T>
 void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m, std::int64_t n, std::int64_t k,
                      float* work) {
-  const Matrix<float> panel{work, panel_width, 1};
-  const Matrix<float> block{panel.at(panel_depth, 0), block_step, 1};
+  const Matrix<float> panels{work, panel_width, 1};
+  const Matrix<float> block{panels.at(2 * panel_depth, 0), block_step, 1};
   const Matrix<float> edge{block.at(block_rows, 0), panel_width, 1};
   for (std::int64_t top = 0; top < m; top += block_rows) {
     const std::int64_t height = std::min(block_rows, m - top);
     for (std::int64_t p = 0; p < k; p += panel_depth) {
       const std::int64_t depth = std::min(panel_depth, k - p);
-      const Matrix<float> rows = compact(block, a.from(top, p), height, depth);
+      const auto panel_at = [&](std::int64_t left) { return panels.from(left / panel_width % 2 * panel_depth, 0); };
+      const auto begin_panel = [&](std::int64_t left) {
+        if (left >= n) return Packing<T>{panels, b, 0, 0};
+        if (n - left < panel_width) std::fill_n(panel_at(left).data, depth * panel_width, 0.0F);
+        return Packing<T>{panel_at(left), b.from(p, left), depth, std::min(panel_width, n - left)};
+      };
+      const Matrix<float> rows = place_for_rows(a.from(top, p), block);
+      const bool one_stream = rows.data != block.data && rows.row_step <= depth;
+      Packing<T> rest_of_a{rows, a.from(top, p), one_stream ? 0 : height, depth};
+      // A strip of a transposed `a` would use only a part of each cache line.
+      rest_of_a.advance(a.column_step == 1 ? panel_rows : height);
+      begin_panel(0).advance(depth);
+
       for (std::int64_t left = 0; left < n; left += panel_width) {
         const std::int64_t width = std::min(panel_width, n - left);
         const bool whole = width == panel_width;
         const Matrix<float> target = sum.from(top, left);
         if (!whole) {
-          std::fill_n(panel.data, depth * panel_width, 0.0F);
           std::fill_n(edge.data, height * panel_width, 0.0F);
           pack(edge, target, height, width);
         }
-        pack(panel, b.from(p, left), depth, width);
-        multiply_panel(whole ? target : edge, rows, panel.data, height, depth);
+        multiply_panel(whole ? target : edge, rows, panel_at(left).data, height, depth, rest_of_a,
+                       begin_panel(left + panel_width));
         if (!whole) pack(target, edge, height, width);
       }
     }

@@ -1,5 +1,7 @@
 #include "device/cpu/strided.h"
 
+#include <hwy/highway.h>
+
 #include <algorithm>
 #include <cstring>
 
@@ -8,10 +10,30 @@
 namespace tegula::cpu {
 namespace {
 
+// Copies are bound by memory, so the vectors that every processor has are wide enough.
+namespace hn = hwy::HWY_NAMESPACE;
+constexpr hn::FixedTag<std::uint32_t, 4> four;
+
+hn::Vec<decltype(four)> load_four(std::byte* from) { return hn::LoadU(four, &element<std::uint32_t>(from)); }
+void store_four(hn::Vec<decltype(four)> words, std::byte* to) { hn::StoreU(words, four, &element<std::uint32_t>(to)); }
+
+void transpose_4x4(std::byte* to, std::int64_t to_step, std::byte* from, std::int64_t from_step) {
+  const auto a = load_four(from), b = load_four(from + from_step);
+  const auto c = load_four(from + 2 * from_step), d = load_four(from + 3 * from_step);
+  const auto upper_ac = hn::InterleaveLower(four, a, c), upper_bd = hn::InterleaveLower(four, b, d);
+  const auto lower_ac = hn::InterleaveUpper(four, a, c), lower_bd = hn::InterleaveUpper(four, b, d);
+  store_four(hn::InterleaveLower(four, upper_ac, upper_bd), to);
+  store_four(hn::InterleaveUpper(four, upper_ac, upper_bd), to + to_step);
+  store_four(hn::InterleaveLower(four, lower_ac, lower_bd), to + 2 * to_step);
+  store_four(hn::InterleaveUpper(four, lower_ac, lower_bd), to + 3 * to_step);
+}
+
 /// An axis of a copy.
 struct Run {
   std::int64_t count, to_step, from_step;
 };
+
+constexpr std::int64_t lines_at_once = 16;
 
 template <class T>
 void copy_run(std::byte* to, std::byte* from, Run run) {
@@ -21,14 +43,18 @@ void copy_run(std::byte* to, std::byte* from, Run run) {
   } else if (run.to_step == size && run.from_step == 0) {
     std::fill_n(&element<T>(to), run.count, T{element<T>(from)});
   } else {
+    if (size == 4 && run.to_step == 4 && run.from_step == 8) {
+      // The last element is left to the loop below, since what follows it may not be memory.
+      for (; run.count > 4; run.count -= 4, to += 16, from += 32)
+        store_four(hn::ConcatEven(four, load_four(from + 16), load_four(from)), to);
+    }
     for (; run.count > 0; --run.count, to += run.to_step, from += run.from_step) element<T>(to) = element<T>(from);
   }
 }
 
 template <class T>
-void copy_plane(std::byte* to, std::byte* from, Run outer, Run inner) {
+void copy_runs(std::byte* to, std::byte* from, Run outer, Run inner) {
   constexpr std::int64_t short_run = 8;
-  constexpr std::int64_t lines_at_once = 16;
   if (inner.count < short_run && outer.count > inner.count) std::swap(outer, inner);
   // Where each element of a run has a cache line to itself, the next run should find those lines still there.
   const bool transposing = outer.count > 1 && std::max(inner.to_step, inner.from_step) >= 64;
@@ -40,6 +66,33 @@ void copy_plane(std::byte* to, std::byte* from, Run outer, Run inner) {
                   run);
     }
   }
+}
+
+/// For words that are adjacent along `down` in `from`, and along `across` in `to`.
+void transpose_words(std::byte* to, std::byte* from, Run down, Run across) {
+  const std::int64_t rows = down.count / 4 * 4;
+  const std::int64_t columns = across.count / 4 * 4;
+  for (std::int64_t left = 0; left < columns; left += lines_at_once) {
+    for (std::int64_t i = 0; i < rows; i += 4) {
+      for (std::int64_t j = left; j < std::min(left + lines_at_once, columns); j += 4) {
+        transpose_4x4(to + i * down.to_step + j * 4, down.to_step, from + i * 4 + j * across.from_step,
+                      across.from_step);
+      }
+    }
+  }
+  copy_runs<std::uint32_t>(to + rows * down.to_step, from + rows * 4, {down.count - rows, down.to_step, 4}, across);
+  copy_runs<std::uint32_t>(to + columns * 4, from + columns * across.from_step, {rows, down.to_step, 4},
+                           {across.count - columns, 4, across.from_step});
+}
+
+template <class T>
+void copy_plane(std::byte* to, std::byte* from, Run outer, Run inner) {
+  if (sizeof(T) == 4 && std::min(outer.count, inner.count) >= 4) {
+    if (outer.from_step == 4 && inner.to_step == 4 && inner.from_step > 4)
+      return transpose_words(to, from, outer, inner);
+    if (inner.from_step == 4 && outer.to_step == 4) return transpose_words(to, from, inner, outer);
+  }
+  copy_runs<T>(to, from, outer, inner);
 }
 
 }  // namespace

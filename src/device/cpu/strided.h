@@ -91,10 +91,15 @@ inline std::int64_t read_integer(std::byte* address, Dtype dtype) {
   return with_integer(dtype, [=]<class T>(T) { return static_cast<std::int64_t>(element<T>(address)); });
 }
 
-/// Asks for the start of a row that is soon to be read. The processor fetches the rest of a long one by itself.
+inline constexpr std::int64_t cache_line = 64;
+
+/// Asks for a line that is soon to be read. It goes to the second cache, which can wait for more at once than the
+/// first.
+inline void prefetch(const std::byte* line) { __builtin_prefetch(line, 0, 2); }
+
+/// Asks for the start of a row. The processor fetches the rest of a long one by itself.
 inline void prefetch(const std::byte* row, std::int64_t bytes) {
-  constexpr std::int64_t cache_line = 64;
-  for (std::int64_t at = 0; at < bytes && at < 16 * cache_line; at += cache_line) __builtin_prefetch(row + at);
+  for (std::int64_t at = 0; at < bytes && at < 16 * cache_line; at += cache_line) prefetch(row + at);
 }
 
 /// The two may not overlap, here and below.
