@@ -10,7 +10,7 @@ export PROMPT =
 
 CXX_FILES = $(shell find include src cli python examples bench tests -name '*.cpp' -o -name '*.h')
 
-.PHONY: run build install wheel test lint format bench clean configure configure-tests
+.PHONY: run build install wheel test fuzz fuzz-readers lint format bench clean configure configure-tests
 .NOTPARALLEL:
 
 run: configure  ## Stream text from a language model; takes MODEL and PROMPT
@@ -37,6 +37,17 @@ test: configure-tests  ## Run every test
 	@.deps/bin/python scripts/link_package.py build/python
 	.deps/bin/ctest --preset tests -j $(JOBS)
 	OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal
+
+fuzz: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
+fuzz: export GALLIVM_PERF ?= nopt
+fuzz: build  ## Check random programs against NumPy; takes ARGS
+	PYTHONPATH=tests/fuzz OMP_NUM_THREADS=1 .deps/bin/python -m differential $(ARGS)
+
+fuzz-readers: configure-tests  ## Fuzz the readers of files, with sanitizers; takes ARGS
+	.deps/bin/cmake --preset tests -DTEGULA_FUZZ=ON >/dev/null
+	.deps/bin/cmake --build --preset tests -j $(JOBS) --target tegula_python fuzz_readers
+	@.deps/bin/python scripts/link_package.py build/python
+	.deps/bin/python tests/fuzz/readers/campaign.py $(ARGS)
 
 lint: configure-tests  ## Check formatting, lint and types
 	@.deps/bin/clang-format --dry-run --Werror $(CXX_FILES)

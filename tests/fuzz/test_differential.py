@@ -1,0 +1,45 @@
+"""A few seeds of the differential fuzzer. `make fuzz` tries many."""
+
+import pytest
+from differential.case import Case
+from differential.check import DEVICES, RUNNERS, STAND_INS, check, draw, expect, is_available, open_device
+from differential.shrink import shrink
+
+import tegula as tg
+
+
+def seeds_for(device):
+    if device == "nvrtc":
+        return range(1)
+    if device in ("sources", "cpu_checked"):
+        return range(100, 125)
+    if not is_available(device):
+        pytest.skip(f"there is no {device} here")
+    return range(3) if open_device(device).target.emulated else range(100)
+
+
+@pytest.mark.parametrize("language", RUNNERS)
+@pytest.mark.parametrize("device", DEVICES + STAND_INS)
+def test_random_cases(device, language):
+    modes = RUNNERS[language].MODES
+    kinds = set()
+    for seed in seeds_for(device):
+        case, expected = draw(language, seed)
+        for mode in modes if device == "cpu" else [modes[seed % len(modes)]]:
+            outcome = check(case, expected, device, mode)
+            assert not outcome.is_fault, f"seed {seed}, {mode}: {outcome}\n{case}"
+            kinds.add(outcome.kind)
+    assert "agreed" in kinds
+
+
+@pytest.mark.parametrize(("language", "module", "longest"), [("graph", tg, 3), ("tile", tg.lang, 9)])
+def test_a_planted_fault_is_found_and_shrunk(monkeypatch, language, module, longest):
+    monkeypatch.setattr(module, "maximum", module.minimum)
+
+    def fails(case):
+        return "maximum" in str(case) and check(case, expect(case), "cpu", RUNNERS[language].MODES[0]).kind == "wrong"
+
+    found = next(filter(fails, (draw(language, seed)[0] for seed in range(300))))
+    small = Case.parse(str(shrink(found, fails)))
+    assert fails(small)
+    assert len(small.lines) <= longest < len(found.lines)
