@@ -65,6 +65,19 @@ void print(std::string_view text) {
   }
 }
 
+std::string printable(std::string_view text) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string shown;
+  for (const unsigned char letter : text) {
+    if (letter == '\n' || (letter >= ' ' && letter != 0x7F)) {
+      shown += static_cast<char>(letter);
+    } else {
+      shown += {'\\', 'x', digits[letter / 16], digits[letter % 16]};
+    }
+  }
+  return shown;
+}
+
 void list_devices() {
   const auto row = [](std::string name, const std::string& text) {
     name.resize(std::max<std::size_t>(name.size() + 1, 10), ' ');

@@ -135,7 +135,7 @@ int main(int argc, char** argv) {
   try {
     status = cli::run(argc, argv, stop);
   } catch (const std::exception& error) {
-    std::fprintf(stderr, "tegula: %s\n", error.what());
+    std::fprintf(stderr, "tegula: %s\n", cli::printable(error.what()).c_str());
   }
   return stop.stop_requested() ? cli::interrupted_status : status;
 }

@@ -1,6 +1,7 @@
 #include "run.h"
 
 #include <algorithm>
+#include <cctype>
 #include <cinttypes>
 #include <cstdio>
 #include <filesystem>
@@ -43,14 +44,21 @@ onnx::NamedTensors read_inputs(const onnx::Model& model, const std::vector<std::
 }
 
 std::string describe(const std::string& name, const Tensor& tensor) {
-  return to_string(onnx::TensorInfo{name, tensor.dtype(), {{tensor.shape().begin(), tensor.shape().end()}}});
+  return printable(to_string(onnx::TensorInfo{name, tensor.dtype(), {{tensor.shape().begin(), tensor.shape().end()}}}));
 }
 
-/// Exporters put slashes in names.
+/// Exporters put slashes in names, and join whole paths of modules in them.
 std::string file_name(std::string name, std::set<std::string>& taken) {
-  std::ranges::replace_if(name, [](char letter) { return letter == '/' || letter == '\0'; }, '_');
-  while (!taken.insert(name).second) name += '_';
-  return name + ".npy";
+  constexpr std::size_t longest = 200;
+  std::ranges::replace_if(name, [](unsigned char letter) { return letter == '/' || std::iscntrl(letter) != 0; }, '_');
+  if (name.size() > longest) {
+    std::size_t end = longest;
+    while ((name[end] & 0xC0) == 0x80) --end;  // Not within a character.
+    name.resize(end);
+  }
+  std::string unique = name;
+  for (int number = 2; !taken.insert(unique).second; ++number) unique = name + '_' + std::to_string(number);
+  return unique + ".npy";
 }
 
 }  // namespace
@@ -58,8 +66,8 @@ std::string file_name(std::string name, std::set<std::string>& taken) {
 void run_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments) {
   const onnx::Model model = onnx::load(path, {device(device_name)});
   if (arguments.inputs.empty() && !arguments.output && !arguments.profile && !model.inputs().empty()) {
-    for (const onnx::TensorInfo& input : model.inputs()) print("input  " + to_string(input) + '\n');
-    for (const onnx::TensorInfo& output : model.outputs()) print("output " + to_string(output) + '\n');
+    for (const onnx::TensorInfo& input : model.inputs()) print("input  " + printable(to_string(input)) + '\n');
+    for (const onnx::TensorInfo& output : model.outputs()) print("output " + printable(to_string(output)) + '\n');
     return;
   }
   const onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
@@ -94,7 +102,7 @@ void explain_onnx(const std::string& path, const std::string& device_name, const
     std::fprintf(stderr, "assuming zeros for %s\n", describe(name, inputs[name]).c_str());
   }
   const Explanation explanation = model.explain(inputs, {.emit = emit});
-  print(to_string(explanation));
+  print(printable(to_string(explanation)));
   std::fprintf(stderr, "%" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n", explanation.launches,
                explanation.kernels.size(), static_cast<double>(explanation.arena_bytes) / 1e6);
 }

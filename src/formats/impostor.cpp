@@ -18,8 +18,15 @@ void refuse_impostor(std::string_view content, std::string_view source) {
   if (opening.starts_with("version https://git-lfs")) {
     fail(ErrorCode::invalid_file, source, " is a Git LFS pointer, not the file itself: run `git lfs pull` to fetch it");
   }
-  if (opening.starts_with("<!doctype html") || opening.starts_with("<html")) {
+  for (const char* start : {"<!doctype html", "<html", "<head>", "<body"}) {
+    if (!opening.starts_with(start)) continue;
     fail(ErrorCode::invalid_file, source, " is an HTML page, saved in place of the file: download it again");
+  }
+  for (const char* start :
+       {"<?xml", R"({"error":)", "entry not found", "invalid username or password", "access to model "}) {
+    if (!opening.starts_with(start)) continue;
+    fail(ErrorCode::invalid_file, source,
+         " is a server's error message, saved in place of the file: download it again");
   }
 }
 

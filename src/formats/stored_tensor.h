@@ -30,11 +30,12 @@ using StoredTensors = std::map<std::string, StoredTensor>;
 /// The bytes of a tensor whose shape a file gives. Nothing if no tensor can have that shape.
 inline std::optional<std::int64_t> byte_count(Dtype dtype, const Shape& shape) {
   // Empty axes count as 1 here, so that the strides of an empty tensor cannot overflow either.
-  std::int64_t size = itemsize(dtype);
+  std::int64_t count = 1;
   for (const std::int64_t extent : shape) {
-    if (extent < 0 || __builtin_mul_overflow(size, std::max<std::int64_t>(extent, 1), &size)) return std::nullopt;
+    if (extent < 0 || __builtin_mul_overflow(count, std::max<std::int64_t>(extent, 1), &count)) return std::nullopt;
   }
-  return std::ranges::count(shape, 0) > 0 ? 0 : size;
+  if (count > INT64_MAX / 16) return std::nullopt;
+  return std::ranges::count(shape, 0) > 0 ? 0 : count * itemsize(dtype);
 }
 
 }  // namespace tegula

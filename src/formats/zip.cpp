@@ -2,18 +2,19 @@
 
 #include <libdeflate.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <memory>
 
 #include "core/text.h"
+#include "core/utf8.h"
 
 namespace tegula {
 namespace {
 
 constexpr std::uint64_t in_zip64_field = UINT32_MAX;
 constexpr int stored = 0, deflated = 8;
-constexpr std::uint64_t best_deflate_ratio = 1032;
 
 /// A part of the archive, whose reads are checked.
 struct Record {
@@ -57,16 +58,19 @@ Entry locate(const Record& header) {
   return entry;
 }
 
+/// The room grows with what has really been inflated, since `size` is only the archive's word.
 std::string inflate(const Record& packed, std::uint64_t size) {
-  if (size / best_deflate_ratio > packed.bytes.size()) packed.reject();
   const std::unique_ptr<libdeflate_decompressor, decltype(&libdeflate_free_decompressor)> inflater(
       libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
   if (!inflater) throw std::bad_alloc();
-  std::string contents(size, '\0');
-  const libdeflate_result result = libdeflate_deflate_decompress(inflater.get(), packed.bytes.data(),
-                                                                 packed.bytes.size(), contents.data(), size, nullptr);
-  if (result != LIBDEFLATE_SUCCESS) packed.reject();
-  return contents;
+  for (std::uint64_t room = 8 * (packed.bytes.size() + 1024);; room *= 8) {
+    std::string contents(std::min(room, size), '\0');
+    std::size_t filled = 0;
+    const libdeflate_result result = libdeflate_deflate_decompress(
+        inflater.get(), packed.bytes.data(), packed.bytes.size(), contents.data(), contents.size(), &filled);
+    if (result == LIBDEFLATE_SUCCESS && filled == size) return contents;
+    if (result != LIBDEFLATE_INSUFFICIENT_SPACE || room >= size) packed.reject();
+  }
 }
 
 }  // namespace
@@ -82,15 +86,19 @@ void read_zip(std::string_view archive, const std::string& source,
     count = wide.number(32, 8);
     next = wide.number(48, 8);
   }
-  for (; count > 0; --count) {
+  for (std::uint64_t unclaimed = archive.size(); count > 0; --count) {
     const Record header = whole.at(next, "PK\1\2");
     next += 46 + header.number(28, 2) + header.number(30, 2) + header.number(32, 2);
     const std::string name(header.text(46, header.number(28, 2)));
+    if (utf8::valid_prefix(name) != name.size()) fail(ErrorCode::invalid_file, source, " has a name that is not UTF-8");
     const std::uint64_t method = header.number(10, 2);
     if ((header.number(8, 2) & 1) != 0 || (method != stored && method != deflated)) {
       fail(ErrorCode::unsupported, source, ": ", name, " is encrypted, or compressed otherwise than by deflate");
     }
     const Entry entry = locate(header);
+    // Entries that shared their bytes could unpack to any size.
+    if (entry.packed_size > unclaimed) whole.reject();
+    unclaimed -= entry.packed_size;
     const Record local = whole.at(entry.offset, "PK\3\4");
     std::string_view contents = local.text(30 + local.number(26, 2) + local.number(28, 2), entry.packed_size);
     std::string inflated;

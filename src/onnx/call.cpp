@@ -42,6 +42,8 @@ std::optional<Scalar> Call::known_number(int input, int rank) const {
 }
 
 std::vector<Scalar> Call::read(int input) {
+  require(value(input).size() <= max_host_elements, "input ", input, " has shape ", value(input).shape(),
+          ", but the host reads at most ", max_host_elements, " elements");
   if (!value(input).is_known()) runner_.leave_segment();
   inputs_[input] = inputs_[input].read();
   return inputs_[input].elements();

@@ -15,6 +15,9 @@ class Runner;
 
 using Integers = std::vector<std::int64_t>;
 
+/// Of a list that steers an operator, such as a shape, and of the steps that an operator is unrolled into.
+inline constexpr std::int64_t max_host_elements = 1 << 16;
+
 /// Says that a form of an operator is not implemented.
 template <class... Pieces>
 [[noreturn]] void refuse(const Pieces&... pieces) {

@@ -137,7 +137,12 @@ void link(File& file, const Device& device) {
   if (!undefined.empty()) {
     fail(ErrorCode::invalid_file, file.source, ": '", *undefined.begin(), "' is used before anything defines it");
   }
-  simplify(file.graph, true, device);
+  try {
+    simplify(file.graph, true, device);
+  } catch (const Error& error) {
+    const bool is_misuse = error.code() == ErrorCode::invalid_argument;
+    fail(is_misuse ? ErrorCode::invalid_file : error.code(), file.source, ": ", error.what());
+  }
 }
 
 }  // namespace tegula::onnx

@@ -10,6 +10,7 @@
 
 #include "core/file.h"
 #include "core/text.h"
+#include "core/utf8.h"
 #include "formats/impostor.h"
 #include "formats/stored_tensor.h"
 #include "onnx/graph.h"
@@ -117,6 +118,10 @@ class Reader {
     }
     const std::string& location = entries["location"];
     if (!folder_) reject("'", name, "' is kept in the file ", location, ", so load the model by its path");
+    if (stays_inside(location) && !is_file(join_path(*folder_, location))) {
+      fail(ErrorCode::not_found, file_.source, ": '", name, "' is kept in the file ", location,
+           ", which is not beside it");
+    }
     if (!stays_inside(location) || !links_stay_inside(*folder_, location, file_.source)) {
       reject("'", name, "' is kept in '", location, "', which is outside the model's folder");
     }
@@ -163,9 +168,15 @@ class Reader {
     return Value::from_bytes(bytes, *type, shape, device_);
   }
 
+  std::string public_name(upb_StringView view) const {
+    std::string name = text(view);
+    if (utf8::valid_prefix(name) != name.size()) reject("the name '", name, "' is not UTF-8");
+    return name;
+  }
+
   /// Subgraphs need not declare types.
   TensorInfo info(const onnx_ValueInfoProto* proto, bool needs_type) {
-    TensorInfo result{text(onnx_ValueInfoProto_name(proto))};
+    TensorInfo result{public_name(onnx_ValueInfoProto_name(proto))};
     const onnx_TypeProto* type = onnx_ValueInfoProto_type(proto);
     if (type == nullptr || onnx_TypeProto_value_case(type) == onnx_TypeProto_value_NOT_SET) {
       if (needs_type) reject("'", result.name, "' has no type");
@@ -185,7 +196,7 @@ class Reader {
         if (onnx_TensorShapeProto_Dimension_has_dim_value(axis) && extent >= 0) {
           dimensions.emplace_back(extent);
         } else {
-          dimensions.emplace_back(text(onnx_TensorShapeProto_Dimension_dim_param(axis)));
+          dimensions.emplace_back(public_name(onnx_TensorShapeProto_Dimension_dim_param(axis)));
         }
       }
     }

@@ -38,6 +38,11 @@ void require_bytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& s
   require(std::ssize(bytes) == wanted, "from_bytes: ", dtype, shape, " takes ", wanted, " bytes, not ", bytes.size());
 }
 
+/// NumPy takes any byte but 0 for true, and Pillow's masks hold 255. Kernels count on 1.
+bool has_loose_bools(std::span<const std::byte> bytes, Dtype dtype) {
+  return dtype == bool_ && std::ranges::any_of(bytes, [](std::byte byte) { return byte > std::byte{1}; });
+}
+
 /// `x` in the dtype that `options` ask for, without keeping both in memory.
 Tensor converted(const Tensor& x, const TensorOptions& options) {
   return evaluated(astype(x, options.dtype.value_or(x.dtype())));
@@ -127,7 +132,11 @@ Tensor from_bytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& sh
   // Small arrays, such as lists of ids, are not worth a kernel. Doubles may have none.
   constexpr std::size_t few_bytes = 1 << 16;
   std::vector<std::byte> on_host;
-  if (wanted != dtype && (bytes.size() <= few_bytes || dtype == float64)) {
+  if (has_loose_bools(bytes, dtype)) {
+    on_host.resize(bytes.size());
+    std::ranges::transform(bytes, on_host.begin(), [](std::byte byte) { return std::min(byte, std::byte{1}); });
+    bytes = on_host;
+  } else if (wanted != dtype && (bytes.size() <= few_bytes || dtype == float64)) {
     on_host.resize(element_count(shape) * itemsize(wanted));
     convert_on_host(bytes, dtype, on_host, wanted);
     bytes = on_host;
@@ -142,7 +151,7 @@ Tensor from_bytes(std::span<const std::byte> bytes, std::shared_ptr<const void> 
                   const TensorOptions& options) {
   require_bytes(bytes, dtype, shape);
   const Device device = options.device ? *options.device : tegula::device();
-  if (device.name() != "cpu" || bytes.empty() || !is_aligned(bytes.data(), dtype)) {
+  if (device.name() != "cpu" || bytes.empty() || !is_aligned(bytes.data(), dtype) || has_loose_bools(bytes, dtype)) {
     return from_bytes(bytes, dtype, shape, options);
   }
   const Foreign memory{bytes.data(), std::move(owner), dtype, Layout::row_major(shape)};

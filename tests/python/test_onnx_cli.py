@@ -112,3 +112,14 @@ def test_explain(tegula):
     out, err = tegula("explain", "--input", "b.npz", "--emit", "wgsl")
     assert ("@compute" in out, "assuming zeros for x: float32[1, 3]" in err) == (True, True)
     tegula("explain", "--dtype", "float16", status=2)
+
+
+def test_names_of_outputs_stay_data(tegula, tmp_path):
+    names = {"a/b": "a_b", "a_b": "a_b_2", "..": "..", "\x1b[2J\0\r": "_[2J__", "瓦" * 99: "瓦" * 66}
+    values = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, []) for name in names]
+    nodes = [onnx.helper.make_node("Constant", [], [name], value_int=i) for i, name in enumerate(names)]
+    onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "g", [], values)), tmp_path / "model.onnx")
+    out, _ = tegula("run", "--output", "out")
+    assert r"\x1b[2J\x00\x0d: int64[]" in out
+    written = {path.name: np.load(path).item() for path in (tmp_path / "out").iterdir()}
+    assert written == {f"{name}.npy": i for i, name in enumerate(names.values())}

@@ -14,6 +14,8 @@
 namespace tegula::llm {
 namespace {
 
+constexpr std::size_t max_growth = 32;  // Unicode's own forms reach 11.
+
 // Hugging Face's tokenizers normalise by the tables of Unicode 9, and the models were trained that way. These ranges
 // hold the characters that have been given a decomposition or a combining class since, and that must stay as they are.
 constexpr auto newer_characters = std::to_array<std::pair<char32_t, char32_t>>({
@@ -63,13 +65,13 @@ std::string normalize(std::string_view text, int form) {
 
 }  // namespace
 
-Normalizer::Normalizer(const std::optional<Json>& settings) {
+Normalizer::Normalizer(const std::optional<Json>& settings) : source_(settings ? settings->where() : "") {
   for (const Json& step : steps_of(settings, "normalizers")) {
     const Json type = step.at("type");
     if (type.as_string() == "Replace") {
       steps_.emplace_back(Replacement(step));
     } else if (type.as_string() == "Prepend") {
-      steps_.emplace_back([prefix = step.at("prepend").as_string()](std::string_view text) {
+      steps_.emplace_back([prefix = read_mark(step.at("prepend"))](std::string_view text) {
         return text.empty() ? "" : str(prefix, text);
       });
     } else {
@@ -80,7 +82,12 @@ Normalizer::Normalizer(const std::optional<Json>& settings) {
 
 std::string Normalizer::apply(std::string_view text) const {
   std::string result(text);
-  for (const auto& step : steps_) result = step(result);
+  for (const auto& step : steps_) {
+    result = step(result);
+    if (result.size() > max_growth * (text.size() + 4)) {
+      fail(ErrorCode::invalid_file, source_, " makes a text more than ", max_growth, " times as long");
+    }
+  }
   return result;
 }
 

@@ -19,6 +19,7 @@ class Normalizer {
 
  private:
   std::vector<std::function<std::string(std::string_view)>> steps_;
+  std::string source_;
 };
 
 }  // namespace tegula::llm

@@ -6,7 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <cctype>
-#include <limits>
+#include <cstdint>
 #include <new>
 
 #include "core/text.h"
@@ -75,13 +75,13 @@ Pattern Pattern::from_oniguruma(std::string_view expression, std::string_view so
   return Pattern(translated, source);
 }
 
-Pattern Pattern::literal(std::string_view text) {
+Pattern Pattern::literal(std::string_view text, std::string_view source) {
   std::string escaped;
   for (const char letter : text) escaped += str(is_punctuation(letter) ? "\\" : "", letter);
-  return Pattern(escaped);
+  return Pattern(escaped, source);
 }
 
-Pattern::Pattern(std::string_view expression, std::string_view source) {
+Pattern::Pattern(std::string_view expression, std::string_view source) : source_(source) {
   int error = 0;
   PCRE2_SIZE offset = 0;
   pcre2_code* code =
@@ -94,8 +94,8 @@ Pattern::Pattern(std::string_view expression, std::string_view source) {
 std::vector<std::string_view> Pattern::find_all(std::string_view text) const {
   const auto data = own(pcre2_match_data_create(1, nullptr), pcre2_match_data_free);
   const auto context = own(pcre2_match_context_create(nullptr), pcre2_match_context_free);
-  // The default limit would refuse a run of some millions of spaces.
-  pcre2_set_match_limit(context.get(), std::numeric_limits<std::uint32_t>::max());
+  // Room to go over a run of spaces several times, but not for a pattern that backtracks without end.
+  pcre2_set_match_limit(context.get(), std::min<std::size_t>(100'000 + 256 * text.size(), UINT32_MAX));
   const auto match = [&](std::size_t start, std::uint32_t options) {
     return pcre2_match(static_cast<const pcre2_code*>(code_.get()), units(text), text.size(), start,
                        options | PCRE2_NO_UTF_CHECK, data.get(), context.get());
@@ -106,7 +106,7 @@ std::vector<std::string_view> Pattern::find_all(std::string_view text) const {
     int status = match(start, 0);
     if (status == PCRE2_ERROR_JIT_STACKLIMIT) status = match(start, PCRE2_NO_JIT);  // Backtracks on the heap.
     if (status == PCRE2_ERROR_NOMATCH) break;
-    if (status < 0) fail(ErrorCode::out_of_range, "encode: cannot split the text into words: ", describe(status));
+    if (status < 0) fail(ErrorCode::out_of_range, source_, " cannot split the text into words: ", describe(status));
 
     const PCRE2_SIZE* bounds = pcre2_get_ovector_pointer(data.get());
     matches.push_back(text.substr(bounds[0], bounds[1] - bounds[0]));

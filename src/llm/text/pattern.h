@@ -13,7 +13,7 @@ class Pattern {
   /// tokenizer.json holds expressions for Oniguruma. Syntax that PCRE2 would read differently is translated or
   /// refused. `source` stands for the expression in errors.
   static Pattern from_oniguruma(std::string_view expression, std::string_view source);
-  static Pattern literal(std::string_view text);
+  static Pattern literal(std::string_view text, std::string_view source);
   /// In PCRE2's own syntax.
   explicit Pattern(std::string_view expression, std::string_view source = "a built-in pattern");
 
@@ -22,6 +22,7 @@ class Pattern {
 
  private:
   std::shared_ptr<void> code_;
+  std::string source_;
 };
 
 }  // namespace tegula::llm

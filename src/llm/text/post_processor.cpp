@@ -1,10 +1,13 @@
 #include "llm/text/post_processor.h"
 
+#include "core/text.h"
 #include "llm/text/settings.h"
 #include "llm/text/vocabulary.h"
 
 namespace tegula::llm {
 namespace {
+
+constexpr std::size_t max_frame_size = 1024;
 
 Frame read_template(const Json& settings) {
   Frame frame;
@@ -18,6 +21,9 @@ Frame read_template(const Json& settings) {
     }
     for (const Json& id : settings.at("special_tokens").at(special->at("id").as_string()).at("ids").elements()) {
       (texts == 0 ? frame.before : frame.after).push_back(read_token_id(id));
+    }
+    if (frame.before.size() + frame.after.size() > max_frame_size) {
+      fail(ErrorCode::unsupported, settings.where(), " adds more than ", max_frame_size, " tokens to a text");
     }
   }
   if (texts != 1) refuse_setting(settings.at("single"));

@@ -6,11 +6,10 @@
 namespace tegula::llm {
 namespace {
 
-constexpr std::size_t max_steps = 64;
 constexpr std::string_view gpt2_words = R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
 
 Pattern read_pattern(const Json& pattern) {
-  if (const auto text = pattern.find("String")) return Pattern::literal(text->as_string());
+  if (const auto text = pattern.find("String")) return Pattern::literal(text->as_string(), pattern.where());
   return Pattern::from_oniguruma(pattern.at("Regex").as_string(), pattern.where());
 }
 
@@ -23,7 +22,7 @@ PreTokenizer::PreTokenizer(const Json& tokenizer, bool byte_level) {
   }
   const Json settings = tokenizer.at("pre_tokenizer");
   const std::vector<Json> steps = steps_of(settings, "pretokenizers");
-  if (steps.empty() || steps.size() > max_steps) refuse_setting(settings);
+  if (steps.empty()) refuse_setting(settings);
   for (const Json& step : steps) {
     steps_.push_back(read_step(step));
     if ((step.at("type").as_string() == "ByteLevel") != (&step == &steps.back())) {
@@ -38,7 +37,7 @@ void PreTokenizer::read_metaspace(const Json& settings) {
   const std::string scheme = settings.string_or("prepend_scheme", "always");
   if (scheme != "always" && scheme != "first" && scheme != "never") refuse_setting(settings.at("prepend_scheme"));
   if (!settings.bool_or("add_prefix_space", true) && scheme != "never") refuse_setting(settings.at("add_prefix_space"));
-  metaspace_ = {settings.at("replacement").as_string(), scheme != "never", scheme == "always"};
+  metaspace_ = {read_mark(settings.at("replacement")), scheme != "never", scheme == "always"};
 }
 
 PreTokenizer::Step PreTokenizer::read_step(const Json& settings) {

@@ -15,11 +15,20 @@ std::vector<Json> steps_of(const std::optional<Json>& stage, std::string_view li
   for (const Json& part : stage->at(list_key).elements()) {
     for (Json& step : steps_of(part, list_key)) steps.push_back(std::move(step));
   }
+  if (steps.size() > max_steps) fail(ErrorCode::unsupported, stage->where(), " has more than ", max_steps, " steps");
   return steps;
 }
 
+const std::string& read_mark(const Json& setting) {
+  constexpr std::size_t longest = 64;
+  if (setting.as_string().size() > longest) {
+    fail(ErrorCode::unsupported, setting.where(), " is longer than ", longest, " bytes");
+  }
+  return setting.as_string();
+}
+
 Replacement::Replacement(const Json& settings)
-    : from(settings.at("pattern").string_or("String", "")), to(settings.at("content").as_string()) {
+    : from(settings.at("pattern").string_or("String", "")), to(read_mark(settings.at("content"))) {
   if (from.empty()) refuse_setting(settings.at("pattern"));
 }
 

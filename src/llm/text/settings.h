@@ -11,11 +11,17 @@
 
 namespace tegula::llm {
 
+/// Of one stage of the pipeline.
+inline constexpr std::size_t max_steps = 64;
+
 /// Refuses a setting that would change the result and is not implemented.
 [[noreturn]] void refuse_setting(const Json& setting);
 
 /// The steps of one stage of the pipeline, with each Sequence, which lists its steps under `list_key`, flattened.
 std::vector<Json> steps_of(const std::optional<Json>& stage, std::string_view list_key);
+
+/// A string that is put into a text many times, and so must be short.
+const std::string& read_mark(const Json& setting);
 
 /// Replaces each occurrence of a string, which is not empty.
 struct Replacement {

@@ -43,6 +43,8 @@ std::vector<Window> windows(const Call& call, const Tensor& x, const Shape& size
   require(sizes.size() == rank && call.integers("kernel_shape", sizes) == sizes, "a kernel of ", sizes,
           " does not suit shape ", x.shape(), ", or kernel_shape");
   const Integers strides = per_axis(call, "strides", rank, 1), dilations = per_axis(call, "dilations", rank, 1);
+  require(std::ranges::all_of(sizes, [](std::int64_t size) { return size <= INT32_MAX; }), "a kernel of ", sizes,
+          " is too large");
   const Integers pads = per_axis(call, "pads", 2 * rank, 0);
   std::vector<Window> all;
   for (std::size_t i = 0; i < rank; ++i) {
@@ -77,6 +79,7 @@ Values convolve_transposed(Call& call) {
   const Integers wanted = per_axis(call, "output_shape", all.size(), 0);
   for (std::size_t i = 0; i < all.size() && (call.has("output_shape") || keeps_length(call)); ++i) {
     const std::int64_t length = x.shape()[i + 2];
+    require(length <= INT32_MAX, "an axis of ", length, " is too long");
     const std::int64_t excess = (length - 1) * all[i].stride + all[i].span() + extra[i] -
                                 (call.has("output_shape") ? wanted[i] : length * all[i].stride);
     all[i].share_out(std::max<std::int64_t>(excess, 0), call.text("auto_pad", "") == "SAME_UPPER");
@@ -106,6 +109,7 @@ Tensor slide(Tensor x, const std::vector<Window>& all, bool ceil_mode,
              std::optional<Scalar> fill = {}) {
   int axis = x.ndim() - static_cast<int>(all.size());
   for (const Window& window : all) {
+    if (window.size > max_host_elements) refuse("a window of more than ", max_host_elements, " elements");
     const std::int64_t end = window.before + x.shape(axis), room = end + window.after - window.span();
     require(room >= 0, "a window of ", window.span(), " is longer than the padded axis of ", end + window.after);
     std::int64_t last = (ceil_mode ? ceil_div(room, window.stride) : room / window.stride) * window.stride;

@@ -73,6 +73,7 @@ Values unroll(const Call& call, State (*step)(const Cell&, const Tensor&, const 
   const Tensor x = in_layout(call[0]);
   const std::int64_t length = x.shape(0), hidden = call[recurrence_input].shape(-1);
   require(call.integer("hidden_size", hidden) == hidden, "hidden_size is not that of the weights, ", hidden);
+  if (length > max_host_elements) refuse("a sequence of more than ", max_host_elements, " steps");
 
   std::vector<Tensor> sequences;
   std::vector<State> finals(state_count);

@@ -9,6 +9,8 @@
 namespace tegula::onnx {
 namespace {
 
+constexpr double max_table_size = 1 << 24;
+
 struct Stretch {
   int axis = 0;
   std::int64_t from = 0, to = 0;
@@ -62,7 +64,9 @@ Tensor interpolate(const Call& call, const Tensor& x, const Stretch& stretch, co
   const std::string mode = call.text("mode");
   if (mode != "linear" && mode != "cubic") refuse("mode=", mode);
   const double squeeze = call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1;
-  const auto reach = static_cast<std::int64_t>(std::ceil((mode == "cubic" ? 2 : 1) / squeeze));
+  const double radius = std::ceil((mode == "cubic" ? 2 : 1) / squeeze);
+  if (2 * radius * static_cast<double>(stretch.to) > 4 * max_table_size) refuse("shrinking an axis of ", stretch.from);
+  const auto reach = static_cast<std::int64_t>(radius);
   const double a = call.real("cubic_coeff_a", -0.75);
   const bool excludes = call.flag("exclude_outside");
 
@@ -114,8 +118,9 @@ std::vector<Stretch> stretches(Call& call) {
     }
   }
   for (Stretch& stretch : all) {
-    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && stretch.exact_length <= 1 << 28, "cannot scale axis ",
-            stretch.axis, " of ", shape, " by ", stretch.scale);
+    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && stretch.exact_length >= 0 &&
+                stretch.exact_length <= max_table_size,
+            "cannot scale axis ", stretch.axis, " of ", shape, " by ", stretch.scale);
     stretch.to = static_cast<std::int64_t>(stretch.exact_length + (policy == "stretch" ? 0 : 0.5));
   }
   return all;

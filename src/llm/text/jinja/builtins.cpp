@@ -36,8 +36,9 @@ Value arithmetic(std::string_view name, std::int64_t a, std::int64_t b) {
 
 Value strip(std::string_view method, std::string_view text, const Value& characters) {
   const auto unwanted = [&](char32_t code) {
-    return characters.is<None>() ? is_space(code) : characters.string().find(utf8::encode(code)) != std::string::npos;
+    return characters.is<None>() ? is_space(code) : find(characters.string(), utf8::encode(code)) != std::string::npos;
   };
+  Budget::spend(text.size());
   if (method != "rstrip") text = utf8::trim_front(text, unwanted);
   if (method != "lstrip") text = utf8::trim_back(text, unwanted);
   return std::string(text);
@@ -46,8 +47,7 @@ Value strip(std::string_view method, std::string_view text, const Value& charact
 List split(std::string_view text, std::string_view separator) {
   if (separator.empty()) refuse("an empty separator");
   List parts;
-  for (std::size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {
-    check_size(parts.size(), max_list_size);
+  for (std::size_t end = find(text, separator); end != std::string_view::npos; end = find(text, separator)) {
     parts.emplace_back(std::string(text.substr(0, end)));
     text.remove_prefix(end + separator.size());
   }
@@ -59,7 +59,7 @@ Value join_items(const List& parts, std::string_view separator) {
   std::string text;
   for (const Value& part : parts) {
     text += str(&part == parts.data() ? "" : separator, part.text());
-    check_size(text.size(), max_text_size);
+    Budget::spend(Budget::step + separator.size());
   }
   return text;
 }
@@ -77,7 +77,7 @@ Value range(const List& arguments) {
   if (step == 0) fail(ErrorCode::invalid_file, "the step of a range is zero");
   List numbers;
   for (std::int64_t i = arguments.size() == 1 ? 0 : arguments[0].integer(); step > 0 ? i < stop : i > stop;) {
-    check_size(numbers.size(), max_list_size);
+    Budget::spend(Budget::step);
     numbers.emplace_back(i);
     if (__builtin_add_overflow(i, step, &i)) break;
   }

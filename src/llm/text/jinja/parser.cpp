@@ -14,6 +14,15 @@ namespace {
 using enum Expression::Kind;
 using Words = std::initializer_list<std::string_view>;
 
+constexpr std::size_t max_source_size = std::size_t{1} << 20;
+constexpr std::size_t max_name_size = 256;
+
+int height(const Expression& expression) {
+  int below = 0;
+  for (const Expression& child : expression.children) below = std::max(below, height(child));
+  return below + 1;
+}
+
 Expression constant(Value value) { return {.value = std::move(value)}; }
 
 template <class... Children>
@@ -31,8 +40,7 @@ class Parser {
   std::vector<Statement> run() { return parse_body({}); }
 
  private:
-  // Bounds the height of the tree, which the renderer walks by recursion. A chain such as a + b + c is as high as it
-  // is long.
+  // Bounds the parser's recursion, and the length of a chain such as a + b + c, whose tree is as high as it is long.
   class Nesting {
    public:
     explicit Nesting(Parser& parser) : parser_(parser), outer_(parser.depth_) {}
@@ -82,6 +90,7 @@ class Parser {
 
   std::string expect_name() {
     if (peek().kind != Token::Kind::word) unexpected("a name");
+    if (peek().text.size() > max_name_size) unsupported(str("a name of more than ", max_name_size, " letters"));
     return tokens_[position_++].text;
   }
 
@@ -158,6 +167,8 @@ class Parser {
     Nesting nesting(*this);
     nesting.deepen();
     Expression value = parse_or();
+    // A chain that starts with a chain in brackets is as high as both together.
+    if (height(value) > max_depth) unsupported(str("nesting deeper than ", max_depth, " levels"));
     if (!accept("if")) return value;
     Expression condition = parse_or();
     return node(conditional, "", std::move(condition), std::move(value),
@@ -308,6 +319,9 @@ class Parser {
 
 }  // namespace
 
-std::vector<Statement> parse(std::string_view source) { return Parser(source).run(); }
+std::vector<Statement> parse(std::string_view source) {
+  if (source.size() > max_source_size) refuse(str("a template of more than ", max_source_size, " bytes"));
+  return Parser(source).run();
+}
 
 }  // namespace tegula::jinja

@@ -10,7 +10,18 @@
 namespace tegula::jinja {
 namespace {
 
-constexpr std::int64_t max_iterations = 1'000'000;
+constexpr std::size_t least_budget = std::size_t{1} << 26;
+constexpr std::size_t budget_for_each_byte = 1024;
+
+std::size_t bytes_in(const Value& value) {
+  std::size_t bytes = Budget::step + (value.is<std::string>() ? value.string().size() : 0);
+  if (const auto* list = value.get<List>()) {
+    for (const Value& element : *list) bytes += bytes_in(element);
+  } else if (const auto* dict = value.get<Dict>()) {
+    for (const auto& [key, member] : *dict) bytes += bytes_in(member);
+  }
+  return bytes;
+}
 
 enum class Flow { onward, break_, continue_ };
 
@@ -61,7 +72,7 @@ class Renderer {
     line_ = statement.line;
     const Value value = evaluate(statement.expression);
     switch (statement.kind) {
-      case print: write(value.text()); break;
+      case print: output_ += value.text(); break;
       case set: assign(statement.names, value); break;
       case for_: iterate(statement, value.items()); break;
       case if_: return execute(value.truth() ? statement.body : statement.otherwise);
@@ -69,11 +80,6 @@ class Renderer {
       case continue_: return Flow::continue_;
     }
     return Flow::onward;
-  }
-
-  void write(std::string_view text) {
-    check_size(output_.size() + text.size(), max_text_size);
-    output_ += text;
   }
 
   void assign(const std::vector<std::string>& names, const Value& value) {
@@ -90,8 +96,6 @@ class Renderer {
   void iterate(const Statement& loop, const List& items) {
     Flow flow = Flow::onward;
     for (std::int64_t index = 0; index < std::ssize(items) && flow != Flow::break_; ++index) {
-      if (++iterations_ > max_iterations)
-        fail(ErrorCode::out_of_range, "loops run more than ", max_iterations, " times");
       scopes_.push_back({{"loop", loop_state(items, index)}});
       bind(loop.names, items[index], scopes_.back());
       flow = execute(loop.body);
@@ -108,6 +112,7 @@ class Renderer {
 
   Value evaluate(const Expression& expression) {
     using enum Expression::Kind;
+    Budget::spend(Budget::step + expression.name.size());
     const auto child = [&](std::size_t index) { return evaluate(expression.children[index]); };
     switch (expression.kind) {
       case literal: return expression.value;
@@ -173,14 +178,15 @@ class Renderer {
   std::vector<Dict> scopes_;
   std::deque<Dict> namespaces_;
   std::string output_;
-  std::int64_t iterations_ = 0;
   int line_ = 1;
 };
 
 }  // namespace
 
 std::string render(std::string_view source, Dict variables) {
-  return Renderer(std::move(variables)).run(parse(source));
+  const std::vector<Statement> program = parse(source);
+  const Budget budget(least_budget + budget_for_each_byte * bytes_in(variables));
+  return Renderer(std::move(variables)).run(program);
 }
 
 }  // namespace tegula::jinja

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "core/text.h"
 #include "core/utf8.h"
@@ -15,10 +16,22 @@ namespace {
 
 bool is_number(const Value& value) { return value.is<std::int64_t>() || value.is<bool>(); }
 
+thread_local std::size_t budget_left = SIZE_MAX;
+
 }  // namespace
 
-void check_size(std::size_t size, std::size_t limit) {
-  if (size > limit) fail(ErrorCode::out_of_range, "a value grows beyond the limit of ", limit, " elements");
+Budget::Budget(std::size_t bytes) { budget_left = bytes; }
+Budget::~Budget() { budget_left = SIZE_MAX; }
+
+void Budget::spend(std::size_t bytes) {
+  if (bytes > budget_left) fail(ErrorCode::out_of_range, "the template passes its limit of time and memory");
+  budget_left -= bytes;
+}
+
+std::size_t find(std::string_view text, std::string_view part) {
+  const auto* found = static_cast<const char*>(memmem(text.data(), text.size(), part.data(), part.size()));
+  Budget::spend(part.size() + (found != nullptr ? found - text.data() : text.size()));
+  return found != nullptr ? found - text.data() : std::string_view::npos;
 }
 
 void refuse(std::string_view what) { fail(ErrorCode::unsupported, what, " is not supported"); }
@@ -26,12 +39,11 @@ void refuse(std::string_view what) { fail(ErrorCode::unsupported, what, " is not
 bool is_space(char32_t code) { return utf8::is_space(code) || (code >= 0x1C && code <= 0x1F); }
 
 Value::Value(std::string text) {
-  check_size(text.size(), max_text_size);
+  Budget::spend(Budget::step + text.size());
   data_ = std::make_shared<const std::string>(std::move(text));
 }
 
 Value::Value(List list) {
-  check_size(list.size(), max_list_size);
   for (const Value& element : list) nest(element);
   data_ = std::make_shared<const List>(std::move(list));
 }
@@ -42,6 +54,7 @@ Value::Value(Dict dict) {
 }
 
 void Value::nest(const Value& part) {
+  Budget::spend(Budget::step);
   depth_ = std::max(depth_, part.depth_ + 1);
   if (depth_ > max_depth) fail(ErrorCode::out_of_range, "a value nests deeper than ", max_depth, " levels");
 }
@@ -60,6 +73,7 @@ std::int64_t Value::integer() const {
 
 const std::string& Value::string() const {
   if (!is<std::string>()) mismatch("a string", *this);
+  Budget::spend(get<std::string>()->size());  // Whoever asks goes on to copy, search or compare it.
   return *get<std::string>();
 }
 
@@ -81,12 +95,14 @@ std::string Value::text() const {
 }
 
 List Value::items() const {
-  if (const auto* list = get<List>()) return *list;
+  if (const auto* list = get<List>()) {
+    Budget::spend(list->size() * sizeof(Value));
+    return *list;
+  }
   if (is<Undefined>()) return {};
   if (!is<std::string>()) refuse(str("iterating over ", kind()));
   List characters;
   for (std::string_view rest = string(); !rest.empty(); rest.remove_prefix(utf8::front(rest).size)) {
-    check_size(characters.size(), max_list_size);
     characters.emplace_back(std::string(rest.substr(0, utf8::front(rest).size)));
   }
   return characters;
@@ -131,12 +147,13 @@ Value Value::slice(const Value& start, const Value& stop, const Value& step) con
 }
 
 bool Value::contains(const Value& part) const {
-  if (const auto* text = get<std::string>()) return text->find(part.string()) != std::string::npos;
+  if (const auto* text = get<std::string>()) return find(*text, part.string()) != std::string::npos;
   if (const auto* dict = get<Dict>()) return part.is<std::string>() && dict->contains(part.string());
   return std::ranges::count(items(), part) > 0;
 }
 
 bool Value::operator==(const Value& other) const {
+  Budget::spend(Budget::step);
   if (is_number(*this) && is_number(other)) return integer() == other.integer();
   if (data_ == other.data_) return true;
   if (data_.index() != other.data_.index()) return false;

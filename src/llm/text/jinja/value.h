@@ -85,11 +85,25 @@ class Value {
   int depth_ = 0;
 };
 
-/// Limits that keep a faulty template from exhausting the stack or the memory.
+/// Of expressions, statements and values, which are all walked by recursion.
 inline constexpr int max_depth = 200;
-inline constexpr std::size_t max_text_size = std::size_t{1} << 26;
-inline constexpr std::size_t max_list_size = std::size_t{1} << 22;
-void check_size(std::size_t size, std::size_t limit);
+
+/// While it lives, bounds the time and the memory of the template that this thread runs. Both count in bytes.
+class Budget {
+ public:
+  /// What a value or an operation costs, beside its text.
+  static constexpr std::size_t step = 64;
+
+  explicit Budget(std::size_t bytes);
+  Budget(const Budget&) = delete;
+  Budget& operator=(const Budget&) = delete;
+  ~Budget();
+
+  static void spend(std::size_t bytes);
+};
+
+/// As `std::string_view::find`, but in linear time.
+std::size_t find(std::string_view text, std::string_view part);
 
 /// Refuses a part of Jinja that is not implemented.
 [[noreturn]] void refuse(std::string_view what);
