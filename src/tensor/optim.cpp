@@ -15,6 +15,8 @@ using namespace tensor;
 
 namespace {
 
+std::vector<Tensor> together(const std::vector<Tensor>& tensors);
+
 /// Its results are its inputs, which have one shape, all computed by one map.
 class Together : public graph::Primitive {
  public:
@@ -42,6 +44,11 @@ class Together : public graph::Primitive {
 
   std::vector<Tensor> vjp(const Backward& call) const override { return call.cotangents; }
   std::vector<Tensor> jvp(const Forward& call) const override { return call.tangents; }
+  std::vector<Tensor> batch(const Batch& call) const override {
+    std::vector<Tensor> inputs(call.inputs.size());
+    for (int i = 0; i < std::ssize(inputs); ++i) inputs[i] = batched(call, i);
+    return together(inputs);
+  }
 };
 
 std::vector<Tensor> together(const std::vector<Tensor>& tensors) {

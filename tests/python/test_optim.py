@@ -53,6 +53,18 @@ def test_without_jit_the_old_values_stay():
         assert_close(got[0]["w"], want["w"] * factor, tg.float32)
 
 
+def test_a_step_can_be_differentiated_and_batched():
+    x, a = normal((5,), tg.float32, "cpu")
+    optimizer = tg.optim.SGD(momentum=0.5)
+
+    def loss_after_a_step(lr):
+        return tg.sum(optimizer.update(x, x, optimizer.init(x), lr=lr)[0] ** 2)
+
+    rates = np.array([0.25, 0.5], np.float32)
+    got = tg.vmap(tg.grad(loss_after_a_step))(tg.asarray(rates, device="cpu"))
+    assert_close(got, 2 * (rates - 1) * (a @ a), tg.float32)
+
+
 def test_halves_keep_their_moments_in_float32():
     x, a = normal((50,), tg.bfloat16, "cpu")
     optimizer = tg.optim.AdamW(0.25, weight_decay=0)
