@@ -1,9 +1,11 @@
 """Tegula: tensors whose kernels are written once, and run on CUDA, WebGPU and the CPU."""
 
+from importlib import import_module as _import_module
 from math import e as e
 from math import inf as inf
 from math import nan as nan
 from math import pi as pi
+from typing import TYPE_CHECKING
 
 from . import hub as hub
 from . import lang as lang
@@ -53,3 +55,13 @@ float32 = Dtype.float32
 float64 = Dtype.float64
 
 newaxis = None
+
+if TYPE_CHECKING:
+    from . import torch as torch
+else:
+
+    def __getattr__(name):
+        """Imports `tegula.torch`, and so PyTorch, only for those who use it."""
+        if name == "torch":
+            return _import_module(".torch", __name__)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -19,6 +19,7 @@ import tegula as tg
 assert tg.__file__.startswith({str(package)!r})
 kept = tg.arange(4, device="cpu") * 2
 assert kept.tolist() == [0, 2, 4, 6]
+assert "torch" not in __import__("sys").modules
 maps = open("/proc/self/maps").read()
 assert not any(driver in maps for driver in ["libcuda", "libnvrtc", "libvulkan"])
 """
