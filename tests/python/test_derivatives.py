@@ -1,5 +1,7 @@
 """Each operator's `vjp`, `jvp`, second derivative and `vmap`, against PyTorch in float64."""
 
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -94,6 +96,7 @@ OPERATORS = {
     **{name: named(name, (3, 1), (2, 1, 4)) for name in ["add", "subtract", "multiply", "atan2", "logaddexp"]},
     **{name: named(name, uniform(-5, 5), uniform(0.5, 2, 4)) for name in ["divide", "remainder", "fmod"]},
     **{name: named(name, KINKS, KINKS) for name in ["minimum", "maximum"]},
+    "astype": (lambda x: tg.astype(tg.astype(x, tg.int32), x.dtype) * x, lambda x: x.trunc() * x, (uniform(-4, 4),)),
     "acosh": named("acosh", uniform(1.1, 4)),
     "silu": named("silu", M, theirs=F.silu),
     "gelu": named("gelu", M, theirs=F.gelu),
@@ -339,3 +342,16 @@ def test_halves_keep_their_dtype(name, dtype, device):
     check_vjp(Problem(name, device, dtype))
     if not device.target.emulated:
         check_jvp(Problem(name, device, dtype))
+
+
+def test_every_operator_is_in_the_table_or_has_a_reason():
+    layers = r"attention|conv\w+|\w+_pool\dd|grouped_matmul|cross_entropy"  # See test_layer_gradients.py.
+    no_floats_out = r"all|any|arg\w+|bit\w+|logical_\w+|is\w+|(not_)?equal|(less|greater)(_equal)?|nonzero"
+    no_floats_in = r"arange|eye|(full|ones|zeros)(_like)?"
+    no_operators = r"broadcast_shapes|devices?|load|missing_backends|result_type|save|synchronize"
+    excused = "|".join([layers, no_floats_out, no_floats_in, no_operators])
+    members = vars(tg._core) | vars(tg.linalg)
+    functions = {name for name, value in members.items() if isinstance(value, type(tg.sin)) and name[0] != "_"}
+    assert len(functions) > 100
+    missing = functions - {name.partition(":")[0] for name in OPERATORS}
+    assert not [name for name in missing if not re.fullmatch(excused, name)]

@@ -306,7 +306,6 @@ def test_a_block_keeps_no_more_than_its_rules_need():
         return step.explain(layers, tg.ones((rows, width), **options))
 
     two, three = explained(2), explained(3)
-    print(two.graph, three.launches - two.launches, (three.arena_bytes - two.arena_bytes) / rows / width / 2)
     assert three.arena_bytes - two.arena_bytes <= (1 + 1 + 4 + 4) * rows * width * 2
     assert three.launches - two.launches <= 15
 
