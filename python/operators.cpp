@@ -190,6 +190,18 @@ void bind_layers(nb::module_& module) {
       "q"_a, "k"_a, "v"_a, "causal"_a = false, "mask"_a = nb::none(), "scale"_a = nb::none(), "window"_a = nb::none(),
       "key_length"_a = nb::none(), WithoutGil(),
       "`softmax(q @ k.mT * scale + mask) @ v` over `[batch, heads, length, dim]`. `k` and `v` may have fewer heads.");
+
+  module.def(
+      "cross_entropy",
+      [](const Tensor& logits, const Tensor& targets, std::int64_t ignore_index, const std::string& reduction) {
+        using enum LossReduction;
+        const auto chosen =
+            choose<LossReduction>("reduction", reduction, {{"none", none}, {"mean", mean}, {"sum", sum}});
+        return cross_entropy(logits, targets, {ignore_index, chosen});
+      },
+      "logits"_a, "targets"_a, nb::kw_only(), "ignore_index"_a = CrossEntropyOptions().ignore_index,
+      "reduction"_a = "mean", WithoutGil(),
+      "`-log(softmax(logits))` at the integer `targets`. `logits` is `[classes]` or `[batch, classes, ...]`.");
 }
 
 }  // namespace

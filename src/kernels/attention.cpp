@@ -1,39 +1,20 @@
 #include "kernels/attention.h"
 
 #include <algorithm>
-#include <limits>
-#include <numbers>
 
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/attention_blocking.h"
+#include "kernels/attention_scores.h"
 
 namespace tegula::kernels {
 namespace {
 
 using namespace lang;
-
-constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+using namespace scores;
 
 // The columns of a split's row in `Attention::partial`. Its sums start on a whole vector.
 constexpr int top_column = 0, total_column = 1, first_sum_column = 4;
-
-/// Scaling after the maximum is subtracted cannot overflow, and joins the change of base. It needs a positive scale
-/// that float32 cannot round to 0 or infinity, since scores of -inf and 0 are multiplied by it.
-bool scales_early(const Attention& problem) {
-  const bool moderate = problem.scale > 1e-30 && problem.scale < 1e30;
-  return !moderate || (problem.mask && problem.mask->dtype != bool_);
-}
-
-/// The weight of a score that lies `x` above the largest.
-Tile weigh(const Attention& problem, const Tile& x) {
-  const Tile exponent = x * parameter((scales_early(problem) ? 1 : problem.scale) * std::numbers::log2e, x.dtype());
-  return x.dtype() == float64 ? exp2(exponent) : fast_exp2(exponent);
-}
-
-/// What to measure scores from. A row that has seen no key must get weights of 0, not NaN.
-Tile base_of(const Tile& top) { return where(top == minus_infinity, 0, top); }
-Tile reciprocal_or_zero(const Tile& total) { return where(total == 0, 0, 1 / total); }
 
 /// The rows of one block: a run of one head's queries or, when queries are few, those of all heads that share keys.
 struct Rows {
@@ -60,51 +41,14 @@ Rows find_rows(const Attention& problem, const AttentionBlocking& tile) {
   return {batch, head, head / group, first, first + row, first, first + (tile.rows - 1)};
 }
 
-/// Which keys each query may see, apart from a mask.
-class Band {
- public:
-  Band(const Attention& problem, const Rows& rows, const Tile& length) : rows_(rows), length_(length) {
-    const std::int64_t queries = problem.q.shape[2], keys = problem.k.shape[2];
-    const Tile shift = length - index_parameter(queries);
-    if (problem.left) behind_ = shift - index_parameter(std::min(*problem.left, keys));
-    if (problem.right) ahead_ = shift + index_parameter(std::min(*problem.right, queries));
-    // A window's ends may need wider indices than any operand does.
-    if (problem.left || problem.right > 0) index_parameter(queries + keys);
-  }
-
-  Tile begin() const { return behind_ ? maximum(rows_.first + *behind_, 0) : Tile(0); }
-  Tile end() const { return ahead_ ? minimum(rows_.last + *ahead_ + 1, length_) : length_; }
-
-  Tile holds(const Tile& key) const { return sees(key, key, rows_.query, rows_.query); }
-  /// Whether every row sees all the keys from `first` to `last`.
-  Tile covers(const Tile& first, const Tile& last) const { return sees(first, last, rows_.first, rows_.last); }
-
- private:
-  Tile sees(const Tile& first_key, const Tile& last_key, const Tile& first_query, const Tile& last_query) const {
-    const Tile early = ahead_ ? last_key < minimum(first_query + *ahead_ + 1, length_) : last_key < length_;
-    return behind_ ? early && first_key >= last_query + *behind_ : early;
-  }
-
-  Rows rows_;
-  Tile length_;
-  std::optional<Tile> behind_, ahead_;
-};
-
-Tile key_count(const Attention& problem, const Tile& batch, const Tile& keys) {
-  if (!problem.key_length) return keys;
-  const Tile length = load(input(*problem.key_length), {batch});
-  const Tile narrowed = astype(length, keys.dtype());
-  const Tile valid = astype(narrowed, length.dtype()) == length && narrowed >= 0 && narrowed <= keys;
-  check(valid, "attention: key_length {} is not between 0 and the {} keys", {length, keys});
-  return where(valid, narrowed, 0);
-}
-
 /// The keys of one of `splits` blocks, in whole steps.
-std::pair<Tile, Tile> share_of_keys(const Band& band, const AttentionBlocking& tile, const Tile& split) {
-  const Tile begin = band.begin() / tile.keys * tile.keys;
-  if (tile.splits == 1) return {begin, band.end()};
-  const Tile share = (maximum(band.end() - begin, 0) / tile.keys / index_parameter(tile.splits) + 1) * tile.keys;
-  return {begin + split * share, minimum(begin + (split + 1) * share, band.end())};
+std::pair<Tile, Tile> share_of_keys(const Band& band, const Rows& rows, const AttentionBlocking& tile,
+                                    const Tile& split) {
+  const auto end = [&] { return band.end_of_keys(rows.last); };
+  const Tile begin = band.first_key(rows.first) / tile.keys * tile.keys;
+  if (tile.splits == 1) return {begin, end()};
+  const Tile share = (maximum(end() - begin, 0) / tile.keys / index_parameter(tile.splits) + 1) * tile.keys;
+  return {begin + split * share, minimum(begin + (split + 1) * share, end())};
 }
 
 }  // namespace
@@ -134,7 +78,7 @@ Grid attention(const Attention& problem) {
     k = k.narrow(0, 0, length);
     v = v.narrow(0, 0, length);
   }
-  const Band band(problem, rows, length);
+  const Band band(problem, length);
   const auto at = [&](const Tile& last) { return std::vector<Tile>{rows.batch, rows.head, rows.start, last}; };
 
   const Tile whole_query = load(q, at(0), {tile.rows, tile.depth});
@@ -152,18 +96,15 @@ Grid attention(const Attention& problem) {
   Tile top = full({tile.rows, 1}, minus_infinity, wide);
   Tile total = zeros({tile.rows, 1}, wide);
   Tile sums = zeros({tile.rows, tile.width}, wide);
-  const auto [begin, end] = share_of_keys(band, tile, split);
+  const auto [begin, end] = share_of_keys(band, rows, tile, split);
   for (const Tile key : range(begin, end, tile.keys)) {
     // Read first, so that the values travel while the scores are worked on.
     const Tile values = load(v, {key, column}, {tile.keys, tile.width});
     Tile scores = score(key);
     if (scales_early(problem)) scores *= parameter(problem.scale, wide);
-    if (problem.mask) {
-      const Tile mask = load(input(*problem.mask), at(key), {tile.rows, tile.keys});
-      scores = mask.dtype() == bool_ ? where(mask, scores, minus_infinity) : scores + astype(mask, wide);
-    }
-    if_(!band.covers(key, key + (tile.keys - 1)),
-        [&] { scores = where(band.holds(key + iota({1, tile.keys}, 1)), scores, minus_infinity); });
+    if (problem.mask) scores = with_mask(scores, load(input(*problem.mask), at(key), {tile.rows, tile.keys}));
+    if_(!band.covers(key, key + (tile.keys - 1), rows.first, rows.last),
+        [&] { scores = where(band.holds(key + iota({1, tile.keys}, 1), rows.query), scores, minus_infinity); });
 
     const Tile new_top = maximum(top, max(scores, {.axis = 1, .keepdims = true}));
     const Tile weights = weigh(problem, scores - base_of(new_top));

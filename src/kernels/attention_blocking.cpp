@@ -1,6 +1,8 @@
 #include "kernels/attention_blocking.h"
 
 #include <algorithm>
+#include <array>
+#include <utility>
 
 #include "core/bits.h"
 #include "core/extent.h"
@@ -81,6 +83,24 @@ Blocking choose_tiles(const Sizes& sizes, const Target& target) {
   return by_unit ? matrix_unit_blocking(sizes, target) : multiply_add_blocking(sizes, target);
 }
 
+// A block of the derivative holds `rows` of two operands, with `sums` tiles of that height, and takes `keys` rows of
+// the two others a step.
+Blocking gradient_tiles(const Attention& problem, std::int64_t rows, int sums, const Target& target) {
+  const std::int64_t dim = std::max(problem.q.shape[3], problem.v.shape[3]);
+  const Sizes sizes{.rows = std::max<std::int64_t>(rows, 16), .dim = dim, .value_dim = dim, .dtype = problem.q.dtype};
+  if (runs_on_host(target)) return host_blocking(sizes, target);
+  if (is_half(sizes.dtype) && target.matrix_unit != MatrixUnit::none) {
+    const bool roomy = target.matrix_unit == MatrixUnit::warpgroup && rows > 64 && !problem.mask &&
+                       !problem.key_length && dim <= 128 &&
+                       std::ranges::all_of(std::array{problem.q, problem.k, problem.v}, has_aligned_rows);
+    if (roomy) return sizes.fitted(128, dim * sums <= 64 ? 128 : 64, 128, {.stages = 3});
+    return sizes.fitted(64, 32, 128, {.stages = 2});
+  }
+  Blocking tile = multiply_add_blocking(sizes, target);
+  while (tile.rows * tile.width * sums * std::max(itemsize(sizes.dtype), 4) > 32768) tile.rows /= 2;
+  return tile;
+}
+
 }  // namespace
 
 std::int64_t most_attention_splits(const Target& target) { return runs_on_host(target) ? 8 : 128; }
@@ -108,6 +128,27 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
     tile.grid.z *= tile.splits;
   }
   tile.keys = tunable("keys", tile.keys);
+  return tile;
+}
+
+AttentionBlocking AttentionBlocking::for_query_gradient(const Attention& problem, const Target& target) {
+  const Shape& q = problem.q.shape;
+  Blocking tile = gradient_tiles(problem, q[2], 1, target);
+  tile.grid = {q[0] * q[1], ceil_div(q[2], tile.rows), ceil_div(q[3], tile.width)};
+  return tile;
+}
+
+AttentionBlocking AttentionBlocking::for_key_gradient(const Attention& problem, const Target& target) {
+  const Shape& k = problem.k.shape;
+  Blocking tile = gradient_tiles(problem, k[2], 2, target);
+  std::swap(tile.rows, tile.keys);
+  tile.grid = {k[0] * k[1], ceil_div(k[2], tile.keys), ceil_div(std::max(k[3], problem.v.shape[3]), tile.width)};
+  // Under a causal mask the longest block does twice the mean work, so a compute unit needs about two.
+  const std::int64_t group = problem.q.shape[1] / k[1];
+  const std::int64_t blocks = tile.grid.x * tile.grid.y * tile.grid.z;
+  const auto are_few = [&] { return 2 * blocks * tile.splits < std::int64_t{3} * target.compute_units; };
+  while (tile.splits < group && (group % tile.splits != 0 || are_few())) ++tile.splits;
+  tile.grid.x *= tile.splits;
   return tile;
 }
 

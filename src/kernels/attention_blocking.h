@@ -21,6 +21,12 @@ struct AttentionBlocking {
   Grid grid;
 
   static AttentionBlocking choose(const Attention& problem, const Target& target);
+
+  // In the derivative, `depth` and `width` cut both `dim` and `value_dim`, and nothing is packed.
+  static AttentionBlocking for_query_gradient(const Attention& problem, const Target& target);
+  /// A block has `keys`, and takes `rows` a step. The splits share out the query heads of a key head, and the grid is
+  /// those shares, runs of keys, and runs of columns.
+  static AttentionBlocking for_key_gradient(const Attention& problem, const Target& target);
 };
 
 std::int64_t most_attention_splits(const Target& target);

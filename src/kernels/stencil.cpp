@@ -86,22 +86,28 @@ Grid stencil(Stencil problem) {
 
   const Dtype dtype = is_half(problem.x.dtype) ? float32 : problem.x.dtype;
   const Scalar identity = problem.pooling == Pooling::max ? lowest(dtype) : Scalar(0);
-  const auto load_tap = [&](const Tile& rows, const Tile& j) {
+  const auto load_tap = [&](const View& source, const Tile& rows, const Tile& j) {
     const LoadOptions outside{.fill = identity};
     if (target().max_threads > 1 || transposed || across.stride == 1) {
       const Tile columns = tap_positions(across, transposed, origin[4], extent, 2, j);
-      return load(x, {image, channel, rows, columns}, extent, outside);
+      return load(source, {image, channel, rows, columns}, extent, outside);
     }
     // An interpreter pays for each index of a gather, and nothing for a view of every so many columns.
     const Tile stride = index_parameter(across.stride);
     const Tile offset = j * index_parameter(across.dilation) - index_parameter(across.padding);
-    const View phase = x.narrow(3, remainder(offset, stride), x.shape(3), stride);
+    const View phase = source.narrow(3, remainder(offset, stride), source.shape(3), stride);
     return load(phase, {image, channel, rows, origin[4] + floor_divide(offset, stride)}, extent, outside);
   };
 
   const auto rows_of = [&](const Tile& i) { return tap_positions(down, transposed, origin[3], extent, 1, i); };
   const auto with_tap = [&](const Tile& so_far, const Tile& rows, const Tile& i, const Tile& j) {
-    const Tile values = astype(load_tap(rows, j), dtype);
+    const Tile values = astype(load_tap(x, rows, j), dtype);
+    if (problem.choices) {
+      const View choices = input(*problem.choices);
+      const Tile chosen =
+          transposed ? load_tap(choices, rows, j) : load(choices, {image, channel, origin[3], origin[4]}, extent);
+      return so_far + where(chosen == i * index_parameter(across.taps) + j, values, 0);
+    }
     if (!w) return problem.pooling == Pooling::max ? maximum(so_far, values) : so_far + values;
     return so_far + values * reshape(astype(load(*w, {filter, i, j, channel}, {extent[0]}), dtype), {extent[0], 1, 1});
   };

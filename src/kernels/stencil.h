@@ -19,6 +19,8 @@ struct Stencil {
   Pooling pooling = Pooling::sum;
   Dtype dtype = float32;  ///< Of the result.
   Map output;             ///< Is given the result, as [batch, channels, filters, height, width].
+  /// [batch, channels, places down, places across], int32: the one tap of each window that a sum is to take.
+  std::optional<lang::Operand> choices;
 };
 
 /// Records the kernel, within `lang::trace`.

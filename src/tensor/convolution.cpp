@@ -4,10 +4,11 @@
 
 #include "core/extent.h"
 #include "graph/scheduler.h"
-#include "kernels/reduce.h"
+#include "kernels/weight_gradient.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/filters.h"
+#include "tensor/parts.h"
 #include "tensor/promotion.h"
 #include "tensor/sliding.h"
 #include "tensor/tracing.h"
@@ -21,6 +22,16 @@ namespace {
 
 /// With one channel to a group, it takes more filters than this for a matrix product to pay.
 constexpr std::int64_t most_depthwise_filters = 8;
+
+/// From `x` [batch, groups, channels, height, width] and `w` [groups, filters, channels, taps down, taps across].
+Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Shape& shape);
+/// For `images` and `places` with the axes of that `x`. It gives the result of `kernels::FilterGradient`.
+Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep);
+
+// Between the order of the axes that those take, and that of the kernels.
+Tensor channels_first(const Tensor& x) { return permute_dims(x, {0, 1, 4, 2, 3}); }
+Tensor channels_last(const Tensor& x) { return permute_dims(x, {0, 1, 3, 4, 2}); }
+Tensor taps_last(const Tensor& w) { return permute_dims(w, {0, 3, 4, 1, 2}); }
 
 /// Its inputs and its result are those of `kernels::Convolution`.
 class Convolution : public graph::Primitive {
@@ -38,24 +49,25 @@ class Convolution : public graph::Primitive {
     problem.splits = choose_splits(problem, scheduler.target());
     if (problem.splits == 1) return add_product(std::move(last), problem, scheduler);
 
-    const Dtype wide = widened(problem.x.dtype);
-    Shape stacked = shape;
-    stacked.insert(stacked.begin(), problem.splits);
-    const lang::Operand scratch = scheduler.operand(scheduler.whole(scheduler.add_scratch({wide, stacked})));
-    const lang::Operand parts = kernels::regroup(scratch, {{1}, {2}, {3}, {4}, {5}, {0}});
-    const auto add = [](const std::vector<lang::Tile>& a, const std::vector<lang::Tile>& b) {
-      return std::vector{a[0] + b[0]};
-    };
-    const kernels::Reduction total{.input = kernels::load_formula({parts}),
-                                   .kept_axes = static_cast<int>(shape.size()),
-                                   .reducer = {{wide}, {0}, add},
-                                   .output = problem.output,
-                                   .rounded_to = problem.x.dtype};
+    const lang::Operand stacked = parts_of(op.results.front(), problem.splits, scheduler);
+    const lang::Operand parts = splits_last(stacked);
     problem.output = {{parts.shape, {{kernels::Formula::Given{0}}}, {0}}, {parts}};
     add_product(graph::Step::of_map("parts", problem.output), problem, scheduler);
-    last.note_reads({parts});
-    last.set_kernel("sum", [total] { return kernels::reduce(total); });
-    scheduler.add(std::move(last));
+    add_up(stacked, problem.x.dtype, std::move(last), scheduler);
+  }
+
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const Tensor x = channels_first(call.inputs[0]);
+    const Tensor d_out = cotangent(call);
+    const Tensor d_x = multiply_patches(d_out, swapaxes(taps_last(call.inputs[1]), 1, 2), adjoint(sweep_), x.shape());
+    return {channels_last(d_x), sweep_.transposed ? filter_gradient(d_out, x, adjoint(sweep_))
+                                                  : swapaxes(filter_gradient(x, d_out, sweep_), 3, 4)};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override {
+    const WindowBatch batch(call, call.batched[1]);
+    const Tensor w = taps_last(batch.weights(1));
+    return {batch.result(multiply_patches(channels_first(batch.images(0)), w, sweep_, batch.result_shape()))};
   }
 
  private:
@@ -68,6 +80,38 @@ class Convolution : public graph::Primitive {
     scheduler.add(std::move(step));
   }
 
+  Sweep sweep_;
+};
+
+/// Its inputs and its result are those of `kernels::FilterGradient`.
+class FilterGradient : public graph::Primitive {
+ public:
+  explicit FilterGradient(Sweep sweep) : sweep_(sweep) {}
+
+  std::string name() const override { return "filter_gradient"; }
+  std::string parameters() const override { return to_string(sweep_); }
+
+  void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
+    const kernels::FilterGradient problem{scheduler.operand(op.inputs[0]), scheduler.operand(op.inputs[1]), sweep_.down,
+                                          sweep_.across};
+    const double flops = 2.0 * static_cast<double>(element_count(problem.places.shape)) * problem.images.shape.back() *
+                         sweep_.down.taps * sweep_.across.taps;
+    add_weight_gradient(op, problem, {problem.images, problem.places}, flops, scheduler);
+  }
+
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const Tensor images = channels_first(call.inputs[0]), places = channels_first(call.inputs[1]);
+    const Tensor w = taps_last(cotangent(call));
+    return {channels_last(multiply_patches(places, w, adjoint(sweep_), images.shape())),
+            channels_last(multiply_patches(images, swapaxes(w, 1, 2), sweep_, places.shape()))};
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override {
+    const WindowBatch batch(call, true);
+    return {unfolded(call, filter_gradient(channels_first(batch.images(0)), channels_first(batch.images(1)), sweep_))};
+  }
+
+ private:
   Sweep sweep_;
 };
 
@@ -119,7 +163,7 @@ Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Sha
   const std::optional<Device>& device = x.node()->value->device;
   std::vector<Tensor> operands;
   if (device && kernels::prefers_channels_first(sweep, channels, shape.back(), device->target())) {
-    operands = {permute_dims(x, {0, 1, 3, 4, 2}), pack_weights(w, 0, true)};
+    operands = {channels_last(x), pack_weights(w, 0, true)};
   } else {
     const std::int64_t vector = 16 / itemsize(x.dtype());
     const std::int64_t spare = channels > vector ? round_up(channels, vector) - channels : 0;
@@ -127,6 +171,19 @@ Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Sha
     operands = {pack_images(x, spare, sweep, shape.back()), pack_weights(w, spare, is_half(w.dtype()))};
   }
   return apply(std::make_shared<Convolution>(sweep), operands, {{x.dtype(), shape}}).front();
+}
+
+Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep) {
+  const std::optional<Device> device = common_device("filter_gradient", {images, places});
+  const std::int64_t channels = images.shape(2), width = places.shape(4);
+  std::vector operands{channels_last(images), channels_last(places)};
+  if (!device || !kernels::prefers_channels_first(sweep, channels, width, device->target())) {
+    // As a rule the convolutions on both sides have made the same copies, and they are shared.
+    Sweep unmoved;
+    operands = {pack_images(images, 0, sweep, width), pack_images(places, 0, unmoved, width)};
+  }
+  const Shape shape{images.shape(1), sweep.down.taps, sweep.across.taps, channels, places.shape(2)};
+  return apply(std::make_shared<FilterGradient>(sweep), operands, {{images.dtype(), shape}}).front();
 }
 
 /// The result is [batch, groups, filters, height, width].

@@ -12,6 +12,17 @@ using kernels::Pooling;
 
 namespace {
 
+/// Of each whole image. As in any window, the first of several greatest elements gets all of the gradient.
+Tensor greatest(const Tensor& images) {
+  static const ReduceOptions planes{.axis = {2, 3}, .keepdims = true};
+  const auto forward = [](const std::vector<Tensor>& x) { return std::vector{max(x[0], planes)}; };
+  const auto backward = [](const Backward& call) {
+    const Tensor& x = call.inputs[0];
+    return std::vector{where(positions({x.shape(2), x.shape(3)}) == argmax(x, planes), cotangent(call), 0)};
+  };
+  return with_vjp("max_pool", {images}, forward, backward).front();
+}
+
 /// The windows of one call.
 class Pool {
  public:
@@ -33,7 +44,8 @@ class Pool {
     const Dtype dtype = pooling == Pooling::max ? images_.dtype() : widened(images_.dtype());
     if (is_whole(down_, images_.shape(2)) && is_whole(across_, images_.shape(3))) {
       // A reduction shares one large window among many threads.
-      return (pooling == Pooling::max ? max : sum)(astype(images_, dtype), {.axis = {2, 3}, .keepdims = true});
+      if (pooling == Pooling::max) return greatest(images_);
+      return sum(astype(images_, dtype), {.axis = {2, 3}, .keepdims = true});
     }
     const Shape shape{images_.shape(0), images_.shape(1), 1, down_.length, across_.length};
     return squeeze(stencil(images_, {}, {down_.slide, across_.slide}, pooling, dtype, shape), 2);

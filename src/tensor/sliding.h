@@ -6,6 +6,7 @@
 
 #include "kernels/stencil.h"
 #include "tegula/ops/convolution.h"
+#include "tensor/rules.h"
 
 namespace tegula::tensor {
 
@@ -40,6 +41,26 @@ struct Course {
 };
 
 std::string to_string(const kernels::Sweep& sweep);
+
+/// The sweep that takes the cotangent of a result back to the input.
+inline kernels::Sweep adjoint(const kernels::Sweep& sweep) { return {sweep.down, sweep.across, !sweep.transposed}; }
+
+/// A call under `vmap` as a single one. The examples are more images, or if each has weights of its own, more groups.
+class WindowBatch {
+ public:
+  WindowBatch(const Batch& call, bool as_groups) : call_(call), axis_(as_groups ? 1 : 0) {}
+
+  /// Of inputs and results whose first axes are [batch, groups].
+  Tensor images(int input) const;
+  Shape result_shape() const;
+  Tensor result(const Tensor& images) const;
+  /// Of an input whose first axis is the groups.
+  Tensor weights(int input) const { return axis_ == 0 ? call_.inputs[input] : folded(call_, input); }
+
+ private:
+  const Batch& call_;
+  int axis_;
+};
 
 /// The operands and the result are as `kernels::Stencil` describes them.
 Tensor stencil(const Tensor& x, const std::optional<Tensor>& w, const kernels::Sweep& sweep, kernels::Pooling pooling,

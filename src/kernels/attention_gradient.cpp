@@ -1,0 +1,252 @@
+#include "kernels/attention_gradient.h"
+
+#include "core/bits.h"
+#include "core/extent.h"
+#include "kernels/attention_blocking.h"
+#include "kernels/attention_scores.h"
+
+namespace tegula::kernels {
+namespace {
+
+using namespace lang;
+using namespace scores;
+
+Dtype sum_dtype(Dtype dtype) { return is_half(dtype) ? float32 : dtype; }
+
+/// Rows of a matrix, to be multiplied by those of others. If one product takes them whole, they stay on chip.
+class HeldRows {
+ public:
+  HeldRows(const View& matrix, std::int64_t length, const Tile& first, std::int64_t count, std::int64_t depth)
+      : matrix_(matrix), first_(first), count_(count), depth_(depth) {
+    if (length <= depth) whole_ = load(matrix, {first, 0}, {count, depth});
+  }
+
+  /// A column for each of `count` rows of `other`.
+  Tile times(const View& other, const Tile& first, std::int64_t count) const {
+    const auto columns = [&](const Tile& d) { return transpose(load(other, {first, d}, {count, depth_})); };
+    if (whole_) return dot(*whole_, columns(0));
+    Tile products = zeros({count_, count}, sum_dtype(matrix_.dtype()));
+    for (const Tile d : range(0, matrix_.shape(1), depth_)) {
+      products = dot(load(matrix_, {first_, d}, {count_, depth_}), columns(d), products);
+    }
+    return products;
+  }
+
+ private:
+  View matrix_;
+  Tile first_;
+  std::int64_t count_, depth_;
+  std::optional<Tile> whole_;
+};
+
+/// One head's matrix of `x`, whose columns start at `first` if it is among those that are `joined`.
+View matrix_of(const Operand& x, const std::optional<Operand>& joined, std::int64_t first, const Tile& batch,
+               const Tile& head) {
+  if (!joined) return input(x)[batch][head];
+  return input(*joined)[batch][head].narrow(1, index_parameter(first), index_parameter(x.shape[3]));
+}
+
+/// The queries of one head, and the cotangents of their results.
+struct Queries {
+  View q, d_out;
+
+  Queries(const AttentionGradient& problem, const Tile& batch, const Tile& head)
+      : q(matrix_of(problem.forward.q, problem.joined_queries, 0, batch, head)),
+        d_out(matrix_of(problem.d_out, problem.joined_queries, problem.forward.q.shape[3], batch, head)) {}
+};
+
+/// The keys and values of one head, as far as they may be read.
+struct Keys {
+  View k, v;
+  Tile length;
+  Band band;
+
+  Keys(const AttentionGradient& problem, const Tile& batch, const Tile& key_head)
+      : k(matrix_of(problem.forward.k, problem.joined_keys, 0, batch, key_head)),
+        v(matrix_of(problem.forward.v, problem.joined_keys, problem.forward.k.shape[3], batch, key_head)),
+        length(key_count(problem.forward, batch, k.shape(0))),
+        band(problem.forward, length) {
+    if (!problem.forward.key_length) return;
+    k = k.narrow(0, 0, length);
+    v = v.narrow(0, 0, length);
+  }
+};
+
+/// A tile of one head's scores.
+struct Patch {
+  Tile batch, head, query, key;
+  std::int64_t rows, keys;
+  bool transposed = false;  ///< Keys are its rows.
+
+  Tile down_queries(const Tile& x) const { return expand_dims(x, transposed ? 0 : 1); }
+  Tile down_keys(const Tile& x) const { return expand_dims(x, transposed ? 1 : 0); }
+
+  Tile read(const AttentionGradient& problem, Statistic statistic) const {
+    return down_queries(load(input(problem.statistics), {batch, head, static_cast<int>(statistic), query}, {rows}));
+  }
+
+  /// The scores, given the products of its queries and keys.
+  Tile scores(const Attention& problem, const Band& band, const Tile& products) const {
+    Tile scores = scales_early(problem) ? products * parameter(problem.scale, products.dtype()) : products;
+    if (problem.mask) {
+      const Tile mask = load(input(*problem.mask), {batch, head, query, key}, {rows, keys});
+      scores = with_mask(scores, transposed ? transpose(mask) : mask);
+    }
+    if_(!band.covers(key, key + (keys - 1), query, query + (rows - 1)), [&] {
+      const Tile seen = band.holds(key + down_keys(iota({keys})), query + down_queries(iota({rows})));
+      scores = where(seen, scores, minus_infinity);
+    });
+    return scores;
+  }
+};
+
+Tile group_of(const Attention& problem) { return index_parameter(problem.q.shape[1] / problem.k.shape[1]); }
+
+/// A constant where it can be, so that a tile that two products read is loaded once.
+Tile first_column(const AttentionBlocking& tile) { return tile.grid.z == 1 ? Tile(0) : block_id(2) * tile.width; }
+
+}  // namespace
+
+std::int64_t key_gradient_splits(const Attention& problem, const Target& target) {
+  return AttentionBlocking::for_key_gradient(problem, target).splits;
+}
+
+// The gradient is a weighted mean of keys, as the result is one of values. So it can be rescaled as the largest score
+// grows in the same way, and the forward kernel need keep nothing.
+Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
+  const Attention& forward = problem.forward;
+  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target());
+  const Dtype dtype = forward.q.dtype;
+  const Dtype wide = sum_dtype(dtype);
+  hint(tile.hints);
+
+  const Tile heads = index_parameter(forward.q.shape[1]);
+  const Tile batch = block_id(0) / heads;
+  const Tile head = block_id(0) % heads;
+  // Under a causal mask the last queries take longest, so they start first.
+  const Tile query = (grid_size(1) - 1 - block_id(1)) * tile.rows;
+  const Tile column = first_column(tile);
+  const std::int64_t dim = forward.q.shape[3], value_dim = forward.v.shape[3];
+  const Keys keys(problem, batch, head / group_of(forward));
+  const Queries own(problem, batch, head);
+  const View out = matrix_of(forward.out, problem.joined_queries, dim + value_dim, batch, head);
+  const HeldRows queries(own.q, dim, query, tile.rows, tile.depth);
+  const HeldRows cotangents(own.d_out, value_dim, query, tile.rows, tile.depth);
+
+  Tile mean = zeros({tile.rows, 1}, wide);
+  for (const Tile d : range(0, out.shape(1), tile.depth)) {
+    const auto part = [&](const View& x) { return astype(load(x, {query, d}, {tile.rows, tile.depth}), wide); };
+    mean += sum(part(own.d_out) * part(out), {.axis = 1, .keepdims = true});
+  }
+
+  Tile top = full({tile.rows, 1}, minus_infinity, wide);
+  Tile total = zeros({tile.rows, 1}, wide);
+  Tile sums = zeros({tile.rows, tile.width}, wide);
+  const Tile begin = keys.band.first_key(query) / tile.keys * tile.keys;
+  for (const Tile key : range(begin, keys.band.end_of_keys(query + (tile.rows - 1)), tile.keys)) {
+    const Patch patch{batch, head, query, key, tile.rows, tile.keys};
+    const Tile scores = patch.scores(forward, keys.band, queries.times(keys.k, key, tile.keys));
+    const Tile new_top = maximum(top, max(scores, {.axis = 1, .keepdims = true}));
+    const Tile weights = weigh(forward, scores - base_of(new_top));
+    const Tile shrink = weigh(forward, top - base_of(new_top));
+    top = new_top;
+    total = total * shrink + sum(weights, {.axis = 1, .keepdims = true});
+    const Tile d_scores = weights * (cotangents.times(keys.v, key, tile.keys) - mean);
+    sums = dot(astype(d_scores, dtype), load(keys.k, {key, column}, {tile.keys, tile.width}), sums * shrink);
+  }
+
+  const Tile inverse = reciprocal_or_zero(total);
+  store(output(d_q), {batch, head, query, column}, sums * (inverse * parameter(forward.scale, wide)));
+  const auto write = [&](Statistic statistic, const Tile& value) {
+    store(output(problem.statistics), {batch, head, static_cast<int>(statistic), query}, reshape(value, {tile.rows}),
+          {.mask = column == 0});
+  };
+  write(base_score, base_of(top));
+  write(inverse_total, inverse);
+  write(mean_slope, mean);
+  return tile.grid;
+}
+
+// Keys are the rows of every tile here, so the weights are the left operand of both sums just as they stand.
+Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Operand& d_v) {
+  const Attention& forward = problem.forward;
+  const AttentionBlocking tile = AttentionBlocking::for_key_gradient(forward, target());
+  const Dtype dtype = forward.q.dtype;
+  const Dtype wide = sum_dtype(dtype);
+  hint(tile.hints);
+
+  const Tile splits = index_parameter(tile.splits);
+  const Tile share = index_parameter(forward.q.shape[1] / forward.k.shape[1] / tile.splits);
+  const Tile shares = index_parameter(forward.k.shape[1] * tile.splits);
+  const Tile batch = block_id(0) / shares;
+  const Tile place = block_id(0) % shares;
+  const Tile key_head = place / splits;
+  const Tile key = block_id(1) * tile.keys;
+  const Tile column = first_column(tile);
+  const Keys keys(problem, batch, key_head);
+  const HeldRows own_keys(keys.k, forward.k.shape[3], key, tile.keys, tile.depth);
+  const HeldRows own_values(keys.v, forward.v.shape[3], key, tile.keys, tile.depth);
+
+  Tile key_sums = zeros({tile.keys, tile.width}, wide);
+  Tile value_sums = zeros({tile.keys, tile.width}, wide);
+  const Tile begin = keys.band.first_query(key) / tile.rows * tile.rows;
+  const Tile end = keys.band.end_of_queries(key + (tile.keys - 1), index_parameter(forward.q.shape[2]));
+  for (const Tile head : range(place * share, (place + 1) * share)) {
+    const auto [q, d_out] = Queries(problem, batch, head);
+    for (const Tile query : range(begin, where(key < keys.length, end, 0), tile.rows)) {
+      const Patch patch{batch, head, query, key, tile.rows, tile.keys, true};
+      const auto rows_of = [&](const View& x) { return load(x, {query, column}, {tile.rows, tile.width}); };
+      // Each statistic is read before a product, and travels during it.
+      const Tile base = patch.read(problem, base_score);
+      const Tile inverse = patch.read(problem, inverse_total);
+      const Tile scores = patch.scores(forward, keys.band, own_keys.times(q, query, tile.rows));
+      const Tile weights = weigh(forward, scores - base) * inverse;
+      value_sums = dot(astype(weights, dtype), rows_of(d_out), value_sums);
+      const Tile mean = patch.read(problem, mean_slope);
+      const Tile d_scores = weights * (own_values.times(d_out, query, tile.rows) - mean);
+      key_sums = dot(astype(d_scores, dtype), rows_of(q), key_sums);
+    }
+  }
+
+  const std::vector<Tile> origin{place % splits, batch, key_head, key, column};
+  store(output(d_k), origin, key_sums * parameter(forward.scale, wide));
+  store(output(d_v), origin, value_sums);
+  return tile.grid;
+}
+
+Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
+  const Attention& forward = problem.forward;
+  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target());
+  const Shape& shape = d_mask.shape;
+  hint(tile.hints);
+
+  const View result = output(d_mask);
+  const std::vector<Tile> origin{block_id(0) / result.shape(1), block_id(0) % result.shape(1), block_id(1) * tile.rows,
+                                 block_id(2) * tile.keys};
+  // The block's own place on an axis, or all that share it.
+  const auto along = [&](int axis, std::int64_t step) {
+    return range(origin[axis], origin[axis] + index_parameter(forward.q.shape[axis] / shape[axis]), step);
+  };
+  const Tile& key = origin[3];
+
+  Tile sums = zeros({tile.rows, tile.keys}, sum_dtype(forward.q.dtype));
+  for (const Tile batch : along(0, 1)) {
+    for (const Tile head : along(1, 1)) {
+      const Keys keys(problem, batch, head / group_of(forward));
+      const Queries queries(problem, batch, head);
+      for (const Tile query : along(2, tile.rows)) {
+        const Patch patch{batch, head, query, key, tile.rows, tile.keys};
+        const HeldRows q(queries.q, forward.q.shape[3], query, tile.rows, tile.depth);
+        const HeldRows d_out(queries.d_out, forward.v.shape[3], query, tile.rows, tile.depth);
+        const Tile scores = patch.scores(forward, keys.band, q.times(keys.k, key, tile.keys));
+        const Tile weights = weigh(forward, scores - patch.read(problem, base_score));
+        const Tile slopes = d_out.times(keys.v, key, tile.keys) - patch.read(problem, mean_slope);
+        sums += weights * patch.read(problem, inverse_total) * slopes;
+      }
+    }
+  }
+  store(result, origin, shape[2] == 1 ? sum(sums, {.axis = 0, .keepdims = true}) : sums);
+  return {shape[0] * shape[1], ceil_div(shape[2], tile.rows), ceil_div(shape[3], tile.keys)};
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,37 @@
+// The derivative of attention. Each kernel computes the weights again, a tile at a time, and each element of a gradient
+// is summed by one block, so nothing is quadratic in the length and nothing is atomic.
+#pragma once
+
+#include "kernels/attention.h"
+
+namespace tegula::kernels {
+
+struct AttentionGradient {
+  Attention forward;    ///< Its `out` is read.
+  lang::Operand d_out;  ///< The cotangent of that.
+  /// [batch, heads, `statistic_count`, queries], in the dtype of the sums. `query_gradient` writes it for the others.
+  lang::Operand statistics;
+  /// Where bindings are few, copies that are read instead: q, `d_out` and `out` side by side, and likewise k and v.
+  std::optional<lang::Operand> joined_queries, joined_keys;
+};
+
+/// What the derivative of softmax needs to know of a query.
+enum Statistic : std::uint8_t {
+  base_score,     ///< From which its scores are measured.
+  inverse_total,  ///< Of its weights.
+  mean_slope,     ///< The weighted mean of its weights' cotangents, which is `d_out · out`.
+  statistic_count,
+};
+
+/// Among how many blocks the query heads of a key head are shared out.
+std::int64_t key_gradient_splits(const Attention& problem, const Target& target);
+
+// The kernels, within `lang::trace`.
+
+Grid query_gradient(const AttentionGradient& problem, const lang::Operand& d_q);
+/// `d_k` and `d_v` have one more axis, at their start, for the splits.
+Grid key_gradient(const AttentionGradient& problem, const lang::Operand& d_k, const lang::Operand& d_v);
+/// `d_mask` may have extent 1 on any axis but the last, and then gets the sum along it.
+Grid mask_gradient(const AttentionGradient& problem, const lang::Operand& d_mask);
+
+}  // namespace tegula::kernels
