@@ -37,6 +37,7 @@ test: configure-tests  ## Run every test
 	@.deps/bin/python scripts/link_package.py build/python
 	.deps/bin/ctest --preset tests -j $(JOBS)
 	OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal
+	.deps/bin/python -m pytest tests/web
 
 fuzz: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
 fuzz: export GALLIVM_PERF ?= nopt
@@ -54,6 +55,8 @@ lint: configure-tests  ## Check formatting, lint and types
 	.deps/bin/ruff format --check
 	.deps/bin/ruff check
 	.deps/bin/python scripts/check_includes.py .
+	cd web && ../.deps/bin/biome ci --error-on-warnings
+	CONDA_PREFIX=$(DEPS) .deps/bin/tsc --project web
 	.deps/bin/cmake --build --preset tests -j $(JOBS) --target tegula_python
 	.deps/bin/mypy
 	.deps/bin/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build -source-filter '^(?!.*/\.deps/).*\.cpp'
@@ -62,6 +65,7 @@ format: configure-tests  ## Format every source file
 	@.deps/bin/clang-format -i $(CXX_FILES)
 	.deps/bin/ruff check --select I --fix
 	.deps/bin/ruff format
+	cd web && ../.deps/bin/biome format --write
 
 bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
 	.deps/bin/cmake --build --preset tests -j $(JOBS)

@@ -1,5 +1,6 @@
 // The command line's grammar and exit status.
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cstdio>
 #include <cstdlib>
 #include <exception>
@@ -72,6 +73,36 @@ void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArgu
   command.add_option("--seed", options.seed, "By default a fresh one")->check(not_negative)->group(sampling);
 }
 
+/// Reads each NAME=1,128. A scalar is NAME=.
+std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
+  std::map<std::string, Shape> shapes;
+  for (const std::string& argument : arguments) {
+    const auto wrong = [&] { return CLI::ValidationError("--shape", argument + " is not like NAME=1,128"); };
+    const std::size_t equals = argument.rfind('=');
+    if (equals == std::string::npos) throw wrong();
+    Shape shape;
+    const char* const end = argument.data() + argument.size();
+    for (const char* at = argument.data() + equals + 1; at != end;) {
+      if (!shape.empty() && *at++ != ',') throw wrong();
+      const auto [next, error] = std::from_chars(at, end, shape.emplace_back());
+      if (error != std::errc() || shape.back() < 0) throw wrong();
+      at = next;
+    }
+    const std::string name = argument.substr(0, equals);
+    if (!shapes.emplace(name, shape).second) throw CLI::ValidationError("--shape", name + " is given twice");
+  }
+  return shapes;
+}
+
+void add_export_options(CLI::App& command, std::string& model, ExportArguments& arguments) {
+  command.add_option("MODEL", model, "An .onnx file")->required();
+  command.add_option("--web", arguments.folder, "The folder to write")->required();
+  command.add_option_function<std::vector<std::string>>(
+      "--shape", [&](const std::vector<std::string>& words) { arguments.shapes = parse_shapes(words); },
+      "NAME=1,128: an input's shape, which also fixes the extents of the same names in the others");
+  command.add_option("--input", arguments.inputs, "NAME=FILE.npy, or an .npz file: arrays whose shapes to take");
+}
+
 /// A command that can stop cleanly sets `stop`. Ctrl-C ends the others at once.
 int run(int argc, char** argv, std::stop_token& stop) {
   CLI::App app("Runs language models and ONNX models on CUDA, WebGPU and the CPU.", "tegula");
@@ -114,6 +145,11 @@ int run(int argc, char** argv, std::stop_token& stop) {
     is_onnx ? explain_onnx(model.name, model.device, run_arguments, forms.at(form))
             : explain(model, forms.at(form), stop = stop_on_interrupt());
   });
+
+  ExportArguments export_arguments;
+  CLI::App& export_command = *app.add_subcommand("export", "Write an ONNX model as a folder that a browser runs");
+  add_export_options(export_command, model.name, export_arguments);
+  export_command.callback([&] { export_onnx(model.name, export_arguments); });
 
   try {
     app.parse(argc, argv);

@@ -13,17 +13,19 @@
 #include "tegula/ops/creation.h"
 #include "tegula/ops/elementwise.h"
 #include "tegula/profile.h"
+#include "tegula/web.h"
 
 namespace tegula::cli {
 namespace {
 
+void add_input(onnx::NamedTensors& inputs, const std::string& name, const Tensor& tensor) {
+  if (!inputs.emplace(name, tensor).second) {
+    throw Error(ErrorCode::invalid_argument, "the input '" + name + "' is given twice");
+  }
+}
+
 onnx::NamedTensors read_inputs(const onnx::Model& model, const std::vector<std::string>& arguments) {
   onnx::NamedTensors inputs;
-  const auto add = [&](const std::string& name, const Tensor& tensor) {
-    if (!inputs.emplace(name, tensor).second) {
-      throw Error(ErrorCode::invalid_argument, "the input '" + name + "' is given twice");
-    }
-  };
   for (const std::string& argument : arguments) {
     std::error_code ignored;
     const std::size_t equals = std::filesystem::exists(argument, ignored) ? std::string::npos : argument.find('=');
@@ -34,10 +36,11 @@ onnx::NamedTensors read_inputs(const onnx::Model& model, const std::vector<std::
       if (arrays.size() != 1 && !arrays.contains(name)) {
         throw Error(ErrorCode::invalid_argument, path + " has no array named '" + name + "'");
       }
-      add(name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name));
+      add_input(inputs, name, arrays.size() == 1 ? arrays.begin()->second : arrays.at(name));
     } else {
       const bool is_plain = arrays.size() == 1 && model.inputs().size() == 1;
-      for (const auto& [name, tensor] : arrays) add(is_plain ? model.inputs().front().name : name, tensor);
+      for (const auto& [name, tensor] : arrays)
+        add_input(inputs, is_plain ? model.inputs().front().name : name, tensor);
     }
   }
   return inputs;
@@ -59,6 +62,34 @@ std::string file_name(std::string name, std::set<std::string>& taken) {
   std::string unique = name;
   for (int number = 2; !taken.insert(unique).second; ++number) unique = name + '_' + std::to_string(number);
   return unique + ".npy";
+}
+
+/// Adds the inputs whose extents are all fixed by the model, or have names that those of `inputs` have too.
+void complete_inputs(const onnx::Model& model, onnx::NamedTensors& inputs) {
+  std::map<std::string, std::int64_t> extents;
+  for (const auto& [name, dtype, dimensions] : model.inputs()) {
+    if (!inputs.contains(name) || !dimensions) continue;
+    const Shape& shape = inputs[name].shape();
+    for (std::size_t axis = 0; axis < std::min(shape.size(), dimensions->size()); ++axis) {
+      const auto* free = std::get_if<std::string>(&(*dimensions)[axis]);
+      if (free != nullptr && !free->empty()) extents.emplace(*free, shape[axis]);
+    }
+  }
+  for (const onnx::TensorInfo& input : model.inputs()) {
+    if (inputs.contains(input.name)) continue;
+    const auto ask = [&] {
+      return Error(ErrorCode::invalid_argument,
+                   "an export has fixed shapes, so give one with --shape for the input " + to_string(input));
+    };
+    if (!input.shape) throw ask();
+    Shape shape;
+    for (const onnx::Dimension& dimension : *input.shape) {
+      const auto* free = std::get_if<std::string>(&dimension);
+      if (free != nullptr && !extents.contains(*free)) throw ask();
+      shape.push_back(free != nullptr ? extents[*free] : std::get<std::int64_t>(dimension));
+    }
+    inputs[input.name] = zeros(shape, {input.dtype, model.device()});
+  }
 }
 
 }  // namespace
@@ -105,6 +136,25 @@ void explain_onnx(const std::string& path, const std::string& device_name, const
   print(printable(to_string(explanation)));
   std::fprintf(stderr, "%" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n", explanation.launches,
                explanation.kernels.size(), static_cast<double>(explanation.arena_bytes) / 1e6);
+}
+
+void export_onnx(const std::string& path, const ExportArguments& arguments) {
+  if (!path.ends_with(".onnx")) throw Error(ErrorCode::unsupported, "export takes an .onnx file, not " + path);
+  const onnx::Model model = onnx::load(path, {device("cpu")});
+  onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
+  for (const auto& [name, shape] : arguments.shapes) {
+    const auto input = std::ranges::find(model.inputs(), name, &onnx::TensorInfo::name);
+    if (input == model.inputs().end()) {
+      std::string message = "there is no input '" + name + "'; the model takes";
+      for (const onnx::TensorInfo& known : model.inputs()) message += "\n  " + to_string(known);
+      throw Error(ErrorCode::invalid_argument, message);
+    }
+    add_input(inputs, name, zeros(shape, {input->dtype, model.device()}));
+  }
+  complete_inputs(model, inputs);
+  export_web(arguments.folder, model, inputs);
+  for (const auto& [name, tensor] : inputs) print("input  " + describe(name, tensor) + '\n');
+  std::fprintf(stderr, "Serve %s over HTTP, and open it in a browser.\n", arguments.folder.c_str());
 }
 
 }  // namespace tegula::cli

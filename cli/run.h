@@ -1,6 +1,7 @@
 // The commands on ONNX models.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -19,5 +20,14 @@ struct RunArguments {
 void run_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments);
 /// An input that is not given is zeros, with 1 for each free extent.
 void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments, Emit emit);
+
+struct ExportArguments {
+  std::string folder;
+  std::map<std::string, Shape> shapes;  ///< By input.
+  std::vector<std::string> inputs;      ///< As for `run`. Only their shapes count.
+};
+
+/// An extent that one input's shape gives a name serves the other inputs too.
+void export_onnx(const std::string& path, const ExportArguments& arguments);
 
 }  // namespace tegula::cli

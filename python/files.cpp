@@ -1,6 +1,7 @@
-// `load`, `save`, and the module behind `tegula.hub`.
+// `load`, `save`, `export_web`, and the module behind `tegula.hub`.
 #include "tegula/hub.h"
 #include "tegula/io.h"
+#include "tegula/web.h"
 #include "text.h"
 
 namespace tegula::python {
@@ -17,6 +18,24 @@ std::string resolve(const Path& name_or_path, const std::string& revision, bool 
     if (on_progress) (*on_progress)(hub::Progress(progress));
   };
   return hub::resolve(name_or_path.text, {.revision = revision, .weights = weights, .on_progress = report});
+}
+
+using Named = std::map<std::string, Tensor>;
+
+void export_function(const Path& folder, const nb::typed<nb::callable, Named(Named)>& function,
+                     const nb::typed<nb::dict, std::string, nb::any>& arguments) {
+  std::map<std::string, TensorLike> inputs;
+  for (const auto& [name, argument] : arguments) {
+    std::optional<TensorLike> value = to_tensor_like(argument);
+    if (!value) fail(ErrorCode::invalid_argument, "export_web: no dtype holds ", nb::repr(argument).c_str());
+    inputs.emplace(nb::cast<std::string>(name), std::move(*value));
+  }
+  const auto body = [&](const Named& stand_ins) {
+    const nb::gil_scoped_acquire acquired;
+    return nb::cast<Named>(function(Named(stand_ins)));
+  };
+  const nb::gil_scoped_release released;
+  export_web(folder.text, body, inputs);
 }
 
 }  // namespace
@@ -45,6 +64,7 @@ void bind_files(nb::module_& module) {
       },
       "path"_a, "tensors"_a, nb::kw_only(), "metadata"_a = nb::none(), WithoutGil(),
       "Writes a safetensors file. It takes the place of the old one only when it is whole and on the disk.");
+  module.def("_export_web", export_function, "folder"_a, "function"_a, "inputs"_a);
 
   nb::module_ submodule = module.def_submodule("_hub");
   nb::class_<hub::Progress>(submodule, "Progress", "How far the download of one file has come.")

@@ -1,6 +1,7 @@
 // The module behind `tegula.onnx`.
 #include "tegula/onnx.h"
 
+#include "tegula/web.h"
 #include "text.h"
 
 namespace tegula::python {
@@ -39,6 +40,12 @@ void bind_onnx(nb::module_& module) {
         return onnx::load(path.text, {tensor_options({}, device).device});
       },
       "path"_a, "device"_a.none(), WithoutGil());
+  module.def(
+      "export_web",
+      [](const Path& folder, const Model& model, const onnx::NamedTensors& inputs) {
+        export_web(folder.text, model, inputs);
+      },
+      "folder"_a, "model"_a, "inputs"_a, WithoutGil());
   module.def("supported_operators", onnx::supported_operators,
              "The operators that models may use, each with the attributes that it takes.");
 }

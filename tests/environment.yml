@@ -1,6 +1,7 @@
 # Checks and oracles, installed on top of ../environment.yml.
 channels: [conda-forge]
 dependencies:
+  - biome
   - clang=22  # clang-tidy needs its headers
   - clang-tools=22
   - gtest
@@ -12,6 +13,7 @@ dependencies:
   - pytorch-cpu
   - scikit-learn  # for its data
   - transformers
+  - typescript
   - pip:
       - gguf
       - onnxruntime==1.24.4

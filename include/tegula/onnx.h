@@ -49,6 +49,7 @@ class Model {
   /// Not part of the stable interface.
   struct State;
   explicit Model(std::shared_ptr<const State> state) : state_(std::move(state)) {}
+  const State& state() const { return *state_; }
 
  private:
   std::shared_ptr<const State> state_;

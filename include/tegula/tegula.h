@@ -23,3 +23,4 @@
 #include "tegula/tokenizer.h"
 #include "tegula/transforms.h"
 #include "tegula/tree.h"
+#include "tegula/web.h"

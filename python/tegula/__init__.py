@@ -34,6 +34,7 @@ from ._transforms import stop_gradient as stop_gradient
 from ._transforms import value_and_grad as value_and_grad
 from ._transforms import vjp as vjp
 from ._transforms import vmap as vmap
+from ._web import export_web as export_web
 from .lang._arguments import inout as inout
 from .lang._arguments import out as out
 from .lang._kernel import launch as launch

@@ -14,6 +14,6 @@ set_source_files_properties(onnx.upb_minitable.c PROPERTIES LANGUAGE CXX COMPILE
 target_include_directories(tegula_onnx_schema SYSTEM PUBLIC ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(tegula_onnx_schema PUBLIC protobuf::libupb)
 
-tegula_component(onnx PUBLIC tegula_tensor PRIVATE tegula_formats tegula_onnx_schema)
+tegula_component(onnx PUBLIC tegula_tensor PRIVATE tegula_export tegula_formats tegula_onnx_schema)
 file(GLOB operators CONFIGURE_DEPENDS operators/*.cpp)
 target_sources(tegula_onnx PRIVATE ${operators})

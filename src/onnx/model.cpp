@@ -3,8 +3,10 @@
 #include "core/file.h"
 #include "core/text.h"
 #include "onnx/graph.h"
+#include "onnx/operators.h"
 #include "onnx/runner.h"
 #include "tegula/onnx.h"
+#include "tegula/web.h"
 
 namespace tegula::onnx {
 
@@ -51,6 +53,16 @@ Model open(std::span<const std::byte> bytes, const std::string& source, const st
   return Model(std::make_shared<Model::State>(Model::State{std::move(file.graph), chosen}));
 }
 
+/// Every run of an export would give the same numbers.
+void refuse_fresh_draws(const Graph& graph) {
+  for (const Node& node : graph.nodes) {
+    if (node.op->kind == Operator::random && !node.attributes.contains("seed")) {
+      fail(ErrorCode::unsupported, node.label(), ": an export cannot have a random draw with no seed");
+    }
+    for (const Graph* inner : subgraphs(node)) refuse_fresh_draws(*inner);
+  }
+}
+
 }  // namespace
 
 std::string to_string(const TensorInfo& info) {
@@ -89,3 +101,10 @@ Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
 }
 
 }  // namespace tegula::onnx
+
+void tegula::export_web(const std::string& folder, const onnx::Model& model, const onnx::NamedTensors& inputs) {
+  onnx::refuse_fresh_draws(model.state().graph);
+  std::map<std::string, TensorLike> placed;
+  for (const auto& [name, tensor] : inputs) placed.emplace(name, tensor.to_device(model.device()));
+  export_web(folder, std::cref(model), placed);
+}

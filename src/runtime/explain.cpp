@@ -18,17 +18,6 @@ constexpr Target h100{.compute_units = 132,
                       .async_copy = true,
                       .bulk_copy = true};
 
-constexpr Target browser{.compute_units = 32,
-                         .max_threads = 256,
-                         .local_bytes = 16 << 10,
-                         .typed_memory = true,
-                         .has_int64 = false,
-                         .has_float64 = false,
-                         .max_bindings = 7,
-                         .max_binding_bytes = (128 << 20) - codegen::wgsl_window_alignment,
-                         .max_buffer_bytes = 256 << 20,
-                         .exclusive_writes = true};
-
 std::string print(const ir::Kernel& kernel, const Target& target, Emit emit) {
   switch (emit) {
     case Emit::graph: break;
@@ -44,7 +33,7 @@ std::string print(const ir::Kernel& kernel, const Target& target, Emit emit) {
 Target runtime::explained_target(const Device& device, const ExplainOptions& options) {
   if (options.target) return *options.target;
   if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return h100;
-  if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return browser;
+  if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return codegen::browser_target;
   return device.target();
 }
 

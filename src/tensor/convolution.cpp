@@ -151,7 +151,9 @@ Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent)
   const graph::Value& value = *w.node()->value;
   const bool fixed = value.trace == 0 && !value.symbolic && !value.borrowed;
   std::optional<TraceScope> scope;
-  if (fixed && value.device && value.device->target().max_threads == 1) scope.emplace(TraceScope::None{});
+  // An export holds the copy alone.
+  if (fixed && value.device && (ExportScope::is_active() || value.device->target().max_threads == 1))
+    scope.emplace(TraceScope::None{});
 
   const Tensor ordered = permute_dims(w, filter_order(channels_adjacent));
   if (!channels_adjacent) return swapaxes(between_zeros(ordered, 3, 0, spare), 3, 4);
@@ -162,7 +164,7 @@ Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Sha
   const std::int64_t channels = x.shape(2);
   const std::optional<Device>& device = x.node()->value->device;
   std::vector<Tensor> operands;
-  if (device && kernels::prefers_channels_first(sweep, channels, shape.back(), device->target())) {
+  if (device && kernels::prefers_channels_first(sweep, channels, shape.back(), ExportScope::target_for(*device))) {
     operands = {channels_last(x), pack_weights(w, 0, true)};
   } else {
     const std::int64_t vector = 16 / itemsize(x.dtype());

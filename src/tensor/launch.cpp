@@ -249,9 +249,10 @@ struct Launcher::State {
   }
 
   std::shared_ptr<const Recording> find_or_record(const LaunchRequest& request, const Application& application) {
-    std::string key = recording_key(application, request.grid);
+    std::string key = recording_key(application, request.grid) + (ExportScope::is_active() ? "x" : "");
     if (auto known = recordings.find(key)) return known;
-    const std::shared_ptr<Recording> recording = record(request, application, application.device.target());
+    const std::shared_ptr<Recording> recording =
+        record(request, application, ExportScope::target_for(application.device));
     recordings.insert(std::move(key), recording);
     return recording;
   }

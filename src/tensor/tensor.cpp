@@ -14,6 +14,7 @@
 #include "tensor/apply.h"
 #include "tensor/borrow.h"
 #include "tensor/tape.h"
+#include "tensor/tracing.h"
 
 namespace tegula {
 
@@ -66,6 +67,9 @@ std::vector<Batch> by_device(const std::vector<Tensor>& tensors) {
   std::vector<Batch> batches;
   for (const Tensor& tensor : tensors) {
     const std::shared_ptr<graph::Value>& value = tensor.node()->value;
+    if (value->symbolic && ExportScope::is_active()) {
+      fail(ErrorCode::unsupported, "an export cannot have a size or a branch that depends on the values of its inputs");
+    }
     require(
         !value->symbolic,
         "a tensor that depends on the arguments of a jit function has no values to read, nor has one that vmap maps");

@@ -20,18 +20,6 @@ std::string signature(const Arguments& arguments);
 
 class TracedFunction {
  public:
-  TracedFunction(const Arguments& arguments, const JitCache::Body& body);
-
-  const graph::Graph& graph() const { return graph_; }
-  const Device& device() const { return *device_; }
-
-  /// Computes the tensors that the body captured, and compiles the program. Call it once, before `run`.
-  void compile();
-
-  /// The tensors among `arguments` are evaluated. Threads may call it at once.
-  JitCache::Results run(Arguments& arguments) const;
-
- private:
   /// An input of the program that comes from an argument.
   struct Feed {
     int input = 0;
@@ -47,6 +35,21 @@ class TracedFunction {
     std::shared_ptr<graph::Value> constant;
   };
 
+  TracedFunction(const Arguments& arguments, const JitCache::Body& body);
+
+  const graph::Graph& graph() const { return graph_; }
+  const Device& device() const { return *device_; }
+  const std::vector<std::shared_ptr<graph::Value>>& constants() const { return constants_; }
+  const std::vector<Feed>& feeds() const { return feeds_; }
+  const std::vector<Result>& results() const { return results_; }
+
+  /// Computes the tensors that the body captured, and compiles the program. Call it once, before `run`.
+  void compile();
+
+  /// The tensors among `arguments` are evaluated. Threads may call it at once.
+  JitCache::Results run(Arguments& arguments) const;
+
+ private:
   std::vector<graph::Storage> gather_inputs(Arguments& arguments) const;
 
   std::optional<Device> device_;

@@ -2,6 +2,8 @@
 
 #include <cstdint>
 
+#include "tegula/device.h"
+
 namespace tegula::tensor {
 
 /// While it exists, the tensors that this thread makes belong to a trace.
@@ -21,6 +23,22 @@ class TraceScope {
 
  private:
   std::uint64_t outer_;
+};
+
+/// While it exists, what this thread traces is to run on `target`, whatever device its tensors are on.
+class ExportScope {
+ public:
+  explicit ExportScope(const Target& target);
+  ExportScope(const ExportScope&) = delete;
+  ExportScope& operator=(const ExportScope&) = delete;
+  ~ExportScope();
+
+  static bool is_active();
+  /// What operators on `device` must choose their kernels for.
+  static const Target& target_for(const Device& device);
+
+ private:
+  const Target* outer_;
 };
 
 }  // namespace tegula::tensor

@@ -3,6 +3,7 @@
 #include "codegen/wgsl/expressions.h"
 #include "codegen/wgsl/library.h"
 #include "codegen/wgsl/memory.h"
+#include "core/extent.h"
 #include "core/text.h"
 
 namespace tegula::codegen {
@@ -95,6 +96,19 @@ class Printer {
 std::string print_wgsl(const Program& program, const Target& target) {
   const std::string module = wgsl::Printer(program, target).module();
   return wgsl::Library::of(target).needed_by(module) + module;
+}
+
+WgslLaunch WgslLaunch::fold(const Grid& grid, std::string_view blame) {
+  constexpr std::int64_t max_row_blocks = 65'535;
+  if (grid.x > INT32_MAX / grid.y / grid.z) {
+    fail(ErrorCode::unsupported, blame, ": a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX,
+         " blocks");
+  }
+  const auto word = [](std::int64_t n) { return static_cast<std::uint32_t>(n); };
+  const std::int64_t blocks = block_count(grid);
+  return {.blocks = word(blocks),
+          .row_blocks = word(ceil_div(blocks, ceil_div(blocks, max_row_blocks))),
+          .grid = {word(grid.x), word(grid.y), word(grid.z)}};
 }
 
 }  // namespace tegula::codegen

@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <string>
+#include <string_view>
 
 #include "codegen/thread_ir.h"
 #include "tegula/target.h"
@@ -26,12 +27,28 @@ struct WgslLaunch {
   std::uint32_t row_blocks = 0;
   std::uint32_t first_check = 0;        ///< The code of the program's first check.
   std::array<std::uint32_t, 4> grid{};  ///< x, y, z and padding.
+
+  /// `grid` is not empty. If it is too large, `blame` begins the error.
+  static WgslLaunch fold(const Grid& grid, std::string_view blame);
+  std::uint32_t rows() const { return (blocks + row_blocks - 1) / row_blocks; }
 };
 
 /// Windows start at multiples of this, so an argument may lie almost this far into its first.
 inline constexpr std::int64_t wgsl_window_alignment = 256;
 /// A buffer's words are numbered in 32 bits.
 inline constexpr std::int64_t wgsl_max_buffer_bytes = std::int64_t{1} << 34;
+
+/// What WebGPU gives by default. One binding is kept for the report of checks.
+inline constexpr Target browser_target{.compute_units = 32,
+                                       .max_threads = 256,
+                                       .local_bytes = 16 << 10,
+                                       .typed_memory = true,
+                                       .has_int64 = false,
+                                       .has_float64 = false,
+                                       .max_bindings = 7,
+                                       .max_binding_bytes = (128 << 20) - wgsl_window_alignment,
+                                       .max_buffer_bytes = 256 << 20,
+                                       .exclusive_writes = true};
 
 inline std::int64_t wgsl_window_bytes(const Target& target) { return target.max_binding_bytes + wgsl_window_alignment; }
 

@@ -13,23 +13,10 @@ namespace {
 
 /// A step's results alternate between a few buffers of the pool.
 constexpr std::size_t groups_kept = 8;
-constexpr std::int64_t max_row_blocks = 65'535;
 
 const WebGpuExecutable& kernel_of(const Launch& launch) { return static_cast<const WebGpuExecutable&>(*launch.kernel); }
 
 bool is_empty(const Grid& grid) { return grid.x <= 0 || grid.y <= 0 || grid.z <= 0; }
-
-codegen::WgslLaunch fold(const Grid& grid, const std::string& device) {
-  if (grid.x > INT32_MAX / grid.y / grid.z) {
-    fail(ErrorCode::unsupported, device, ": a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX,
-         " blocks");
-  }
-  const auto word = [](std::int64_t n) { return static_cast<std::uint32_t>(n); };
-  const std::int64_t blocks = block_count(grid);
-  return {.blocks = word(blocks),
-          .row_blocks = word(ceil_div(blocks, ceil_div(blocks, max_row_blocks))),
-          .grid = {word(grid.x), word(grid.y), word(grid.z)}};
-}
 
 }  // namespace
 
@@ -87,7 +74,7 @@ Dispatch WebGpuRecording::prepare(const Launch& launch, Step& step) {
           ": a kernel of ", kernel.buffers.size(), " buffers and ", kernel.scalar_count, " scalars was given ",
           launch.buffers.size(), " and ", launch.scalars.size());
 
-  codegen::WgslLaunch header = fold(launch.grid, device);
+  codegen::WgslLaunch header = codegen::WgslLaunch::fold(launch.grid, device);
   header.first_check = kernel.first_check;
   std::int64_t offset = step.uniforms.offset;
   put(offset, header);
@@ -101,7 +88,7 @@ Dispatch WebGpuRecording::prepare(const Launch& launch, Step& step) {
   return {.pipeline = kernel.pipeline.handle.get(),
           .group = find_group(kernel, step),
           .x = header.row_blocks,
-          .y = static_cast<std::uint32_t>(ceil_div(header.blocks, header.row_blocks)),
+          .y = header.rows(),
           .has_checks = kernel.first_check != 0};
 }
 
