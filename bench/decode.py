@@ -1,4 +1,7 @@
-"""Decoding speed and memory with seeded random bf16 weights: Llama 3.2 1B's shape, or on the CPU SmolLM2-135M's."""
+"""Decoding speed and memory with seeded random weights in bf16 and in 4 bits, or with GGUF files of your own.
+
+The random models have Llama 3.2 1B's shape, or on the CPU SmolLM2-135M's.
+"""
 
 import argparse
 import concurrent.futures
@@ -46,6 +49,7 @@ SMOLLM2 = LLAMA_1B | {
 MODELS = {"llama-1b": LLAMA_1B, "smollm2": SMOLLM2}
 PROMPT = list(range(1, 17))
 RUNS = 3
+KINDS = ["BF16", "Q4_0"]
 
 
 def write_model(config: dict[str, Any], folder: Path) -> None:
@@ -90,10 +94,11 @@ def decode_rate(session: tg.llm.Session, tokens: int, **sampling: Any) -> float:
     return (len(completion.tokens) - 1) / (time.perf_counter() - start)
 
 
-def measure(folder: Path, device_name: str, tokens: int, threads: int) -> str:
+def measure(path: Path, device_name: str, tokens: int, threads: int) -> tuple[float, str]:
+    """The greedy rate, and a report."""
     device = tg.device(device_name, threads=threads)
     start = time.perf_counter()
-    model = tg.llm.load(folder, device=device)
+    model = tg.llm.load(path, device=device)
     tg.synchronize(device)
     loaded = time.perf_counter()
     session = tg.llm.Session(model)
@@ -107,7 +112,7 @@ def measure(folder: Path, device_name: str, tokens: int, threads: int) -> str:
     greedy, sampled = median_rate(), median_rate(temperature=0.6, top_k=50, top_p=0.9, seed=0)
     peak, needed = device.memory_usage().peak, model.nbytes + session.cache_nbytes
     report = (
-        f"{folder.name} on {device.name} ({device.description})\n"
+        f"{path.name} on {device.name} ({device.description})\n"
         f"  load         {loaded - start:8.2f} s\n"
         f"  first token  {first_token:8.2f} s, with tracing and whatever the kernel cache lacks\n"
         f"  greedy       {greedy:8.1f} tokens/s, at {session.explain().launches} launches a token\n"
@@ -115,17 +120,30 @@ def measure(folder: Path, device_name: str, tokens: int, threads: int) -> str:
         f"  peak memory  {peak / 1e6:8.1f} MB, {peak / needed:.3f} of weights and KV cache ({needed / 1e6:.1f} MB)"
     )
     if device.name != "cpu":
-        return report
+        return greedy, report
     if not llama_cpp_peer.is_installed():
-        return report + "\n  llama.cpp    skipped: it needs llama-bench and gguf"
-    peer = llama_cpp_peer.decode_rate(folder, tokens, device.target.compute_units, RUNS)
-    return report + f"\n  llama.cpp    {peer:8.1f} tokens/s, of which greedy is {greedy / peer:.2f}x"
+        return greedy, report + "\n  llama.cpp    skipped: it needs llama-bench"
+    peer = llama_cpp_peer.decode_rate(path, tokens, device.target.compute_units, RUNS)
+    return greedy, report + f"\n  llama.cpp    {peer:8.1f} tokens/s, of which greedy is {greedy / peer:.2f}x"
+
+
+def random_models(model: str, root: Path) -> list[Path]:
+    """A GGUF file for each of `KINDS`."""
+    folder = root / model
+    if not (folder / "config.json").exists():
+        write_model(MODELS[model], folder)
+    paths = [root / f"{model}-{kind}.gguf" for kind in KINDS]
+    for path, kind in zip(paths, KINDS, strict=True):
+        if not path.exists():
+            llama_cpp_peer.write_gguf(folder, path, kind)
+    return paths
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", action="append", help="may be repeated; by default all but software GPUs")
     parser.add_argument("--model", choices=MODELS)
+    parser.add_argument("--gguf", type=Path, action="append", help="measure this file instead; may be repeated")
     parser.add_argument("--threads", type=int, default=0, help="by default one for each core")
     parser.add_argument("--tokens", type=int, default=256, help=f"decoded in each of {RUNS} runs")
     parser.add_argument("--folder", type=Path, help="keep the models here, or use those that are here")
@@ -134,12 +152,15 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.device or [device.name for device in tg.devices() if not device.target.emulated]:
             model = arguments.model or ("smollm2" if name == "cpu" else "llama-1b")
-            folder = (arguments.folder or Path(scratch)) / model
-            if not (folder / "config.json").exists():
-                write_model(MODELS[model], folder)
-            # A process for each, so that its peak memory and its first token owe nothing to another's.
-            with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                print(process.submit(measure, folder, name, arguments.tokens, arguments.threads).result(), flush=True)
+            rates = []
+            for path in arguments.gguf or random_models(model, arguments.folder or Path(scratch)):
+                # A process for each, so that its peak memory and its first token owe nothing to another's.
+                with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                    rate, report = process.submit(measure, path, name, arguments.tokens, arguments.threads).result()
+                rates.append(rate)
+                if len(rates) > 1:
+                    report += f"\n  greedy is {rate / rates[0]:.2f}x that of the first model"
+                print(report, flush=True)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,19 @@
-"""llama.cpp as the peer for decoding on the CPU. It needs `llama-bench` on the PATH, and the Python package gguf."""
+"""llama.cpp as the peer for decoding on the CPU. It needs `llama-bench` on the PATH."""
 
 import importlib
-import importlib.util
 import json
 import shutil
 import subprocess
-import tempfile
 from pathlib import Path
 
 
 def is_installed() -> bool:
-    return shutil.which("llama-bench") is not None and importlib.util.find_spec("gguf") is not None
+    return shutil.which("llama-bench") is not None
 
 
-def write_gguf(folder: Path, path: Path) -> None:
-    """The Llama in `folder`, with its matrices in bf16. Only its speed is used, so its heads are not reordered."""
+def write_gguf(folder: Path, path: Path, kind: str) -> None:
+    """The Llama in `folder`, with matrices of type `kind`. Only its speed is used, so its heads are not reordered."""
     import safetensors.torch
-    import torch
 
     gguf = importlib.import_module("gguf")
     config = json.loads((folder / "config.json").read_text())
@@ -29,6 +26,7 @@ def write_gguf(folder: Path, path: Path) -> None:
     writer.add_head_count_kv(config["num_key_value_heads"])
     writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
     writer.add_vocab_size(config["vocab_size"])
+    writer.add_rope_freq_base(config["rope_theta"])
     writer.add_tokenizer_model("no_vocab")
 
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
@@ -37,16 +35,15 @@ def write_gguf(folder: Path, path: Path) -> None:
         if weight.ndim == 1:
             writer.add_tensor(theirs, weight.float().numpy())
         else:
-            writer.add_tensor(theirs, weight.view(torch.uint8).numpy(), raw_dtype=gguf.GGMLQuantizationType.BF16)
+            stored = gguf.GGMLQuantizationType[kind]
+            writer.add_tensor(theirs, gguf.quantize(weight.float().numpy(), stored), raw_dtype=stored)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
 
 
-def decode_rate(folder: Path, tokens: int, threads: int, runs: int) -> float:
-    with tempfile.TemporaryDirectory() as scratch:
-        write_gguf(folder, path := Path(scratch, "model.gguf"))
-        options = {"-m": path, "-p": 0, "-n": tokens, "-t": threads, "-r": runs, "-ngl": 0, "-o": "json"}
-        command = ["llama-bench", *(str(word) for option in options.items() for word in option)]
-        return float(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]["avg_ts"])
+def decode_rate(path: Path, tokens: int, threads: int, runs: int) -> float:
+    options = {"-m": path, "-p": 0, "-n": tokens, "-t": threads, "-r": runs, "-ngl": 0, "-o": "json"}
+    command = ["llama-bench", *(str(word) for option in options.items() for word in option)]
+    return float(json.loads(subprocess.run(command, capture_output=True, check=True).stdout)[0]["avg_ts"])

@@ -114,7 +114,7 @@ int run(int argc, char** argv, std::stop_token& stop) {
 
   GenerateArguments arguments;
   CLI::App& generate_command = *app.add_subcommand("generate", "Stream text from a language model");
-  add_model(generate_command, model, "A folder, or a name on the Hugging Face hub");
+  add_model(generate_command, model, "A folder, a GGUF file, or the name of either on the Hugging Face hub");
   add_session_options(generate_command, model);
   add_generate_options(generate_command, model, arguments);
   generate_command.callback([&] { generate(model, arguments, stop = stop_on_interrupt()); });
@@ -131,7 +131,7 @@ int run(int argc, char** argv, std::stop_token& stop) {
       {"graph", Emit::graph}, {"tile", Emit::tile}, {"cuda", Emit::cuda}, {"wgsl", Emit::wgsl}};
   std::string form = "graph";
   CLI::App& explain_command = *app.add_subcommand("explain", "Show the program of an ONNX model, or of one token");
-  add_model(explain_command, model, "An .onnx file, a language model's folder, or its name on the hub");
+  add_model(explain_command, model, "An .onnx file, a language model's folder or GGUF file, or its name on the hub");
   add_session_options(explain_command, model);
   add_inputs(explain_command, run_arguments);
   explain_command.add_option("--emit", form, "The fused graph, or its kernels in one of three forms")

@@ -56,7 +56,7 @@ void bind_files(nb::module_& module) {
         return load(path.text, {tensor_options({}, device).device});
       },
       "path"_a, nb::kw_only(), "device"_a = nb::none(), WithoutGil(),
-      "The tensors in an .npy, .npz or safetensors file, in the shards that an index lists, or in a model's folder.");
+      "The tensors in an .npy, .npz, GGUF or safetensors file, in an index's shards, or in a model's folder.");
   module.def(
       "save",
       [](const Path& path, const std::map<std::string, Tensor>& tensors, const std::optional<Metadata>& metadata) {

@@ -33,7 +33,8 @@ void bind_model(nb::module_& module) {
         return llm::load(resolve_model(name_or_path, /*weights=*/true), options);
       },
       "name_or_path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(), WithoutGil(),
-      "The model in a folder, or of that name on the Hugging Face hub. By default in the checkpoint's dtype.");
+      "The model in a folder or a GGUF file, or of that name on the Hugging Face hub. By default in the checkpoint's "
+      "dtype.");
 }
 
 std::string next_text(Generation& generation) {

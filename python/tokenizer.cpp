@@ -35,7 +35,7 @@ void bind_tokenizer(nb::module_& module) {
             const nb::gil_scoped_release released;
             new (self) Tokenizer(is_file(source.text) ? source.text : resolve_model(source, false));
           },
-          "name_or_path"_a, "Reads a tokenizer.json, a model's folder, or a model on the hub.")
+          "name_or_path"_a, "Reads a tokenizer.json, a model's folder, a GGUF file, or a model on the hub.")
       .def(
           "encode",
           [](const Tokenizer& self, const nb::str& text, bool add_special_tokens) {

@@ -15,7 +15,7 @@ struct LoadOptions {
 /// The tensors in a safetensors file, in the shards that a model.safetensors.index.json lists, or in a folder that
 /// holds one of the two. The files are mapped, and the CPU reads them in place: `save` may replace one that is in use,
 /// but nothing may write into it. NumPy's .npz and .npy files are copied; the array of an .npy file takes its stem as
-/// its name.
+/// its name. A GGUF file is mapped too; its quantised tensors are float32, and are unpacked when they are first read.
 std::map<std::string, Tensor> load(const std::string& path, const LoadOptions& options = {});
 
 struct SaveOptions {

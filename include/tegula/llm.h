@@ -22,6 +22,8 @@ namespace tegula::llm {
 struct LoadOptions {
   std::optional<Device> device;  ///< "auto" by default.
   std::optional<Dtype> dtype;    ///< float32, float16 or bfloat16. By default the checkpoint's.
+                               ///< With quantised weights it is that of the activations: by default float32 on the CPU
+                               ///< and bfloat16 on a GPU.
 };
 
 /// A model's weights on a device. Copies are cheap, and threads and sessions may share it.
@@ -54,8 +56,8 @@ class Model {
   std::shared_ptr<const Parts> parts_;
 };
 
-/// Reads the folder at `path`; `hub::resolve` gives one for a name on the hub. A setting in config.json or
-/// generation_config.json that changes the result and is not implemented is refused by name.
+/// Reads the folder or the GGUF file at `path`; `hub::resolve` gives one for a name on the hub. A setting that
+/// changes the result and is not implemented is refused by name.
 Model load(const std::string& path, const LoadOptions& options = {});
 
 /// What is left out comes from the model's generation_config.json. The sampling settings apply in this order, and mean

@@ -41,8 +41,9 @@ struct ChatTemplateOptions {
 /// Byte-pair encoding, with the same ids as Hugging Face's tokenizers. Copies are cheap, and threads may share it.
 class Tokenizer {
  public:
-  /// Reads a model's folder, or a tokenizer.json. The chat template and the names of the special tokens come from
-  /// tokenizer_config.json and chat_template.jinja beside it. A setting that is not implemented is refused by name.
+  /// Reads a model's folder, a GGUF file, or a tokenizer.json, which takes the chat template and the names of the
+  /// special tokens from tokenizer_config.json and chat_template.jinja beside it. A setting that is not implemented is
+  /// refused by name.
   explicit Tokenizer(const std::string& path);
 
   /// `text` must be UTF-8.

@@ -140,6 +140,8 @@ class Assigner {
     } else if (op.code == Opcode::stage) {
       const Value tile = op.operands[0];
       wishes_.push_back({tile, staging_layout(tile), INT64_MAX});
+    } else if (op.code == Opcode::shift_right) {
+      prefer_whole_words(op.operands[0]);
     } else if (op.code == Opcode::load || op.code == Opcode::store || op.code == Opcode::atomic) {
       const ir::Access access = ir::Access::of(op);
       const Value tile = op.code == Opcode::store ? access.data : op.result();
@@ -149,6 +151,16 @@ class Assigner {
       wishes_.push_back(
           {tile, access_layout(access, type, facts_, team_), facts_.contiguous_axis(access) ? bytes : bytes / 16});
     }
+  }
+
+  /// Loaded words that are spread out to be taken apart, as packed weights are, should stay with the thread that
+  /// loads them, however much larger the loads are that they meet.
+  void prefer_whole_words(Value words) {
+    const ir::Op* broadcast = facts_.defined_by(words, Opcode::broadcast);
+    const ir::Op* reshape = broadcast == nullptr ? nullptr : facts_.defined_by(broadcast->operands[0], Opcode::reshape);
+    if (reshape == nullptr || kernel_.type(words).dtype != uint32) return;
+    const auto loaded = std::ranges::find(wishes_, reshape->operands[0], &Wish::value);
+    if (loaded != wishes_.end() && loaded->bytes < INT32_MAX) loaded->bytes += INT32_MAX;
   }
 
   void offer(Value value, const Layout& layout) {

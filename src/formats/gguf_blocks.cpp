@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <vector>
 
 namespace tegula {
 namespace {
@@ -116,5 +117,17 @@ constexpr std::array formats{
 }  // namespace
 
 std::span<const BlockFormat> block_formats() { return formats; }
+
+tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<Device>& device) {
+  const BlockFormat& format = *stored.blocks;
+  const std::int64_t length = stored.shape.back();
+  const std::int64_t from = length / format.packing.block * format.bytes, to = format.packing.row(length).end;
+  const std::int64_t rows = from == 0 ? 0 : std::ssize(stored.bytes) / from;
+  const auto planes = std::make_shared<std::vector<std::byte>>(rows * to);
+  for (std::int64_t row = 0; row < rows; ++row) format.repack(&stored.bytes[row * from], length, &(*planes)[row * to]);
+  Shape shape = stored.shape;
+  shape.back() = to / itemsize(uint32);
+  return {from_bytes(*planes, planes, uint32, shape, {.device = device}), format.packing, length};
+}
 
 }  // namespace tegula

@@ -11,6 +11,7 @@
 
 #include "tegula/dtype.h"
 #include "tegula/shape.h"
+#include "tegula/tensor.h"
 
 namespace tegula {
 
@@ -24,6 +25,9 @@ struct StoredTensor {
   std::shared_ptr<const void> owner;    ///< Keeps `bytes` mapped.
   const BlockFormat* blocks = nullptr;  ///< If it is quantised. `dtype` is then float32, which holds its values.
 };
+
+/// The CPU reads a plain tensor where it lies. A quantised one is unpacked when it is first read.
+Tensor to_tensor(const StoredTensor& stored, const std::optional<Device>& device);
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 

@@ -5,6 +5,7 @@
 
 #include "core/file.h"
 #include "core/text.h"
+#include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
 #include "hub/remote.h"
@@ -27,6 +28,18 @@ bool is_model_name(std::string_view name) {
          std::ranges::none_of(std::initializer_list<const char*>{"//", "/.", "..", "--"}, holds);
 }
 
+/// A model on the hub, and perhaps one GGUF file of it.
+struct Name {
+  explicit Name(const std::string& text) : model(text) {
+    const std::size_t end = text.find('/', text.find('/') + 1);
+    if (end == std::string::npos || !text.ends_with(".gguf") || !stays_inside(text.substr(end + 1))) return;
+    model = text.substr(0, end);
+    file = text.substr(end + 1);
+  }
+
+  std::string model, file;
+};
+
 // Asks `obtain` for each file that a model needs, and returns the first that is essential and missing. The essential
 // ones come last, so that a download that was cut off never looks complete.
 std::optional<std::string> gather(const std::string& folder, bool weights,
@@ -47,37 +60,49 @@ std::optional<std::string> gather(const std::string& folder, bool weights,
 
 class Resolver {
  public:
-  Resolver(const Settings& settings, const std::string& model, const ResolveOptions& options)
-      : model_(model),
+  Resolver(const Settings& settings, const Name& name, const ResolveOptions& options)
+      : model_(name.model),
+        file_(name.file),
         options_(options),
-        cache_(settings.cache_folder, model),
-        remote_(settings, model, options.stop) {}
+        cache_(settings.cache_folder, model_),
+        remote_(settings, model_, options.stop) {}
 
   std::optional<std::string> from_cache() const {
     const auto commit = cache_.commit_of(options_.revision);
     if (!commit) return std::nullopt;
-    const std::string folder = cache_.snapshot(*commit);
-    const auto missing =
-        gather(folder, options_.weights, [&](const std::string& name) { return cache_.has(*commit, name); });
-    return missing ? std::nullopt : std::optional(folder);
+    const auto missing = first_missing(*commit, [&](const std::string& name) { return cache_.has(*commit, name); });
+    return missing ? std::nullopt : std::optional(path(*commit));
   }
 
   std::string from_hub() {
     const std::string commit = is_commit(options_.revision) ? options_.revision : current_commit();
-    std::string folder = cache_.snapshot(commit);
-    const auto missing =
-        gather(folder, options_.weights, [&](const std::string& name) { return obtain(commit, name); });
+    const auto missing = first_missing(commit, [&](const std::string& name) { return obtain(commit, name); });
     if (missing) fail(ErrorCode::not_found, model_, " has no ", *missing, " (HTTP 404)");
     cache_.record_commit(options_.revision, commit);
-    return folder;
+    return path(commit);
   }
 
  private:
+  std::string path(const std::string& commit) const {
+    return file_.empty() ? cache_.snapshot(commit) : join_path(cache_.snapshot(commit), file_);
+  }
+
+  std::optional<std::string> first_missing(const std::string& commit,
+                                           const std::function<bool(const std::string&)>& obtain) const {
+    if (file_.empty()) return gather(cache_.snapshot(commit), options_.weights, obtain);
+    for (const std::string& part : options_.weights ? gguf_parts(file_) : std::vector{file_}) {
+      if (!obtain(part)) return part;
+    }
+    return std::nullopt;
+  }
+
   std::string current_commit() {
-    const RemoteFile file = remote_.look_up(options_.revision, tokenizer_file);
+    const std::string name = file_.empty() ? tokenizer_file : file_;
+    const RemoteFile file = remote_.look_up(options_.revision, name);
     if (file.exists) return file.commit;
     const char* problem = file.commit.empty() ? " is neither a folder nor a model on the hub with a " : " has no ";
-    fail(ErrorCode::not_found, model_, problem, tokenizer_file, " (HTTP 404)");
+    fail(ErrorCode::not_found, model_, problem, name, " (HTTP 404)",
+         file_.empty() ? "; a GGUF file is named as owner/model/FILE.gguf" : "");
   }
 
   bool obtain(const std::string& commit, const std::string& name) {
@@ -129,7 +154,7 @@ class Resolver {
     if (ftruncate(part.descriptor(), 0) != 0) fail_on_file("write", part.path());
   }
 
-  const std::string& model_;
+  const std::string &model_, &file_;
   const ResolveOptions& options_;
   Cache cache_;
   Remote remote_;
@@ -138,16 +163,21 @@ class Resolver {
 }  // namespace
 
 std::string resolve(const std::string& name_or_path, const ResolveOptions& options) {
-  if (is_folder(name_or_path)) return name_or_path;
+  if (is_folder(name_or_path) || (is_file(name_or_path) && is_gguf(name_or_path))) return name_or_path;
   require(!is_file(name_or_path), name_or_path,
-          " is a file: a model is the folder that holds config.json, or a name on the hub");
-  if (!is_model_name(name_or_path)) {
+          " is a file: a model is the folder that holds config.json, a GGUF file, or a name on the hub");
+  const Name name(name_or_path);
+  if (name_or_path.ends_with(".gguf") && (name.file.empty() || !is_model_name(name.model))) {
+    fail(ErrorCode::not_found, '"', name_or_path,
+         "\" is neither a file nor a name on the hub, such as owner/model/FILE.gguf");
+  }
+  if (!is_model_name(name.model)) {
     fail(ErrorCode::not_found, '"', name_or_path, "\" is neither a folder nor a name on the hub, such as owner/model");
   }
   require(stays_inside(options.revision), '"', options.revision, "\" is not a branch, a tag or a commit");
 
   const Settings settings = Settings::from_environment();
-  Resolver resolver(settings, name_or_path, options);
+  Resolver resolver(settings, name, options);
   try {
     if (settings.offline) fail(ErrorCode::unavailable, "HF_HUB_OFFLINE is set");
     return resolver.from_hub();

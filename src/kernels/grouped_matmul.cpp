@@ -20,13 +20,14 @@ ProductBlocking choose_blocking(const GroupedMatmul& problem, std::int64_t batch
       .k = w.shape[1],
       .batch = batch,
       .products = std::ssize(problem.w),
-      .dtype = w.dtype,
+      .dtype = problem.x.dtype,
       .k_is_contiguous = w.strides[1] == 1,
       .aligned = has_aligned_rows(problem.x) && std::ranges::all_of(problem.w, has_aligned_rows),
   };
-  ProductBlocking tile = choose_blocking(sizes, target());
+  ProductBlocking tile = choose_blocking(sizes, problem.packed, target());
   // The routes have settled the height.
   if (tile.m < m) tile.k = std::max<std::int64_t>(tile.k * tile.m / m, std::min<std::int64_t>(tile.k, 16));
+  tile.k = whole_steps(tile.k, problem.packed, target());
   tile.m = m;
   hint(tile.hints);
   return tile;
@@ -37,17 +38,12 @@ ProductBlocking choose_blocking(const GroupedMatmul& problem, std::int64_t batch
 std::vector<Tile> multiply(const GroupedMatmul& problem, const ProductBlocking& tile, const Tile& rows,
                            const Tile& column, const Tile& expert, const Tile& terms) {
   const View x = input(problem.x);
-  std::vector<View> w;
-  w.reserve(problem.w.size());
-  for (const Operand& operand : problem.w) w.push_back(input(operand));
+  const Weights w(problem.w, problem.packed);
   const Tile sources = problem.top == 1 ? rows : rows / index_parameter(problem.top);
 
-  std::vector<Tile> sums(w.size(), zeros({tile.m, tile.n}, is_half(x.dtype()) ? float32 : x.dtype()));
+  std::vector<Tile> sums(problem.w.size(), zeros({tile.m, tile.n}, is_half(x.dtype()) ? float32 : x.dtype()));
   for (const Tile k : range(0, where(terms, x.shape(1), 0), tile.k)) {
-    const Tile left = load(x, {sources, k}, {tile.m, tile.k});
-    for (std::size_t i = 0; i < w.size(); ++i) {
-      sums[i] = dot(left, load(w[i], {expert, k, column}, {tile.k, tile.n}), sums[i]);
-    }
+    w.multiply(load(x, {sources, k}, {tile.m, tile.k}), {expert, k, column}, sums);
   }
   return sums;
 }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "kernels/routing.h"
+#include "kernels/weights.h"
 #include "kernels/window.h"
 
 namespace tegula::kernels {
@@ -19,6 +20,7 @@ struct GroupedMatmul {
   std::variant<Choices, Routes> routing;
   /// Gets a window of [m * top, n], and one sum for each of `w`, in float32 for halves.
   Epilogue epilogue;
+  std::optional<Packed> packed;  ///< For all of `w`.
 };
 
 /// How many rows a segment must have. It depends on no size of the weights, so that many products can share routes.

@@ -36,11 +36,11 @@ Grid matmul(const Matmul& problem) {
       .k = first.shape[rank - 2],
       .batch = element_count({first.shape.begin(), first.shape.end() - 2}),
       .products = std::ssize(problem.b),
-      .dtype = first.dtype,
+      .dtype = problem.a.dtype,
       .k_is_contiguous = first.strides[rank - 2] == 1,
       .aligned = !problem.prologue && has_aligned_rows(problem.a) && std::ranges::all_of(problem.b, has_aligned_rows),
   };
-  ProductBlocking tile = choose_blocking(sizes, target());
+  ProductBlocking tile = choose_blocking(sizes, problem.packed, target());
   if (!is_thin(sizes.m)) tile.m = tunable("m", tile.m);
   tile.n = tunable("n", tile.n);
   tile.k = tunable("k", tile.k);
@@ -49,8 +49,8 @@ Grid matmul(const Matmul& problem) {
   hint(tile.hints);
 
   const auto [tile_row, tile_column] =
-      is_thin(sizes.m) ? std::pair<Tile, Tile>(0, block_id(0))
-                       : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
+      is_thin(sizes.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))
+                                    : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
   const Tile row = tile_row * tile.m;
   const Tile column = tile_column * tile.n;
   const std::vector<Tile> batch = batch_position(problem.a);
@@ -60,14 +60,14 @@ Grid matmul(const Matmul& problem) {
     return origin;
   };
 
-  std::vector<View> b;
-  b.reserve(problem.b.size());
-  for (const Operand& operand : problem.b) b.push_back(input(operand));
-  const Tile depth = b.front().shape(-2);
+  const Weights b(problem.b, problem.packed);
+  const Tile depth = b.depth();
 
   Source a;
   if (problem.prologue) {
     a = [&, computed = problem.prologue({at(row, 0), {tile.m, tile.k}})](const Window& window) {
+      // Beside packed weights, the mask would be a noticeable part of the work.
+      if (problem.packed && problem.packed->length % tile.k == 0) return astype(computed(window), sizes.dtype);
       const Tile inside = window.origin.back() + iota({1, tile.k}, 1) < depth;
       return where(inside, astype(computed(window), sizes.dtype), 0);
     };
@@ -75,12 +75,8 @@ Grid matmul(const Matmul& problem) {
     a = [view = input(problem.a)](const Window& window) { return load(view, window.origin, window.extent); };
   }
 
-  std::vector<Tile> sums(b.size(), zeros({tile.m, tile.n}, is_half(sizes.dtype) ? float32 : sizes.dtype));
-  for (const Tile k : range(0, depth, tile.k)) {
-    const Tile left = a({at(row, k), {tile.m, tile.k}});
-    for (std::size_t i = 0; i < b.size(); ++i)
-      sums[i] = dot(left, load(b[i], at(k, column), {tile.k, tile.n}), sums[i]);
-  }
+  std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, is_half(sizes.dtype) ? float32 : sizes.dtype));
+  for (const Tile k : range(0, depth, tile.k)) b.multiply(a({at(row, k), {tile.m, tile.k}}), at(k, column), sums);
   problem.epilogue({at(row, column), {tile.m, tile.n}}, sums);
   return {rows * columns, sizes.batch};
 }

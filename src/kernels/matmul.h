@@ -3,6 +3,7 @@
 #include <functional>
 #include <vector>
 
+#include "kernels/weights.h"
 #include "kernels/window.h"
 #include "lang/trace.h"
 
@@ -18,6 +19,7 @@ struct Matmul {
   std::function<Source(const Window& rows)> prologue;
   /// Gets a window of [batch..., m, n] and one sum for each of `b`, in float32 for halves.
   Epilogue epilogue;
+  std::optional<Packed> packed;  ///< For all of `b`.
 };
 
 /// Records the kernel, within `lang::trace`.

@@ -7,7 +7,8 @@
 
 namespace tegula {
 
-/// A weight is `scale * (code - zero) + offset`. Each row of a matrix is these planes, one after the other:
+/// A weight is `scale * (code - zero)`, or `scale * code + offset`. Each row of a matrix is these planes, one after the
+/// other:
 ///
 ///   codes        For each group of 32 weights, 16 bytes: byte i has the low four bits of code i, and above them those
 ///                of code 16 + i. Codes of 8 bits are simply 32 bytes.
@@ -23,7 +24,7 @@ struct Packing {
 
   int bits = 4;  ///< 4, 5, 6 or 8.
   int zero = 0;
-  int block = group;  ///< A power of two.
+  int block = group;  ///< One group or eight.
   bool offsets = false;
 
   /// Of a group.

@@ -5,6 +5,7 @@
 #include "core/extent.h"
 #include "core/text.h"
 #include "lang/ir.h"
+#include "lang/packed.h"
 
 namespace tegula::ir {
 namespace {
@@ -260,7 +261,23 @@ class Verifier {
            "unknown combination");
   }
 
+  void packed_dot(const Op& op, const Packing& packing) const {
+    form(6, 4);
+    const Shape& a = operand(0).shape;
+    const Shape& sum = result().shape;
+    expect(a.size() == 2 && sum.size() == 2 && a[1] % packing.block == 0, "the rows must be whole blocks");
+    expect(operand(0).dtype == float32 && has(op.operands[2], float32, {a[0], sum[1]}) && operand(2) == result(),
+           "wrong type of the sum");
+    const std::int64_t groups = a[1] / Packing::group;
+    expect(has(op.operands[1], uint32, {sum[1], groups * packing.code_words()}) &&
+               (packing.high_words() == 0 || has(op.operands[3], uint32, {sum[1], groups * packing.high_words()})) &&
+               has(op.operands[4], packing.offsets ? uint32 : uint16, {sum[1], a[1] / packing.block}) &&
+               (!packing.has_multipliers() || has(op.operands[5], uint16, {sum[1], groups})),
+           "wrong type of a plane");
+  }
+
   void dot(const Op& op) const {
+    if (const std::optional<Packing> packing = lang::packing_of(op)) return packed_dot(op, *packing);
     form(3, 0);
     const auto& [dtype, a] = operand(0);
     const Shape& b = operand(1).shape;

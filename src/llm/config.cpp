@@ -11,10 +11,6 @@
 namespace tegula::llm {
 namespace {
 
-// Far beyond any real model, and small enough that no product of sizes overflows.
-constexpr std::int64_t max_size = std::int64_t{1} << 24;
-constexpr std::int64_t max_layers = 4096;
-constexpr std::int64_t max_experts = 16384;
 constexpr std::int64_t max_head_size = 512;
 
 constexpr ModuleNames llama_names{
@@ -56,31 +52,7 @@ std::optional<Json> find_any(const Json& json, std::initializer_list<std::string
   return {};
 }
 
-std::int64_t as_size(const Json& setting, std::int64_t most = max_size) {
-  const std::int64_t size = setting.as_int();
-  if (size < 1 || size > most) {
-    fail(ErrorCode::invalid_file, setting.where(), " is ", size, ", but must be from 1 to ", most);
-  }
-  return size;
-}
-
-std::int64_t size_or(const std::optional<Json>& setting, std::int64_t fallback, std::int64_t most = max_size) {
-  return setting ? as_size(*setting, most) : fallback;
-}
-
-double as_positive(const Json& setting) {
-  if (setting.as_double() <= 0) {
-    fail(ErrorCode::invalid_file, setting.where(), " is ", setting.excerpt(), ", but must be positive");
-  }
-  return setting.as_double();
-}
-
-double positive_or(const std::optional<Json>& setting, double fallback) {
-  return setting ? as_positive(*setting) : fallback;
-}
-
 Tensor exact_gelu(const Tensor& x) { return gelu(x); }
-Tensor tanh_gelu(const Tensor& x) { return gelu(x, {.approximate = GeluApproximation::tanh}); }
 
 auto read_activation(const Json& setting) {
   const std::string& name = setting.as_string();
@@ -110,15 +82,9 @@ std::vector<float> read_rope(const Json& json, const Config& config, double usua
   }
   // Settings for each type of layer, and those of models that also see images.
   refuse_unless_neutral(rope, {{"full_attention"}, {"sliding_attention"}, {"mrope_section"}});
-  if (config.head_size % 2 != 0) {
-    fail(ErrorCode::invalid_file, json.where(), ": RoPE needs an even head_dim, not ", config.head_size);
-  }
 
   const double theta = positive_or(rope.find("rope_theta"), positive_or(json.find("rope_theta"), usual_theta));
-  std::vector<double> frequencies;
-  for (std::int64_t i = 0; i < config.head_size; i += 2) {
-    frequencies.push_back(std::pow(theta, -static_cast<double>(i) / static_cast<double>(config.head_size)));
-  }
+  std::vector<double> frequencies = rope_frequencies(theta, config, json);
 
   const std::optional<Json> type = find_any(rope, {"rope_type", "type"});
   if (!type) {
@@ -131,19 +97,6 @@ std::vector<float> read_rope(const Json& json, const Config& config, double usua
     refuse_setting(*type, "the RoPE types are default, linear and llama3");
   }
   return {frequencies.begin(), frequencies.end()};
-}
-
-/// Checks the heads, and gives every layer the usual attention.
-void add_layers(Config& config, const Json& json, std::int64_t count) {
-  if (config.heads % config.key_heads != 0) {
-    fail(ErrorCode::invalid_file, json.where(), ": num_attention_heads (", config.heads,
-         ") is not a multiple of num_key_value_heads (", config.key_heads, ")");
-  }
-  if (config.head_size < 1 || config.head_size > max_head_size) {
-    fail(ErrorCode::unsupported, json.where(), ": head_dim is ", config.head_size, ", but must be from 1 to ",
-         max_head_size);
-  }
-  config.layers.assign(count, {.attention_scale = 1 / std::sqrt(static_cast<double>(config.head_size))});
 }
 
 struct LlamaDefaults {
@@ -355,6 +308,54 @@ Config read_config(const Json& json) {
   config.dtype = read_dtype(json);
   return config;
 }
+
+std::int64_t as_size(const Json& setting, std::int64_t most) {
+  const std::int64_t size = setting.as_int();
+  if (size < 1 || size > most) {
+    fail(ErrorCode::invalid_file, setting.where(), " is ", size, ", but must be from 1 to ", most);
+  }
+  return size;
+}
+
+std::int64_t size_or(const std::optional<Json>& setting, std::int64_t fallback, std::int64_t most) {
+  return setting ? as_size(*setting, most) : fallback;
+}
+
+double as_positive(const Json& setting) {
+  if (setting.as_double() <= 0) {
+    fail(ErrorCode::invalid_file, setting.where(), " is ", setting.excerpt(), ", but must be positive");
+  }
+  return setting.as_double();
+}
+
+double positive_or(const std::optional<Json>& setting, double fallback) {
+  return setting ? as_positive(*setting) : fallback;
+}
+
+void add_layers(Config& config, const Json& json, std::int64_t count) {
+  if (config.heads % config.key_heads != 0) {
+    fail(ErrorCode::invalid_file, json.where(), ": num_attention_heads (", config.heads,
+         ") is not a multiple of num_key_value_heads (", config.key_heads, ")");
+  }
+  if (config.head_size < 1 || config.head_size > max_head_size) {
+    fail(ErrorCode::unsupported, json.where(), ": head_dim is ", config.head_size, ", but must be from 1 to ",
+         max_head_size);
+  }
+  config.layers.assign(count, {.attention_scale = 1 / std::sqrt(static_cast<double>(config.head_size))});
+}
+
+std::vector<double> rope_frequencies(double theta, const Config& config, const Json& json) {
+  if (config.head_size % 2 != 0) {
+    fail(ErrorCode::invalid_file, json.where(), ": RoPE needs an even head_dim, not ", config.head_size);
+  }
+  std::vector<double> frequencies;
+  for (std::int64_t i = 0; i < config.head_size; i += 2) {
+    frequencies.push_back(std::pow(theta, -static_cast<double>(i) / static_cast<double>(config.head_size)));
+  }
+  return frequencies;
+}
+
+Tensor tanh_gelu(const Tensor& x) { return gelu(x, {.approximate = GeluApproximation::tanh}); }
 
 void refuse_setting(const Json& setting, std::string_view advice) {
   fail(ErrorCode::unsupported, setting.where(), " is ", setting.excerpt(), ", which is not implemented",

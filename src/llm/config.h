@@ -16,14 +16,20 @@ namespace tegula::llm {
 struct ModuleNames {
   std::string_view prefix;  ///< Of all but the head. A checkpoint of the bare model leaves it out.
   std::string_view embedding, position_embedding, layers, final_norm;
+  std::string_view head = "lm_head";
   // Within a layer. Without `key` and `value`, `query` is all three.
   std::string_view attention_norm, query, key, value, output, mlp_norm, gate, up, down;
+  std::string_view query_norm = "self_attn.q_norm", key_norm = "self_attn.k_norm";
   bool input_major = false;  ///< A layer's matrices are stored [in, out].
+  /// In the queries and keys, the two rows that RoPE turns together are neighbours, and not half a head apart.
+  bool interleaved_heads = false;
 };
 
-/// What a checkpoint with one tensor for each expert calls a layer's mixture, and the modules of an expert.
+/// What a checkpoint with one tensor for each expert calls a layer's mixture, and the modules of an expert. Without
+/// `mixture`, the modules are the layer's own, and each holds all the experts.
 struct ExpertNames {
   std::string_view mixture, gate, up, down;
+  std::string_view router = "gate";
 };
 
 /// A mixture of experts: a router picks a few of many gated MLPs for each token, and weighs their results.
@@ -60,6 +66,24 @@ struct Config {
 };
 
 Config read_config(const Json& json);
+
+// What the readers of settings share.
+
+// Far beyond any real model, and small enough that no product of sizes overflows.
+inline constexpr std::int64_t max_size = std::int64_t{1} << 24;
+inline constexpr std::int64_t max_layers = 4096;
+inline constexpr std::int64_t max_experts = 16384;
+
+std::int64_t as_size(const Json& setting, std::int64_t most = max_size);
+std::int64_t size_or(const std::optional<Json>& setting, std::int64_t fallback, std::int64_t most = max_size);
+double as_positive(const Json& setting);
+double positive_or(const std::optional<Json>& setting, double fallback);
+
+/// Checks the heads, and gives every layer the usual attention. `json` takes the blame, here and below.
+void add_layers(Config& config, const Json& json, std::int64_t count);
+/// RoPE's angles for one position, before any scaling.
+std::vector<double> rope_frequencies(double theta, const Config& config, const Json& json);
+Tensor tanh_gelu(const Tensor& x);
 
 /// Throws `unsupported`, with the setting's name and value.
 [[noreturn]] void refuse_setting(const Json& setting, std::string_view advice = {});

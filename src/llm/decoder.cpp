@@ -9,12 +9,22 @@
 namespace tegula::llm {
 namespace {
 
-Tensor linear(const Tensor& x, const Module& module) {
-  const Tensor product = matmul(x, matrix_transpose(module.weight));
+using tensor::PackedMatrix;
+
+Tensor linear(const Tensor& x, const Linear& module) {
+  const auto* packed = std::get_if<PackedMatrix>(&module.weight);
+  const Tensor product =
+      packed != nullptr ? tensor::linear(x, *packed) : matmul(x, matrix_transpose(std::get<Tensor>(module.weight)));
   return module.bias ? product + *module.bias : product;
 }
 
-Tensor norm(const Tensor& x, const Module& module, const Config& config) {
+Tensor look_up(const Matrix& table, const Tensor& ids, Dtype dtype) {
+  const auto* packed = std::get_if<PackedMatrix>(&table);
+  if (packed == nullptr) return take(std::get<Tensor>(table), ids, {.axis = 0});
+  return tensor::unpack({take(packed->words, ids, {.axis = 0}), packed->packing, packed->length}, dtype);
+}
+
+Tensor norm(const Tensor& x, const Norm& module, const Config& config) {
   if (config.layer_norm) return layer_norm(x, {.weight = module.weight, .bias = module.bias, .eps = config.norm_eps});
   return rms_norm(x, {.weight = module.weight, .eps = config.norm_eps});
 }
@@ -26,17 +36,30 @@ struct Place {
   Tensor end;
 };
 
+/// The queries, the keys and the values, each [batch, heads, length, head size].
+std::vector<Tensor> project_heads(const Tensor& x, const std::vector<Linear>& layers, const Config& config) {
+  std::vector<Tensor> qkv;
+  for (const Linear& layer : layers) {
+    const Tensor product = linear(x, layer);
+    const std::int64_t count = product.shape(2) / config.head_size;
+    std::vector<std::int64_t> cuts;
+    for (auto cut = qkv.empty() ? config.heads : config.key_heads; cut < count; cut += config.key_heads) {
+      cuts.push_back(cut);
+    }
+    const Tensor heads = reshape(product, {x.shape(0), x.shape(1), count, config.head_size});
+    for (const Tensor& part : split(swapaxes(heads, 1, 2), cuts, 1)) qkv.push_back(part);
+  }
+  return qkv;
+}
+
 Tensor self_attention(const Decoder& decoder, std::size_t index, const Tensor& x, const Place& place,
                       std::span<Tensor> cache) {
   const Config& config = decoder.config;
   const LayerWeights& layer = decoder.weights.layers[index];
   const std::int64_t batch = x.shape(0), length = x.shape(1);
 
-  const Tensor heads =
-      reshape(linear(x, layer.qkv), {batch, length, config.heads + 2 * config.key_heads, config.head_size});
-  const std::vector<Tensor> qkv =
-      split(swapaxes(heads, 1, 2), std::vector{config.heads, config.heads + config.key_heads}, 1);
-  const auto prepare = [&](Tensor part, const std::optional<Module>& head_norm) {
+  const std::vector<Tensor> qkv = project_heads(x, layer.qkv, config);
+  const auto prepare = [&](Tensor part, const std::optional<Norm>& head_norm) {
     if (head_norm) part = norm(part, *head_norm, config);
     const std::optional<Tensor>& frequencies = decoder.weights.inverse_frequencies;
     return frequencies ? rope(part, place.positions, *frequencies) : part;
@@ -72,9 +95,10 @@ Tensor mlp(const Tensor& x, const MixtureWeights& layer, const Config& config) {
   const std::int64_t tokens = x.shape(0) * x.shape(1), top = config.mixture.experts_per_token;
   const Tensor rows = reshape(x, {tokens, config.hidden_size});
   const auto [shares, experts] = choose_experts(linear(rows, layer.router), config.mixture);
-  const auto project = [](const Tensor& inputs, const Tensor& weights, const Tensor& ids) {
+  const auto project = [](const Tensor& inputs, const Matrix& weights, const Tensor& ids) {
+    if (const auto* packed = std::get_if<PackedMatrix>(&weights)) return tensor::grouped_linear(inputs, *packed, ids);
     // No id is out of range, so none needs a check.
-    return grouped_matmul(inputs, matrix_transpose(weights), ids, {.mode = IndexMode::drop});
+    return grouped_matmul(inputs, matrix_transpose(std::get<Tensor>(weights)), ids, {.mode = IndexMode::drop});
   };
   const Tensor inner = config.activation(project(rows, layer.gate, experts)) * project(rows, layer.up, experts);
   const Tensor results =
@@ -88,7 +112,7 @@ Tensor mlp(const Tensor& x, const MixtureWeights& layer, const Config& config) {
 Tensor Decoder::hidden_states(const Tensor& ids, const Tensor& start, std::span<Tensor> cache) const {
   const std::int64_t length = ids.shape(1);
   const Place place{start, start + arange(length, {.dtype = int32, .device = device()}), start + length};
-  Tensor x = take(weights.embedding, ids, {.axis = 0});
+  Tensor x = look_up(weights.embedding, ids, dtype());
   if (weights.position_embedding) x = x + take(*weights.position_embedding, place.positions, {.axis = 0});
   for (std::size_t index = 0; index < weights.layers.size(); ++index) {
     const LayerWeights& layer = weights.layers[index];

@@ -22,8 +22,8 @@ struct Decoder {
   std::size_t cache_tensors() const { return 2 * config.layers.size(); }
   Shape cache_shape(std::int64_t capacity) const { return {1, config.key_heads, capacity, config.head_size}; }
 
-  Device device() const { return weights.embedding.device(); }
-  Dtype dtype() const { return weights.embedding.dtype(); }
+  Device device() const { return weights.final_norm.weight.device(); }
+  Dtype dtype() const { return weights.final_norm.weight.dtype(); }
   /// Throws if there are no position embeddings for `length` tokens.
   void require_positions(std::int64_t length) const;
 };

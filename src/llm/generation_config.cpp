@@ -1,11 +1,13 @@
 #include "llm/generation_config.h"
 
+#include <algorithm>
 #include <cmath>
 #include <limits>
 #include <string>
 
 #include "core/text.h"
 #include "llm/config.h"
+#include "llm/text/gguf_tokenizer.h"
 
 namespace tegula::llm {
 namespace {
@@ -34,6 +36,7 @@ std::vector<TokenId> read_token_ids(const Json& setting) {
 }  // namespace
 
 Sampling GenerationConfig::sampling_for(const GenerateOptions& options) const {
+  if (refusal && !options.temperature) throw Error(*refusal);
   const bool sampled = do_sample || options.top_k || options.top_p;
   const Sampling chosen{
       .repetition_penalty = options.repetition_penalty.value_or(sampling.repetition_penalty),
@@ -97,6 +100,33 @@ GenerationConfig read_generation_config(const Json& json, const Json& config) {
   }
   for (const Json& file : {config, json}) {
     if (const std::optional<Json> eos = file.find("eos_token_id")) result.eos_token_ids = read_token_ids(*eos);
+  }
+  return result;
+}
+
+GenerationConfig read_gguf_generation_config(const Json& metadata) {
+  GenerationConfig result{.do_sample = metadata.find("general.sampling.temp").has_value(),
+                          .eos_token_ids = gguf_end_tokens(metadata)};
+  result.sampling = {
+      .repetition_penalty = metadata.double_or("general.sampling.penalty_repeat", 1),
+      .temperature = metadata.double_or("general.sampling.temp", 1),
+      .top_k = std::max<std::int64_t>(metadata.int_or("general.sampling.top_k", 0), 0),
+      .top_p = metadata.double_or("general.sampling.top_p", 1),
+  };
+  if (const std::optional<std::string> fault = find_fault(result.sampling)) {
+    fail(ErrorCode::invalid_file, metadata.where(), ": ", *fault);
+  }
+  // Nobody can be asked to edit such a file, so the model loads all the same.
+  try {
+    refuse_unless_neutral(metadata,
+                          {{"general.sampling.sequence"},
+                           {"general.sampling.min_p", 0},
+                           {"general.sampling.xtc_probability", 0},
+                           {"general.sampling.penalty_last_n", -1},
+                           {"general.sampling.mirostat", 0}},
+                          "give a temperature to generate without it");
+  } catch (const Error& error) {
+    result.refusal = error;
   }
   return result;
 }

@@ -5,18 +5,20 @@
 #include "core/extent.h"
 #include "core/file.h"
 #include "core/text.h"
+#include "formats/safetensors.h"
+#include "llm/gguf_config.h"
 #include "tegula/launch.h"
 #include "tegula/ops.h"
 
 namespace tegula::llm {
 namespace {
 
-std::variant<Tokenizer, Error> read_tokenizer(const std::string& folder) {
-  if (!is_file(join_path(folder, "tokenizer.json"))) {
-    return Error(ErrorCode::not_found, str(folder, " has no tokenizer.json, so the model works on token ids alone"));
+std::variant<Tokenizer, Error> read_tokenizer(const std::string& path, bool present, const char* name) {
+  if (!present) {
+    return Error(ErrorCode::not_found, str(path, " has no ", name, ", so the model works on token ids alone"));
   }
   try {
-    return Tokenizer(folder);
+    return Tokenizer(path);
   } catch (const Error& error) {
     return error;
   }
@@ -40,15 +42,25 @@ Tensor checked_ids(const Tensor& ids, std::int64_t vocab_size) {
 }  // namespace
 
 Model load(const std::string& path, const LoadOptions& options) {
-  if (!is_folder(path)) fail(ErrorCode::not_found, path, " is not a model's folder");
+  if (is_gguf(path)) {
+    Gguf file = read_gguf(path);
+    Config config = read_gguf_config(file);
+    GenerationConfig generation = read_gguf_generation_config(file.metadata);
+    Weights weights = load_weights({path, std::move(file.tensors), "the metadata", true}, config, options);
+    const bool has_tokens = file.metadata.find("tokenizer.ggml.tokens").has_value();
+    return Model(std::make_shared<Model::Parts>(Decoder{std::move(config), std::move(weights)}, std::move(generation),
+                                                read_tokenizer(path, has_tokens, "tokenizer"), JitCache()));
+  }
+  if (!is_folder(path)) fail(ErrorCode::not_found, path, " is neither a model's folder nor a GGUF file");
   const Json json = Json::read(join_path(path, "config.json"));
   Config config = read_config(json);
   const std::string generation_path = join_path(path, "generation_config.json");
   GenerationConfig generation =
       read_generation_config(is_file(generation_path) ? Json::read(generation_path) : json, json);
-  Weights weights = load_weights(path, config, options);
+  Weights weights = load_weights({path, read_safetensors(path), "config.json"}, config, options);
+  const bool has_tokens = is_file(join_path(path, "tokenizer.json"));
   return Model(std::make_shared<Model::Parts>(Decoder{std::move(config), std::move(weights)}, std::move(generation),
-                                              read_tokenizer(path), JitCache()));
+                                              read_tokenizer(path, has_tokens, "tokenizer.json"), JitCache()));
 }
 
 Tensor Model::operator()(const Tensor& ids) const {

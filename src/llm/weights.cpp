@@ -2,47 +2,48 @@
 
 #include <algorithm>
 #include <cstring>
+#include <set>
 #include <string_view>
 #include <utility>
 
 #include "core/text.h"
-#include "formats/safetensors.h"
+#include "formats/gguf_blocks.h"
 #include "tegula/ops.h"
 
 namespace tegula::llm {
 namespace {
 
-constexpr std::string_view head_name = "lm_head.weight";
-
-/// A stored tensor, and the shape that config.json implies for it.
+/// A stored tensor, and the shape that the settings imply for it.
 struct Part {
   std::string name;
   Shape shape;
+  bool interleaved = false;  ///< See `ModuleNames::interleaved_heads`.
 };
 
 /// A linear layer in the checkpoint, and how many outputs it has.
 struct Projection {
   std::string_view name;
   std::int64_t outputs;
+  bool interleaved = false;
 };
 
 class Loader {
  public:
-  Loader(const std::string& folder, const Config& config, const LoadOptions& options)
-      : folder_(folder),
+  Loader(const Checkpoint& checkpoint, const Config& config, const LoadOptions& options)
+      : checkpoint_(checkpoint),
         config_(config),
         names_(config.names),
-        stored_(read_safetensors(folder)),
+        stored_(checkpoint.tensors),
         prefix_(stored_.contains(str(names_.embedding, ".weight")) ? "" : names_.prefix),
         device_(options.device ? *options.device : device()),
-        dtype_(options.dtype.value_or(config.dtype.value_or(find(embedding()).dtype))) {
+        dtype_(options.dtype.value_or(config.dtype.value_or(stored_dtype()))) {
     if (!is_floating(dtype_) || dtype_ == float64) {
       fail(ErrorCode::unsupported, "a model's dtype must be float32, float16 or bfloat16, not ", dtype_);
     }
   }
 
   Weights load() {
-    Weights weights{.embedding = place({embedding()})};
+    Weights weights{.embedding = matrix({embedding()})};
     if (names_.position_embedding.empty()) {
       const std::vector<float>& frequencies = config_.inverse_frequencies;
       weights.inverse_frequencies = asarray(frequencies, {std::ssize(frequencies)}, {.device = device_});
@@ -54,7 +55,12 @@ class Loader {
       weights.layers.push_back(layer(str(prefix_, names_.layers, '.', i, '.'), config_.layers[i].has_mixture));
     }
     weights.final_norm = norm(str(prefix_, names_.final_norm), config_.hidden_size);
-    weights.head.weight = head_is_embedding() ? weights.embedding : place({head()});
+    weights.head.weight = head_is_embedding() ? weights.embedding : matrix({head()});
+    for (const auto& [name, tensor] : stored_) {
+      if (checkpoint_.all_needed && !found_.contains(&tensor)) {
+        fail(ErrorCode::unsupported, checkpoint_.path, " has the weight ", name, ", which is not implemented");
+      }
+    }
     weights.nbytes = nbytes_;
     return weights;
   }
@@ -63,25 +69,36 @@ class Loader {
   Part embedding() const {
     return {str(prefix_, names_.embedding, ".weight"), {config_.vocab_size, config_.hidden_size}};
   }
-  Part head() const { return {std::string(head_name), embedding().shape}; }
+  Part head() const { return {str(names_.head, ".weight"), embedding().shape}; }
+
+  /// A quantised model does not say what to compute in. A CPU gains nothing from halves there.
+  Dtype stored_dtype() {
+    if (std::ranges::none_of(stored_, [](const auto& named) { return named.second.blocks != nullptr; })) {
+      return find(embedding()).dtype;
+    }
+    return device_.target().max_threads == 1 ? float32 : bfloat16;
+  }
 
   /// Some tied checkpoints store the head all the same. As in transformers, one that differs is used.
-  bool head_is_embedding() const {
+  bool head_is_embedding() {
     if (!config_.tied_embeddings) return false;
     if (!stored_.contains(head().name)) return true;
     const StoredTensor &a = find(head()), &b = find(embedding());
-    return a.dtype == b.dtype && std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
+    return a.dtype == b.dtype && a.blocks == b.blocks &&
+           std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
   }
 
   LayerWeights layer(const std::string& scope, bool has_mixture) {
     const std::int64_t hidden = config_.hidden_size;
     const std::int64_t queries = config_.heads * config_.head_size, keys = config_.key_heads * config_.head_size;
-    std::vector<Projection> qkv{{names_.query, queries}, {names_.key, keys}, {names_.value, keys}};
+    std::vector<Projection> qkv{{names_.query, queries, names_.interleaved_heads},
+                                {names_.key, keys, names_.interleaved_heads},
+                                {names_.value, keys}};
     if (names_.key.empty()) qkv = {{names_.query, queries + 2 * keys}};
 
     LayerWeights layer{
         .attention_norm = norm(str(scope, names_.attention_norm), hidden),
-        .qkv = linear(scope, qkv, hidden, config_.qkv_bias),
+        .qkv = linears(scope, qkv, hidden, config_.qkv_bias),
         .output = linear(scope, {{names_.output, hidden}}, queries, config_.output_bias),
         .mlp_norm = norm(str(scope, names_.mlp_norm), hidden),
     };
@@ -91,8 +108,8 @@ class Loader {
       layer.mlp = mlp(scope);
     }
     if (config_.head_norms) {
-      layer.query_norm = norm(scope + "self_attn.q_norm", config_.head_size);
-      layer.key_norm = norm(scope + "self_attn.k_norm", config_.head_size);
+      layer.query_norm = norm(str(scope, names_.query_norm), config_.head_size);
+      layer.key_norm = norm(str(scope, names_.key_norm), config_.head_size);
     }
     return layer;
   }
@@ -106,20 +123,21 @@ class Loader {
   }
 
   /// On the hub each expert has tensors of its own. transformers can also save them as it holds them: stacked, and with
-  /// the gate above the up projection.
+  /// the gate above the up projection. GGUF stacks each by itself.
   MixtureWeights mixture(const std::string& layer) {
     const ExpertNames& names = config_.mixture.names;
     const std::int64_t experts = config_.mixture.experts;
     const std::int64_t hidden = config_.hidden_size, inner = config_.mixture.mlp_size;
     const bool stacked = stored_.contains(layer + "mlp.experts.gate_up_proj");
-    const std::string scope = str(layer, stacked ? "mlp" : names.mixture, '.');
-    const Module router = linear(scope, {{"gate", experts}}, hidden, false);
+    const std::string scope = names.mixture.empty() ? layer : str(layer, stacked ? "mlp" : names.mixture, '.');
+    const Linear router = linear(scope, {{names.router, experts}}, hidden, false);
     if (stacked) {
       const std::vector<Tensor> both =
           split(place({{scope + "experts.gate_up_proj", {experts, 2 * inner, hidden}}}), 2, 1);
       return {router, both[0], both[1], place({{scope + "experts.down_proj", {experts, hidden, inner}}})};
     }
-    const auto stack = [&](std::string_view name, std::int64_t outputs, std::int64_t inputs) {
+    const auto stack = [&](std::string_view name, std::int64_t outputs, std::int64_t inputs) -> Matrix {
+      if (names.mixture.empty()) return matrix({{str(scope, name, ".weight"), {experts, outputs, inputs}}});
       std::vector<Part> parts;
       parts.reserve(experts);
       for (std::int64_t i = 0; i < experts; ++i)
@@ -129,50 +147,72 @@ class Loader {
     return {router, stack(names.gate, inner, hidden), stack(names.up, inner, hidden), stack(names.down, hidden, inner)};
   }
 
-  Module norm(const std::string& name, std::int64_t size) {
-    Module module{place({{name + ".weight", {size}}})};
+  Norm norm(const std::string& name, std::int64_t size) {
+    Norm module{place({{name + ".weight", {size}}})};
     if (config_.layer_norm) module.bias = place({{name + ".bias", {size}}});
     return module;
   }
 
-  /// One layer with the outputs of all `projections`.
-  Module linear(const std::string& scope, const std::vector<Projection>& projections, std::int64_t inputs,
+  Part weight_of(const std::string& scope, const Projection& projection, std::int64_t inputs) const {
+    const auto& [name, outputs, interleaved] = projection;
+    return {str(scope, name, ".weight"), names_.input_major ? Shape{inputs, outputs} : Shape{outputs, inputs},
+            interleaved};
+  }
+
+  /// One layer with the outputs of all `projections`, which are packed alike.
+  Linear linear(const std::string& scope, const std::vector<Projection>& projections, std::int64_t inputs,
                 bool biased) {
     std::vector<Part> weights, biases;
-    for (const auto& [name, outputs] : projections) {
-      weights.push_back(
-          {str(scope, name, ".weight"), names_.input_major ? Shape{inputs, outputs} : Shape{outputs, inputs}});
-      biases.push_back({str(scope, name, ".bias"), {outputs}});
+    for (const Projection& projection : projections) {
+      weights.push_back(weight_of(scope, projection, inputs));
+      biases.push_back({str(scope, projection.name, ".bias"), {projection.outputs}, projection.interleaved});
     }
-    Module module{place(weights, names_.input_major)};
+    Linear module{matrix(weights, names_.input_major)};
     if (biased) module.bias = place(biases);
     return module;
   }
 
-  const StoredTensor& find(const Part& part) const {
+  /// One layer for each run of `projections` that are packed alike.
+  std::vector<Linear> linears(const std::string& scope, const std::vector<Projection>& projections, std::int64_t inputs,
+                              bool biased) {
+    const auto format = [&](const Projection& projection) { return find(weight_of(scope, projection, inputs)).blocks; };
+    std::vector<Linear> layers;
+    for (auto first = projections.begin(), end = first; first != projections.end(); first = end) {
+      while (end != projections.end() && format(*end) == format(*first)) ++end;
+      layers.push_back(linear(scope, {first, end}, inputs, biased));
+    }
+    return layers;
+  }
+
+  const StoredTensor& find(const Part& part) {
     const auto found = stored_.find(part.name);
-    if (found == stored_.end()) fail(ErrorCode::invalid_file, folder_, ": the weight ", part.name, " is missing");
+    if (found == stored_.end())
+      fail(ErrorCode::invalid_file, checkpoint_.path, ": the weight ", part.name, " is missing");
     const StoredTensor& tensor = found->second;
     if (!is_floating(tensor.dtype)) {
-      fail(ErrorCode::unsupported, folder_, ": the weight ", part.name, " is ", tensor.dtype, ", not floating");
+      fail(ErrorCode::unsupported, checkpoint_.path, ": the weight ", part.name, " is ", tensor.dtype,
+           ", not floating");
     }
     if (tensor.shape != part.shape) {
-      fail(ErrorCode::invalid_file, folder_, ": the weight ", part.name, " has shape ", tensor.shape,
-           ", but config.json implies ", part.shape);
+      fail(ErrorCode::invalid_file, checkpoint_.path, ": the weight ", part.name, " has shape ", tensor.shape, ", but ",
+           checkpoint_.settings, " implies ", part.shape);
     }
+    found_.insert(&tensor);
     return tensor;
   }
 
-  /// Puts `parts` on the device, one below the other, in the model's dtype.
-  Tensor place(const std::vector<Part>& parts, bool transpose = false) {
-    // Rearranging happens on the CPU, which reads the mapped file where it lies, so that no device holds both forms.
-    const bool ready = parts.size() == 1 && !transpose && find(parts.front()).dtype == dtype_;
-    const Device workplace = ready || device_.name() == "cpu" ? device_ : device("cpu");
-    std::vector<Tensor> rows;
-    for (const Part& part : parts) {
-      const StoredTensor& stored = find(part);
-      const Tensor tensor = from_bytes(stored.bytes, stored.owner, stored.dtype, stored.shape, {.device = workplace});
-      rows.push_back(astype(transpose ? matrix_transpose(tensor) : tensor, dtype_));
+  /// Rearranging happens on the CPU, which reads the mapped file where it lies, so that no device holds both forms.
+  Device workplace(const std::vector<Part>& parts, bool converted) const {
+    const bool ready = parts.size() == 1 && !parts.front().interleaved && !converted;
+    return ready || device_.name() == "cpu" ? device_ : device("cpu");
+  }
+
+  /// Puts the `rows` of each of `parts` on the device, one below the other.
+  Tensor join(const std::vector<Part>& parts, std::vector<Tensor> rows) {
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      if (!parts[i].interleaved) continue;
+      const Shape pairs{rows[i].shape(0) / config_.head_size, config_.head_size / 2, 2, -1};
+      rows[i] = reshape(swapaxes(reshape(rows[i], pairs), 1, 2), rows[i].shape());
     }
     Tensor weight = (rows.size() == 1 ? contiguous(rows.front()) : concat(rows)).to_device(device_);
     rows.clear();
@@ -181,10 +221,33 @@ class Loader {
     return weight;
   }
 
-  const std::string& folder_;
+  /// In the model's dtype.
+  Tensor place(const std::vector<Part>& parts, bool transpose = false) {
+    const Device here = workplace(parts, transpose || find(parts.front()).dtype != dtype_);
+    std::vector<Tensor> rows;
+    rows.reserve(parts.size());
+    for (const Part& part : parts) {
+      const Tensor tensor = to_tensor(find(part), here);
+      rows.push_back(astype(transpose ? matrix_transpose(tensor) : tensor, dtype_));
+    }
+    return join(parts, std::move(rows));
+  }
+
+  /// The same, unless they are packed.
+  Matrix matrix(const std::vector<Part>& parts, bool transpose = false) {
+    const StoredTensor& first = find(parts.front());
+    if (first.blocks == nullptr) return place(parts, transpose);
+    std::vector<Tensor> rows;
+    rows.reserve(parts.size());
+    for (const Part& part : parts) rows.push_back(to_planes(find(part), workplace(parts, false)).words);
+    return tensor::PackedMatrix{join(parts, std::move(rows)), first.blocks->packing, first.shape.back()};
+  }
+
+  const Checkpoint& checkpoint_;
   const Config& config_;
   const ModuleNames& names_;
-  StoredTensors stored_;
+  const StoredTensors& stored_;
+  std::set<const StoredTensor*> found_;
   std::string_view prefix_;
   Device device_;
   Dtype dtype_;
@@ -193,8 +256,8 @@ class Loader {
 
 }  // namespace
 
-Weights load_weights(const std::string& folder, const Config& config, const LoadOptions& options) {
-  return Loader(folder, config, options).load();
+Weights load_weights(const Checkpoint& checkpoint, const Config& config, const LoadOptions& options) {
+  return Loader(checkpoint, config, options).load();
 }
 
 }  // namespace tegula::llm

@@ -6,46 +6,64 @@
 #include <variant>
 #include <vector>
 
+#include "formats/stored_tensor.h"
 #include "llm/config.h"
 #include "tegula/llm.h"
+#include "tensor/packed.h"
 
 namespace tegula::llm {
 
-/// A linear layer, whose weight is [out, in], or a norm.
-struct Module {
+/// [out, in], or several of those.
+using Matrix = std::variant<Tensor, tensor::PackedMatrix>;
+
+struct Linear {
+  Matrix weight;
+  std::optional<Tensor> bias;
+};
+
+struct Norm {
   Tensor weight;
   std::optional<Tensor> bias;
 };
 
 struct MlpWeights {
-  std::optional<Module> gate;
-  Module up, down;
+  std::optional<Linear> gate;
+  Linear up, down;
 };
 
 struct MixtureWeights {
-  Module router;
-  Tensor gate, up, down;  ///< [experts, out, in]
+  Linear router;
+  Matrix gate, up, down;  ///< [experts, out, in]
 };
 
 struct LayerWeights {
-  Module attention_norm;
-  Module qkv;  ///< The rows of the queries, then the keys, then the values: one product serves all three.
-  std::optional<Module> query_norm, key_norm;
-  Module output;
-  Module mlp_norm;
+  Norm attention_norm;
+  /// The rows of the queries, then the keys, then the values. One product serves all that are packed alike.
+  std::vector<Linear> qkv;
+  std::optional<Norm> query_norm, key_norm;
+  Linear output;
+  Norm mlp_norm;
   std::variant<MlpWeights, MixtureWeights> mlp;
 };
 
 struct Weights {
-  Tensor embedding;
+  Matrix embedding;
   std::optional<Tensor> position_embedding, inverse_frequencies;
   std::vector<LayerWeights> layers;
-  Module final_norm;
-  Module head;  ///< Shares the embedding's memory if they are tied.
+  Norm final_norm;
+  Linear head;  ///< Shares the embedding's memory if they are tied.
   std::int64_t nbytes = 0;
 };
 
-/// Reads the safetensors in `folder`. The device never holds more than the result.
-Weights load_weights(const std::string& folder, const Config& config, const LoadOptions& options);
+struct Checkpoint {
+  std::string path;
+  StoredTensors tensors;
+  const char* settings;  ///< What the `Config` came from, for errors.
+  /// The settings do not list all that the model has, so a tensor that is left over is refused.
+  bool all_needed = false;
+};
+
+/// The device never holds more than the result.
+Weights load_weights(const Checkpoint& checkpoint, const Config& config, const LoadOptions& options);
 
 }  // namespace tegula::llm

@@ -8,6 +8,7 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/launches.h"
+#include "tensor/packed.h"
 #include "tensor/parts.h"
 #include "tensor/product.h"
 #include "tensor/promotion.h"
@@ -31,7 +32,7 @@ struct Assignment {
   IndexMode mode;
 
   /// [rows, n], from `x` [m, k] and `w` [experts, k, n].
-  Tensor multiply(const Tensor& x, const Tensor& w) const;
+  Tensor multiply(const Tensor& x, const Tensor& w, const std::optional<kernels::Packed>& packed = {}) const;
   /// The adjoints of that: for `m` rows of `x`, and for `w`.
   Tensor input_gradient(const Tensor& d_out, const Tensor& w, std::int64_t m) const;
   Tensor weight_gradient(const Tensor& x, const Tensor& d_out) const;
@@ -81,7 +82,7 @@ class Route : public graph::Primitive {
 };
 
 /// Its inputs are x, w, the flat ids, and perhaps the results of their `Route`. Its result is [ids, n].
-class GroupedMatmul : public graph::Primitive {
+class GroupedMatmul : public Product {
  public:
   explicit GroupedMatmul(IndexMode mode) : mode_(mode) {}
 
@@ -94,15 +95,16 @@ class GroupedMatmul : public graph::Primitive {
     for (const graph::Use& input : std::span(op.inputs).subspan(op.inputs.size() == 3 ? 2 : 3)) {
       others.push_back(scheduler.operand(input));
     }
-    auto [step, weights] = take_product(op, shape, others, scheduler);
+    auto [step, weights] = take_product(op, shape, others, scheduler, packed());
 
-    kernels::GroupedMatmul problem{.x = others[0], .w = weights, .top = shape[0] / others[0].shape[0]};
+    kernels::GroupedMatmul problem{
+        .x = others[0], .w = weights, .top = shape[0] / others[0].shape[0], .packed = packed()};
     const double terms = static_cast<double>(element_count(shape)) * problem.x.shape[1] * weights.size();
     if (others.size() == 2) {
       problem.routing = kernels::Choices{others[1], weights.front().shape[0], mode_};
     } else {
       problem.routing = kernels::Routes{others[1], others[2]};
-      align_operands(problem.x, problem.w, shape[0], terms, scheduler);
+      if (!packed()) align_operands(problem.x, problem.w, shape[0], terms, scheduler);
     }
     others.front() = problem.x;
     step.note_reads(others);
@@ -178,10 +180,12 @@ std::vector<Tensor> Assignment::route(Dtype dtype) const {
                {{position, {ids.size()}}, {position, {segments, kernels::segment_fields}}});
 }
 
-Tensor Assignment::multiply(const Tensor& x, const Tensor& w) const {
+Tensor Assignment::multiply(const Tensor& x, const Tensor& w, const std::optional<kernels::Packed>& packed) const {
   std::vector inputs{x, w, ids};
-  if (is_worth_routing(w.shape(1), w.shape(2))) std::ranges::copy(route(x.dtype()), std::back_inserter(inputs));
-  return apply(std::make_shared<GroupedMatmul>(mode), inputs, {{x.dtype(), {ids.size(), w.shape(2)}}}).front();
+  if (is_worth_routing(x.shape(1), w.shape(2))) std::ranges::copy(route(x.dtype()), std::back_inserter(inputs));
+  const auto product =
+      packed ? std::make_shared<OfPacked<GroupedMatmul>>(*packed, mode) : std::make_shared<GroupedMatmul>(mode);
+  return apply(product, inputs, {{x.dtype(), {ids.size(), w.shape(2)}}}).front();
 }
 
 Tensor Assignment::input_gradient(const Tensor& d_out, const Tensor& w, std::int64_t m) const {
@@ -226,6 +230,14 @@ void require_operands(const Tensor& x, const Tensor& w, const Tensor& ids) {
 }
 
 }  // namespace
+
+Tensor tensor::grouped_linear(const Tensor& x, const PackedMatrix& w, const Tensor& ids) {
+  Shape shape = ids.shape();
+  shape.push_back(w.words.shape(1));
+  if (ids.size() == 0) return constant(0, x.dtype(), shape, x.device());
+  const Assignment assignment{reshape(ids, {ids.size()}), w.words.shape(0), IndexMode::drop};
+  return reshape(assignment.multiply(x, matrix_transpose(w.words), kernels::Packed{w.packing, w.length}), shape);
+}
 
 Tensor grouped_matmul(const Tensor& x, const Tensor& w, const Tensor& ids, const GroupedMatmulOptions& options) {
   require_operands(x, w, ids);

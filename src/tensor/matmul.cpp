@@ -8,6 +8,7 @@
 #include "kernels/matmul.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
+#include "tensor/packed.h"
 #include "tensor/product.h"
 #include "tensor/promotion.h"
 #include "tensor/rules.h"
@@ -33,20 +34,20 @@ Grid record_matmul(kernels::Matmul problem, const std::optional<kernels::Formula
 }
 
 /// [batch..., m, k] by [batch..., k, n].
-class Matmul : public graph::Primitive {
+class Matmul : public Product {
  public:
   std::string name() const override { return "matmul"; }
 
   void schedule(const graph::Op& op, Scheduler& scheduler) const override {
     const Shape shape = scheduler.type(op.results.front()).shape;
     const lang::Operand a = scheduler.operand(op.inputs[0]);
-    auto [step, weights] = take_product(op, shape, {a}, scheduler);
-    kernels::Matmul problem{a, weights};
+    auto [step, weights] = take_product(op, shape, {a}, scheduler, packed());
+    kernels::Matmul problem{.a = a, .b = weights, .packed = packed()};
     const double terms = static_cast<double>(element_count(shape)) * a.shape.back() * weights.size();
-    align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler);
+    if (!packed()) align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler);
     const kernels::Map epilogue = step.maps.front();
 
-    std::vector<lang::Operand> bound = problem.b;
+    std::vector<lang::Operand> bound = kernels::weight_bindings(problem.b, packed());
     for (const auto& arrays : {epilogue.sources(), epilogue.destinations()}) {
       bound.insert(bound.end(), arrays.begin(), arrays.end());
     }
@@ -132,6 +133,15 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
 }
 
 }  // namespace
+
+Tensor tensor::linear(const Tensor& x, const PackedMatrix& w) {
+  Shape shape = x.shape();
+  shape.back() = w.words.shape(0);
+  const std::int64_t rows = x.size() / w.length;
+  const auto product = std::make_shared<OfPacked<Matmul>>(kernels::Packed{w.packing, w.length});
+  const std::vector inputs{reshape(x, {rows, w.length}), matrix_transpose(w.words)};
+  return reshape(tensor::apply(product, inputs, {{x.dtype(), {rows, shape.back()}}}).front(), shape);
+}
 
 Tensor matmul(const Tensor& a, const Tensor& b) {
   require(a.ndim() > 0 && b.ndim() > 0 && a.shape(-1) == b.shape(b.ndim() == 1 ? 0 : -2), "matmul: shapes ", a.shape(),

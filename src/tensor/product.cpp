@@ -70,10 +70,11 @@ struct AlignedCopy {
 }  // namespace
 
 ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vector<lang::Operand>& others,
-                         graph::Scheduler& scheduler) {
+                         graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed) {
   const int result = op.results.front();
   const lang::Operand weight = scheduler.operand(op.inputs[1]);
-  const auto bindings_left = [&](std::vector<lang::Operand> bound) {
+  const auto bindings_left = [&](const std::vector<lang::Operand>& weights) {
+    std::vector<lang::Operand> bound = kernels::weight_bindings(weights, packed);
     bound.insert(bound.end(), others.begin(), others.end());
     return scheduler.bindings_left(bound);
   };

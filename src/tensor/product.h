@@ -4,8 +4,32 @@
 #include <vector>
 
 #include "graph/scheduler.h"
+#include "kernels/weights.h"
+#include "tegula/tensor.h"
 
 namespace tegula::tensor {
+
+class Product : public graph::Primitive {
+ protected:
+  virtual std::optional<kernels::Packed> packed() const { return {}; }
+};
+
+/// The same product with packed weights, which the transforms refuse.
+template <class Plain>
+class OfPacked : public Plain {
+ public:
+  explicit OfPacked(const kernels::Packed& packed, const auto&... arguments) : Plain(arguments...), packed_(packed) {}
+
+  std::string name() const override { return "packed_" + Plain::name(); }
+  std::string parameters() const override { return lang::to_string(packed_.packing); }
+  std::vector<Tensor> vjp(const graph::Backward& call) const override { return graph::Primitive::vjp(call); }
+  std::vector<Tensor> batch(const graph::Batch& call) const override { return graph::Primitive::batch(call); }
+
+ private:
+  std::optional<kernels::Packed> packed() const override { return packed_; }
+
+  kernels::Packed packed_;
+};
 
 struct ProductStep {
   /// Its map is the epilogue, and it has yet to be given its kernel.
@@ -17,7 +41,7 @@ struct ProductStep {
 /// Takes what follows `op` into its launch, on tiles of `shape`. An earlier product joins it if the two differ only in
 /// their weights, and their results meet and are used nowhere else. The kernel binds `others` too.
 ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vector<lang::Operand>& others,
-                         graph::Scheduler& scheduler);
+                         graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed = {});
 
 /// Where it pays, adds launches that copy operands whose rows are not whole aligned vectors, and puts the copies in
 /// their places. A copy's rows are longer, and end in zeros. The product has `terms` multiplications, `rows` at a time.

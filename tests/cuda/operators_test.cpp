@@ -9,6 +9,7 @@
 #include "tegula/jit.h"
 #include "tegula/linalg.h"
 #include "tegula/ops.h"
+#include "tensor/packed.h"
 
 namespace tegula::cuda {
 namespace {
@@ -57,6 +58,26 @@ std::vector<Operand> experts(Dtype dtype, const Shape& ids) {
   return {{dtype, {ids[0], 2048}}, {dtype, {128, 2048, 2048}}, {int32, ids}};
 }
 
+constexpr Packing q4_0{.bits = 4, .zero = 8}, q8_0{.bits = 8, .zero = 128};
+constexpr Packing q4_k{.bits = 4, .block = 256, .offsets = true}, q6_k{.bits = 6, .zero = 32, .block = 256};
+
+/// `rows` of activations, two packed weights [experts..., 8192, 2048], and perhaps the experts' ids.
+std::vector<Operand> packed(const Packing& packing, std::int64_t rows, Shape experts = {}) {
+  experts.insert(experts.end(), {8192, packing.row(2048).end / 4});
+  return {{bfloat16, {rows, 2048}}, {uint32, experts}, {uint32, experts}, {int32, {rows, 2}}};
+}
+template <const Packing& packing>
+Tensor packed_linear(const Tensors& x) {
+  return tensor::linear(x[0], {x[1], packing, 2048});
+}
+template <const Packing& packing>
+Tensor packed_gated(const Tensors& x) {
+  const Tensor normed = rms_norm(x[0]);
+  return silu(packed_linear<packing>({normed, x[1]})) * packed_linear<packing>({normed, x[2]});
+}
+Tensor packed_grouped(const Tensors& x) { return tensor::grouped_linear(x[0], {x[1], q4_k, 2048}, x[3]); }
+Tensor unpacked(const Tensors& x) { return tensor::unpack({x[1], q6_k, 2048}, bfloat16); }
+
 std::vector<Family> families() {
   const Shape square{4096, 4096};
   const Operand row{bfloat16, {1, 4096}};
@@ -92,6 +113,13 @@ std::vector<Family> families() {
       {"linear_of_few_blocks", {{bfloat16, {48, 4096}}, {bfloat16, {1536, 4096}}}, linear},
       {"linear_of_a_row", {row, weight}, linear},
       {"linear_of_a_few_rows", {{bfloat16, {16, 4096}}, weight}, linear},
+      {"packed_row", packed(q6_k, 1), packed_linear<q6_k>},
+      {"packed_row_of_bytes", packed(q8_0, 1), packed_linear<q8_0>},
+      {"packed_row_gated", packed(q4_k, 1), packed_gated<q4_k>},
+      {"packed_prefill", packed(q6_k, 256), packed_linear<q6_k>},
+      {"packed_prefill_gated", packed(q4_0, 256), packed_gated<q4_0>},
+      {"packed_experts", packed(q4_k, 256, {8}), packed_grouped},
+      {"unpack", packed(q6_k, 1), unpacked},
       {"grouped_bfloat16", experts(bfloat16, {32768}), grouped},
       {"grouped_float32", experts(float32, {32768}), grouped},
       {"grouped_narrow", {{bfloat16, {32768, 2048}}, {bfloat16, {8, 2048, 64}}, {int32, {32768}}}, grouped},

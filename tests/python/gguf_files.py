@@ -1,5 +1,7 @@
 """GGUF files, written by the gguf package."""
 
+import json
+
 import gguf
 import numpy as np
 
@@ -27,6 +29,20 @@ def random_blocks(kind, shape, seed=0):
     for place in places:
         blocks[:, place : place + 2] = random.normal(0, scale, (len(blocks), 1)).astype(np.float16).view(np.uint8)
     return blocks.reshape(*shape[:-1], shape[-1] // weights * size)
+
+
+def tokenizer_metadata(tokenizer, pre=None):
+    """A Hugging Face tokenizer as llama.cpp's converter stores it: byte-level with `pre`, otherwise with scores."""
+    added = tokenizer.get_added_tokens_decoder()
+    tokens = [tokenizer.id_to_token(i) for i in range(tokenizer.get_vocab_size())]
+    merges = json.loads(tokenizer.to_str())["model"]["merges"]
+    types = [(3 if added[i].special else 4) if i in added else 1 for i in range(len(tokens))]
+    keys = {"model": "gpt2" if pre else "llama", "tokens": tokens, "token_type": types}
+    if pre:
+        keys |= {"pre": pre, "merges": [" ".join(pair) for pair in merges] or ["#version"]}
+    else:
+        keys["scores"] = [-float(i) for i in range(len(tokens))]
+    return {f"tokenizer.ggml.{key}": value for key, value in keys.items()}
 
 
 def write(path, tensors, metadata=None, architecture="llama", **options):

@@ -1,14 +1,17 @@
-"""`tg.load` against the gguf package, and on damaged files."""
+"""GGUF files: their tensors against the gguf package, their tokenizers against Hugging Face's, and damage."""
 
+import json
 import struct
 
 import gguf
 import numpy as np
 import pytest
+from tokenizers import AddedToken, Tokenizer, models, processors
 
 import tegula as tg
-from gguf_files import Type, write
+from gguf_files import QUANTISED, Type, random_blocks, tokenizer_metadata, write
 from oracle import raises
+from tokenizer_files import SPECIAL, TEXTS, train, train_sentencepiece
 
 VALUES = np.arange(-12, 12).reshape(2, 3, 4)
 
@@ -24,6 +27,14 @@ def test_plain_types(tmp_path, device):
         assert (got.device, str(got.dtype), got.tolist()) == (device, name, VALUES.tolist())
 
 
+@pytest.mark.parametrize("kind", QUANTISED)
+def test_quantised_values_are_those_of_the_gguf_package(tmp_path, kind, device):
+    blocks = random_blocks(kind, (2, 3, 768 if kind.endswith("K") else 544))
+    got = tg.load(write(tmp_path / "x.gguf", {"x": (kind, blocks)}), device=device)["x"]
+    assert (got.dtype, got.device) == (tg.float32, device)
+    np.testing.assert_array_equal(got.numpy(), gguf.dequantize(blocks, Type[kind]))
+
+
 def test_parts(tmp_path):
     write(tmp_path / "x.gguf", {name: np.float32([i]) for i, name in enumerate("abc")}, split_max_tensors=1)
     first, second, third = sorted(tmp_path.iterdir())
@@ -33,6 +44,63 @@ def test_parts(tmp_path):
     third.unlink()
     with raises("not_found", third.name):
         tg.load(first, device="cpu")
+
+
+def as_gguf_holds_it(tokenizer):
+    """The format has no options for added tokens."""
+    plain = Tokenizer(tokenizer.model)
+    plain.normalizer, plain.pre_tokenizer, plain.decoder = (
+        tokenizer.normalizer,
+        tokenizer.pre_tokenizer,
+        tokenizer.decoder,
+    )
+    plain.add_special_tokens(SPECIAL)
+    plain.add_tokens([AddedToken("<think>", normalized=False)])
+    return plain
+
+
+def with_every_merge(tokenizer):
+    """As transformers converts SentencePiece: any two tokens that make a third are a merge, in the third's order."""
+    ids = json.loads(tokenizer.to_str())["model"]["vocab"]
+    cuts = [(token[:i], token[i:]) for token in sorted(ids, key=ids.get) for i in range(len(token) - 1, 0, -1)]
+    tokenizer.model = models.BPE(ids, [pair for pair in cuts if set(pair) <= ids.keys()], byte_fallback=True)
+    return tokenizer
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "pre"),
+    [("gpt2", "gpt-2"), ("smollm2", "smollm"), ("qwen", "qwen2"), ("llama3", "llama-bpe"), (None, None)],
+)
+def test_tokenizers(tmp_path, pipeline, pre):
+    theirs = as_gguf_holds_it(train(pipeline) if pipeline else with_every_merge(train_sentencepiece(None)))
+    first = theirs.token_to_id(SPECIAL[3])
+    if pipeline in ("llama3", None):
+        theirs.post_processor = processors.TemplateProcessing(f"{SPECIAL[3]} $A", special_tokens=[(SPECIAL[3], first)])
+    metadata = tokenizer_metadata(theirs, pre) | {"tokenizer.ggml.bos_token_id": first}
+    ours = tg.llm.Tokenizer(write(tmp_path / "x.gguf", {}, metadata | {"tokenizer.chat_template": "{{ bos_token }}!"}))
+    assert ours.apply_chat_template([{"role": "user", "content": ""}]) == SPECIAL[3] + "!"
+    for text in TEXTS:
+        ids = theirs.encode(text).ids
+        assert ours.encode(text) == ids
+        assert ours.decode(ids, skip_special_tokens=True) == theirs.decode(ids)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "code", "cause"),
+    [
+        ("model", "t5", "unsupported", 'model is "t5"'),
+        ("pre", "tekken", "unsupported", 'pre is "tekken"'),
+        ("remove_extra_whitespaces", True, "unsupported", "remove_extra_whitespaces is true"),
+        ("token_type", [1], "invalid_file", "token_type has 1 entries for 3 tokens"),
+        ("tokens", ["a", "b", "a"], "invalid_file", r'tokens\[2\] is "a", as an earlier token is'),
+        ("eos_token_id", 3, "invalid_file", "eos_token_id is 3, but there are 3 tokens"),
+    ],
+)
+def test_tokenizers_that_are_refused(tmp_path, key, value, code, cause):
+    keys = {"model": "gpt2", "pre": "gpt-2", "tokens": ["a", "b", "ab"], "merges": ["a b"], key: value}
+    path = write(tmp_path / "x.gguf", {}, {f"tokenizer.ggml.{name}": setting for name, setting in keys.items()})
+    with raises(code, rf"x\.gguf: tokenizer\.ggml\.{cause}"):
+        tg.llm.Tokenizer(path)
 
 
 def test_every_truncation_is_named(tmp_path):

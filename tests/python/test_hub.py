@@ -192,6 +192,21 @@ def test_refusals(hub, status, code, message):
     assert_fails("not_found", message)
 
 
+def test_gguf_file(hub, monkeypatch):
+    parts = {f"Q4/tiny-0000{i}-of-00002.gguf": b"GGUF" * i for i in (1, 2)}
+    hub.files = parts | {"other.gguf": b"unwanted"}
+    name = f"{MODEL}/{min(parts)}"
+    path = Path(tg.hub.resolve(name))
+    assert (path.read_bytes(), contents(path.parents[1])) == (b"GGUF", parts)
+    assert tg.hub.resolve(path) == str(path)
+    assert_fails("not_found", "has no absent.gguf", f"{MODEL}/absent.gguf")
+    assert_fails("not_found", "a GGUF file is named as owner/model/FILE.gguf")
+    for local in ("absent.gguf", "models/absent.gguf", "/a/b/absent.gguf", f"{MODEL}/../absent.gguf"):
+        assert_fails("not_found", "neither a file nor a name", local)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert tg.hub.resolve(name) == str(path)
+
+
 def test_model_without_safetensors(hub):
     del hub.files["model.safetensors"]
     assert_fails("not_found", "has no model.safetensors")

@@ -10,9 +10,11 @@
 #include "device/cpu/access.h"
 #include "device/cpu/builder.h"
 #include "device/cpu/ordering.h"
+#include "device/cpu/packed_product.h"
 #include "device/cpu/prepare.h"
 #include "device/cpu/program.h"
 #include "device/cpu/steps.h"
+#include "lang/packed.h"
 
 namespace tegula::cpu {
 namespace {
@@ -242,7 +244,28 @@ class Compiler {
     builder_.define(table, place);
   }
 
+  void packed_dot(const Op& op, const Packing& packing) {
+    Places operands = read(op.operands);
+    const Place initial = std::exchange(operands[2], {});
+    const Place sum = own_copy(op.operands[2], initial, operands);
+    const Form result = form(op.result());
+    PackedProduct product{builder_.home(sum, result),
+                          operands[0].where,
+                          operands[1].where,
+                          operands[3].where,
+                          operands[4].where,
+                          operands[5].where,
+                          packing,
+                          result.extents[0],
+                          result.extents[1],
+                          form(op.operands[0]).extents[1]};
+    product.spare = builder_.scratch().offset(builder_.scratch().allocate(product.spare_bytes()));
+    builder_.emit(packed_product_step(product, instructions_));
+    builder_.define(op.result(), sum);
+  }
+
   void dot(const Op& op) {
+    if (const std::optional<Packing> packing = lang::packing_of(op)) return packed_dot(op, *packing);
     const Places operands = read(op.operands);
     const Place sum = own_copy(op.operands[2], operands[2], std::span(operands).first(2));
     const Form result = form(op.result());

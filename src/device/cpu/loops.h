@@ -7,7 +7,13 @@
 #include "device/cpu/strided.h"
 #include "lang/opcode.h"
 
+namespace tegula {
+struct Packing;
+}
+
 namespace tegula::cpu {
+
+struct PackedLoops;
 
 /// An elementwise operation on `count` adjacent elements. `out` may be an operand whose elements have its size.
 using Loop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
@@ -37,6 +43,8 @@ struct InstructionSet {
   Fold (*fold)(ir::Opcode code);
   /// Has float32 and the halves.
   Multiply (*multiply)(Dtype operands);
+  /// Has every packing.
+  PackedLoops (*packed)(const Packing& packing);
 };
 
 /// The best that this processor has, or the one that the library was built to assume.

@@ -13,6 +13,7 @@
 #include <type_traits>
 
 #include "device/cpu/loops.h"
+#include "device/cpu/packed_product.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "device/cpu/simd.cpp"
@@ -21,10 +22,13 @@
 #include <hwy/highway.h>
 
 #include "device/cpu/elementwise-inl.h"
+#include "device/cpu/packed-inl.h"
 #include "device/cpu/product-inl.h"
 
 namespace tegula::cpu::HWY_NAMESPACE {
-InstructionSet describe() { return {hwy::TargetName(HWY_TARGET), &vector_loop, &vector_fold, &vector_multiply}; }
+InstructionSet describe() {
+  return {hwy::TargetName(HWY_TARGET), &vector_loop, &vector_fold, &vector_multiply, &vector_packed};
+}
 }  // namespace tegula::cpu::HWY_NAMESPACE
 
 #if HWY_ONCE

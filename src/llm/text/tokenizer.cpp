@@ -7,8 +7,10 @@
 #include "core/file.h"
 #include "core/text.h"
 #include "core/utf8.h"
+#include "formats/gguf.h"
 #include "llm/text/added_tokens.h"
 #include "llm/text/bpe.h"
+#include "llm/text/gguf_tokenizer.h"
 #include "llm/text/normalizer.h"
 #include "llm/text/post_processor.h"
 #include "llm/text/pre_tokenizer.h"
@@ -19,13 +21,13 @@
 namespace tegula::llm {
 
 struct Tokenizer::Parts {
-  Parts(const Json& settings, const std::string& folder)
+  Parts(const Json& settings, TokenizerConfig beside)
       : model(settings.at("model")),
         normalizer(settings.find("normalizer")),
         pre_tokenizer(settings, model.is_byte_level()),
         decoder(settings.at("decoder")),
         frame(read_post_processor(settings.find("post_processor"))),
-        config(folder) {
+        config(std::move(beside)) {
     for (const char* key : {"truncation", "padding"}) {
       if (const auto setting = settings.find(key)) refuse_setting(*setting);
     }
@@ -85,8 +87,14 @@ struct Tokenizer::Parts {
 };
 
 Tokenizer::Tokenizer(const std::string& path) {
+  if (is_gguf(path)) {
+    const auto [settings, config] = translate_gguf_tokenizer(read_gguf_metadata(path));
+    parts_ = std::make_shared<const Parts>(settings, TokenizerConfig(config));
+    return;
+  }
   const std::string file = is_folder(path) ? join_path(path, "tokenizer.json") : path;
-  parts_ = std::make_shared<const Parts>(Json::read(file), parent_folder(file));
+  const Json settings = Json::read(file);
+  parts_ = std::make_shared<const Parts>(settings, TokenizerConfig(parent_folder(file)));
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {

@@ -48,9 +48,18 @@ jinja::Value to_value(std::span<const Message> messages) {
 }  // namespace
 
 TokenizerConfig::TokenizerConfig(const std::string& folder)
-    : folder_(folder), settings_(read_if_present(join_path(folder, "tokenizer_config.json"))) {
+    : place_(folder), settings_(read_if_present(join_path(folder, "tokenizer_config.json"))) {
   if (settings_.bool_or("split_special_tokens", false)) refuse_setting(settings_.at("split_special_tokens"));
   read_special_tokens(read_if_present(join_path(folder, "special_tokens_map.json")));
+  read_special_tokens(settings_);
+  if (const std::string path = join_path(folder, "chat_template.jinja"); is_file(path)) {
+    chat_template_ = {read_template_file(path), path};
+  } else {
+    read_chat_template();
+  }
+}
+
+TokenizerConfig::TokenizerConfig(const Json& settings) : place_(settings.where()), settings_(settings) {
   read_special_tokens(settings_);
   read_chat_template();
 }
@@ -65,9 +74,7 @@ void TokenizerConfig::read_special_tokens(const Json& settings) {
 }
 
 void TokenizerConfig::read_chat_template() {
-  if (const std::string path = join_path(folder_, "chat_template.jinja"); is_file(path)) {
-    chat_template_ = {read_template_file(path), path};
-  } else if (const auto setting = default_template(settings_.find("chat_template"))) {
+  if (const auto setting = default_template(settings_.find("chat_template"))) {
     chat_template_ = {setting->as_string(), setting->where()};
   }
 }
@@ -91,8 +98,7 @@ std::vector<Json> TokenizerConfig::added_tokens() const {
 std::string TokenizerConfig::apply_chat_template(std::span<const Message> messages,
                                                  const ChatTemplateOptions& options) const {
   if (!chat_template_) {
-    fail(ErrorCode::unsupported, "the model in ", folder_,
-         " has no chat template, in tokenizer_config.json or chat_template.jinja: it can only continue plain text");
+    fail(ErrorCode::unsupported, "the model in ", place_, " has no chat template: it can only continue plain text");
   }
   jinja::Dict variables{{"messages", to_value(messages)},
                         {"add_generation_prompt", options.add_generation_prompt},

@@ -15,6 +15,8 @@ namespace tegula::llm {
 class TokenizerConfig {
  public:
   explicit TokenizerConfig(const std::string& folder);
+  /// From tokenizer_config.json alone.
+  explicit TokenizerConfig(const Json& settings);
 
   /// The token that has a role, such as "eos_token".
   std::optional<std::string> special_token(const std::string& role) const;
@@ -33,7 +35,7 @@ class TokenizerConfig {
   void read_special_tokens(const Json& settings);
   void read_chat_template();
 
-  std::string folder_;
+  std::string place_;
   Json settings_;
   std::map<std::string, std::string> special_tokens_;
   std::optional<ChatTemplate> chat_template_;

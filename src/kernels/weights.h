@@ -1,0 +1,48 @@
+// The right operands of products, plain or packed.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "kernels/blocking.h"
+#include "lang/packed.h"
+
+namespace tegula::kernels {
+
+/// Says that an operand [..., k, n] is really the transpose of the words of packed rows, of `length` weights each.
+struct Packed {
+  Packing packing;
+  std::int64_t length = 0;
+};
+
+/// All that a kernel binds for `operands`.
+std::vector<lang::Operand> weight_bindings(const std::vector<lang::Operand>& operands,
+                                           const std::optional<Packed>& packed);
+
+/// A GPU takes the rows of a thin operand one at a time, if the weights are packed.
+ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>& packed, const Target& target);
+
+/// `k`, or the next length of a step that packed rows can be cut into.
+std::int64_t whole_steps(std::int64_t k, const std::optional<Packed>& packed, const Target& target);
+
+/// The right operands of products that share their left one.
+class Weights {
+ public:
+  /// Binds each of `operands`.
+  Weights(const std::vector<lang::Operand>& operands, const std::optional<Packed>& packed);
+
+  /// k, the number of terms of a sum.
+  lang::Tile depth() const;
+  /// Adds to each of `sums` the product of `left` with its operand's tile at `origin`.
+  void multiply(const lang::Tile& left, const std::vector<lang::Tile>& origin, std::vector<lang::Tile>& sums) const;
+
+ private:
+  std::optional<Packed> packed_;
+  std::vector<lang::View> views_;
+  std::vector<lang::PackedView> packed_views_;
+};
+
+/// Writes the weights of `words` [rows, words of a row] to `out` [rows, length]. Records within `lang::trace`.
+Grid unpack(const lang::Operand& words, const Packing& packing, const lang::Operand& out);
+
+}  // namespace tegula::kernels
