@@ -55,7 +55,10 @@ void lay_out_filters(Graph& graph, const Device& device) {
     if (weights == graph.constants.end() || weights->second.is_known()) continue;
     const Tensor w = weights->second.on(device);
     if (node.attribute<std::int64_t>("group").value_or(1) == 1 && (w.ndim() == 3 || w.ndim() == 4)) {
-      weights->second = tensor::laid_out_as_filters(w, transposed);
+      const Tensor filters = tensor::laid_out_as_filters(w, transposed);
+      // Left lazy, the copy of a model that is loaded under `jit` is part of each call, which a host feels.
+      if (device.target().max_threads == 1) eval({filters});
+      weights->second = filters;
     }
   }
 }

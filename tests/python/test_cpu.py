@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import torch
+from onnx import TensorProto, helper, numpy_helper
 
 import tegula as tg
 
@@ -80,6 +81,17 @@ def test_captured_filters_are_laid_out_once():
     compiled = tg.jit(lambda x: tg.conv2d(x, w, padding=1))
     np.testing.assert_array_equal(compiled(x).numpy(), tg.conv2d(x, w, padding=1).numpy())
     assert [launch.name for launch in tg.profile(lambda: compiled(x)).launches] == ["convolution"]
+
+
+def test_a_model_loaded_under_jit_lays_out_its_filters_once():
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in "xy")
+    w = numpy_helper.from_array(normal(240, 16, 3, 3), "w")
+    graph = helper.make_graph([helper.make_node("Conv", ["x", "w"], ["y"], pads=[1] * 4)], "", [x], [y], [w])
+    contents = helper.make_model(graph).SerializeToString()
+    (image,) = on_cpu(normal(1, 16, 1, 1))
+    compiled = tg.jit(lambda x: tg.onnx.load(contents, device=x.device)({"x": x})["y"])
+    compiled(image)
+    assert [launch.name for launch in tg.profile(lambda: compiled(image)).launches] == ["convolution"]
 
 
 def test_captured_filters_that_another_library_owns_are_read_on_each_call():

@@ -21,6 +21,11 @@
 HWY_BEFORE_NAMESPACE();
 namespace tegula::cpu::HWY_NAMESPACE {
 
+// The packed product keeps a strip of the sums in registers: a few rows, as wide as a panel of `b`.
+inline constexpr int panel_rows = 6;
+inline constexpr int panel_vectors = HWY_REGISTERS >= 32 ? 4 : 2;
+inline constexpr std::int64_t panel_width = panel_vectors * lanes;
+
 /// Steps are in elements.
 template <class T>
 struct Matrix {
@@ -62,10 +67,11 @@ template <class T>
 HWY_NOINLINE void pack(Matrix<float> to, Matrix<T> from, std::int64_t rows, std::int64_t columns) {
   std::int64_t vector_rows = 0;
   std::int64_t vector_columns = 0;
-  if (from.column_step == 1 && columns == 2 * lanes) {
-    for (std::int64_t i = 0; i < rows; ++i) {
-      hn::StoreU(widen(Tag<float>(), from.at(i, 0)), Tag<float>(), to.data + i * to.row_step);
-      hn::StoreU(widen(Tag<float>(), from.at(i, 0) + lanes), Tag<float>(), to.data + i * to.row_step + lanes);
+  if (from.column_step == 1 && columns == panel_width) {
+    for (std::int64_t i = 0; i < rows; ++i, to.data += to.row_step, from.data += from.row_step) {
+      TEGULA_UNROLL(4) for (std::int64_t j = 0; j < panel_width; j += lanes) {
+        hn::StoreU(widen(Tag<float>(), from.data + j), Tag<float>(), to.data + j);
+      }
     }
     return;
   }
@@ -109,7 +115,7 @@ template <int rows, int vectors, class T>
 HWY_INLINE void outer_products(Matrix<float> sum, Matrix<float> a, Matrix<T> b, std::int64_t depth, Lines coming = {}) {
   const Tag<float> tag;
   Floats sums[rows * vectors];  // NOLINT(modernize-avoid-c-arrays): a template argument would lose its alignment.
-  TEGULA_UNROLL(16) for (Floats& part : sums) part = hn::Zero(tag);
+  TEGULA_UNROLL(32) for (Floats& part : sums) part = hn::Zero(tag);
   TEGULA_UNROLL(2) for (std::int64_t p = 0; p < depth; ++p) {
     if (p < std::ssize(coming)) prefetch(coming[p]);
     TEGULA_UNROLL(16) for (int i = 0; i < rows; ++i) {
@@ -127,9 +133,7 @@ HWY_INLINE void outer_products(Matrix<float> sum, Matrix<float> a, Matrix<T> b, 
   }
 }
 
-// The packed product. A panel of `b` stays in L1 while a block of `a` streams past it from L2.
-inline constexpr int panel_rows = HWY_REGISTERS >= 32 ? 8 : 6;
-inline constexpr std::int64_t panel_width = 2 * lanes;
+// A panel of `b` stays in cache while a block of `a` streams past it.
 inline constexpr std::int64_t panel_depth = 256;
 inline constexpr std::int64_t block_rows = 264;
 inline constexpr std::int64_t block_step = panel_depth + 16;  // Keeps neighbouring rows out of one cache set.
@@ -180,29 +184,31 @@ struct Packing {
 };
 
 /// For a `height` of at most `rows`.
-template <int rows = panel_rows>
+template <int vectors, int rows = panel_rows>
 HWY_NOINLINE void multiply_strip(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height,
                                  std::int64_t depth, Lines coming) {
-  if (height >= rows) outer_products<rows, 2, float>(sum, a, {panel, panel_width, 1}, depth, coming);
+  if (height >= rows) outer_products<rows, vectors, float>(sum, a, {panel, panel_width, 1}, depth, coming);
   if constexpr (rows > 1) {
     const std::int64_t done = height >= rows ? rows : 0;
     if (height == done) return;
-    multiply_strip<(rows > 4 ? 4 : rows / 2)>(sum.from(done, 0), a.from(done, 0), panel, height - done, depth, {});
+    multiply_strip<vectors, (rows > 4 ? 4 : rows / 2)>(sum.from(done, 0), a.from(done, 0), panel, height - done, depth,
+                                                       {});
   }
 }
 
 /// Packing waits for memory, and multiplying does not use it. So while each strip is multiplied, the next strip of `a`
-/// and a share of the next panel are fetched, to be packed straight after.
+/// and a share of the next panel are fetched, to be packed straight after. A `narrow` panel has two vectors.
 template <class T>
 void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height, std::int64_t depth,
-                    Packing<T>& rest_of_a, Packing<T> next_panel) {
+                    bool narrow, Packing<T>& rest_of_a, Packing<T> next_panel) {
   const std::int64_t share = round_up(ceil_div(depth, ceil_div(height, panel_rows)), cache_line / sizeof(float));
+  const auto multiply = narrow ? multiply_strip<2> : multiply_strip<panel_vectors>;
   std::array<const std::byte*, panel_depth> lines;
   for (std::int64_t top = 0; top < height; top += panel_rows) {
     const std::byte** end = next_panel.list_lines(share, lines.data(), lines.data() + depth);
     end = rest_of_a.list_lines(panel_rows, end, lines.data() + depth);
-    multiply_strip(sum.from(top, 0), a.from(top, 0), panel, std::min<std::int64_t>(panel_rows, height - top), depth,
-                   {lines.data(), end});
+    multiply(sum.from(top, 0), a.from(top, 0), panel, std::min<std::int64_t>(panel_rows, height - top), depth,
+             {lines.data(), end});
     next_panel.advance(share);
     rest_of_a.advance(panel_rows);
   }
@@ -219,9 +225,10 @@ void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m
     for (std::int64_t p = 0; p < k; p += panel_depth) {
       const std::int64_t depth = std::min(panel_depth, k - p);
       const auto panel_at = [&](std::int64_t left) { return panels.from(left / panel_width % 2 * panel_depth, 0); };
+      const auto fills_vectors = [](std::int64_t width) { return width >= panel_width || width == 2 * lanes; };
       const auto begin_panel = [&](std::int64_t left) {
         if (left >= n) return Packing<T>{panels, b, 0, 0};
-        if (n - left < panel_width) std::fill_n(panel_at(left).data, depth * panel_width, 0.0F);
+        if (!fills_vectors(n - left)) std::fill_n(panel_at(left).data, depth * panel_width, 0.0F);
         return Packing<T>{panel_at(left), b.from(p, left), depth, std::min(panel_width, n - left)};
       };
       const Matrix<float> rows = place_for_rows(a.from(top, p), block);
@@ -233,13 +240,13 @@ void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m
 
       for (std::int64_t left = 0; left < n; left += panel_width) {
         const std::int64_t width = std::min(panel_width, n - left);
-        const bool whole = width == panel_width;
+        const bool whole = fills_vectors(width);
         const Matrix<float> target = sum.from(top, left);
         if (!whole) {
           std::fill_n(edge.data, height * panel_width, 0.0F);
           pack(edge, target, height, width);
         }
-        multiply_panel(whole ? target : edge, rows, panel_at(left).data, height, depth, rest_of_a,
+        multiply_panel(whole ? target : edge, rows, panel_at(left).data, height, depth, width <= 2 * lanes, rest_of_a,
                        begin_panel(left + panel_width));
         if (!whole) pack(target, edge, height, width);
       }
