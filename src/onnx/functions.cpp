@@ -20,7 +20,7 @@ struct Allowance {
 };
 
 std::size_t bytes_of(const auto& plain) { return sizeof plain; }
-std::size_t bytes_of(const std::string& text) { return sizeof text + text.size(); }
+std::size_t bytes_of(const std::string& text) { return sizeof(std::string) + text.size(); }
 std::size_t bytes_of(const Reference& reference) { return bytes_of(reference.name); }
 std::size_t bytes_of(const TensorInfo& info) {
   std::size_t bytes = sizeof info;

@@ -16,7 +16,7 @@ def parse_arguments():
     parser.add_argument("files", nargs="*", type=Path, help="cases to check again, in place of random ones")
     parser.add_argument("--count", type=int, default=10_000, help="seeds to try; each gives a case in each language")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--language", action="append", choices=RUNNERS, help="by default, both")
+    parser.add_argument("--language", action="append", choices=RUNNERS, help="by default, all")
     parser.add_argument("--device", action="append", choices=DEVICES + STAND_INS, help="by default, all that are here")
     parser.add_argument("--one-mode", action="store_true", help="run each case in one mode, and not in all")
     parser.add_argument("--patience", type=float, default=120, help="processor seconds after which a run has hung")

@@ -4,6 +4,7 @@ Floats are kept to numbers whose sums and products are exact in any order, so th
 Where that cannot hold, as after a softmax, a value carries a bound on its error.
 """
 
+import contextlib
 import functools
 
 import numpy as np
@@ -29,6 +30,20 @@ def require(condition):
         raise Undefined
 
 
+_is_rounding = True
+
+
+@contextlib.contextmanager
+def unrounded():
+    """Within it all floats are computed in float64, and need not be exact."""
+    global _is_rounding
+    _is_rounding = False
+    try:
+        yield
+    finally:
+        _is_rounding = True
+
+
 def kind(dtype):
     return 0 if dtype == "bool" else 1 if dtype in INTEGERS else 2
 
@@ -38,6 +53,8 @@ def itemsize(dtype):
 
 
 def rounded(values, dtype):
+    if not _is_rounding:
+        return values
     if dtype != "bfloat16":
         return values.astype(dtype).astype(np.float64)
     bits = values.astype(np.float32).view(np.uint32)
@@ -79,6 +96,9 @@ def compute(function, operands, dtype, *, continuous=False, rounds=False, adds=F
     """`rounds` says that a device's result is never exact, and `adds` that it sums terms in an order of its own."""
     arguments = [x.values for x in operands]
     values = np.asarray(function(*arguments))
+    if not _is_rounding:
+        require(dtype not in FLOATS or (np.abs(values) < 1000).all())
+        return Array(values, dtype)
     exact = not rounds and not any(x.slack for x in operands)
     if dtype in FLOATS:
         magnitudes = (np.abs(np.where(np.isfinite(x), x, 0)) for x in arguments)

@@ -16,7 +16,7 @@ INVALID = (Undefined, ValueError, IndexError, NameError, SyntaxError, TypeError,
 
 
 class Case(NamedTuple):
-    language: str  # "tile" or "graph"
+    language: str
     lines: tuple[str, ...]
 
     @staticmethod

@@ -10,13 +10,13 @@ import numpy as np
 
 import tegula as tg
 
-from . import graphs, tiles
+from . import derivatives, graphs, tiles
 from .case import INVALID, difference
-from .graph_writer import GraphWriter
+from .graph_writer import DerivativeWriter, GraphWriter
 from .tile_writer import TileWriter
 
-WRITERS = {"tile": TileWriter, "graph": GraphWriter}
-RUNNERS = {"tile": tiles, "graph": graphs}
+WRITERS = {"tile": TileWriter, "graph": GraphWriter, "derivative": DerivativeWriter}
+RUNNERS = {"tile": tiles, "graph": graphs, "derivative": derivatives}
 DEVICES = ["cpu", "cpu_checked", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
 # In place of a device. A case becomes CUDA for an H100, and then WGSL for a browser or machine code. Nothing runs.
 STAND_INS = ["sources", "nvrtc"]
@@ -68,7 +68,7 @@ def check(case, expected, device, mode):
     run = RUNNERS[case.language].run
     try:
         if device in STAND_INS:
-            results = run(case, tg.device("cpu"), "lazy" if case.language == "graph" else mode)
+            results = run(case, tg.device("cpu"), mode if case.language == "tile" else "lazy")
             kernels = tg.explain(results, emit="cuda").kernels
             if device == "sources":
                 tg.explain(results, emit="wgsl")

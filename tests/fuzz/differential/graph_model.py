@@ -186,14 +186,20 @@ def layer_norm(x, weight, *, eps):
     return _layer(lambda values, w: _normalised(values - values.mean(-1, keepdims=True)) * w, x, weight)
 
 
-def attention(q, k, v, *, causal):
-    require(q.ndim == 4 and k.shape == v.shape and k.size and q.shape[0] == k.shape[0] and q.shape[2] <= k.shape[2])
+def attention(q, k, v, *, causal, mask=None, window=None, key_length=None):
+    require(q.ndim == 4 and k.shape == v.shape and q.size and k.size and q.shape[0] == k.shape[0])
     require(q.shape[3] <= 512 and q.shape[1] % k.shape[1] == 0 and q.dtype != "float64")
+    length = k.shape[2] if key_length is None else key_length.values.reshape(len(q.values), 1, 1, 1)
+    key = np.arange(k.shape[2])
+    ahead = key - (np.arange(q.shape[2])[:, None] + length - q.shape[2])
+    left, right = window or (np.inf, np.inf)
+    seen = (key < length) & (ahead >= -left) & (ahead <= (0 if causal else right))
+    require(np.all(length <= k.shape[2]) and (mask is None or mask.dtype == "bool"))
+    seen = np.broadcast_to(seen & (True if mask is None else mask.values), (*q.shape[:3], k.shape[2]))
 
     def attend(queries, keys, values):
         keys, values = (np.repeat(x, q.shape[1] // k.shape[1], 1) for x in (keys, values))
-        seen = np.tri(q.shape[2], k.shape[2], k.shape[2] - q.shape[2] if causal else k.shape[2]) > 0
-        return _softmax(np.where(seen, queries @ keys.mT / math.sqrt(q.shape[3]), -np.inf), -1) @ values
+        return _softmax(np.where(seen, queries @ keys.mT / math.sqrt(q.shape[3]), -1e9), -1) * seen @ values
 
     return _layer(attend, q, k, v)
 
@@ -213,21 +219,61 @@ def grouped_matmul(x, w, ids, *, mode):
     return arrays.product(multiply, [x, w], x.dtype)
 
 
-def _convolution(rank, x, w, *, stride, padding, dilation, groups):
+def _windows(values, sizes, stride, padding, dilation, fill=0):
+    """As `[batch, channels, *positions, *taps]`."""
+    require(stride > 0 and dilation > 0 and builtins.all(sizes) and values.size)
+    padded = np.pad(values, [(0, 0)] * 2 + [(padding, padding)] * len(sizes), constant_values=fill)
+    spans = [(n - 1) * dilation + 1 for n in sizes]
+    windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, values.ndim)))
+    return windows[(..., *[slice(None, None, stride)] * len(sizes), *[slice(None, None, dilation)] * len(sizes))]
+
+
+def _pooling(rank, function, fill, x, size, *, stride, padding):
+    require(x.dtype in FLOATS and x.ndim == rank + 2 and padding < size)
+
+    def pool(values):
+        return function(_windows(values, [size] * rank, stride, padding, 1, fill), tuple(range(-rank, 0)))
+
+    return compute(pool, [x], x.dtype, continuous=True, rounds=function is np.mean)
+
+
+def _require_filters(rank, x, w):
     # Nothing says whether padding is multiplied by an infinite weight.
     require(x.dtype == w.dtype in FLOATS and x.ndim == w.ndim == rank + 2 and np.isfinite(w.values).all())
-    require(x.size and w.size and groups > 0 and dilation > 0 and x.shape[1] == w.shape[1] * groups)
+
+
+def _convolution(rank, x, w, *, stride, padding, dilation, groups):
+    _require_filters(rank, x, w)
+    require(w.size and x.shape[1] == w.shape[1] * groups)
 
     def convolve(values, weights):
-        padded = np.pad(values, [(0, 0)] * 2 + [(padding, padding)] * rank)
-        spans = [(n - 1) * dilation + 1 for n in weights.shape[2:]]
-        windows = np.lib.stride_tricks.sliding_window_view(padded, spans, tuple(range(2, rank + 2)))
-        windows = windows[(..., *[slice(None, None, stride)] * rank, *[slice(None, None, dilation)] * rank)]
-        axes = [1, *range(-rank, 0)]
+        windows, axes = _windows(values, w.shape[2:], stride, padding, dilation), [1, *range(-rank, 0)]
         pairs = zip(np.split(windows, groups, 1), np.split(weights, groups), strict=True)
         return np.moveaxis(np.concatenate([np.tensordot(a, b, (axes, axes)) for a, b in pairs], -1), -1, 1)
 
     return arrays.product(convolve, [x, w], x.dtype)
 
 
-conv1d, conv2d = functools.partial(_convolution, 1), functools.partial(_convolution, 2)
+def _transposed_convolution(rank, x, w, *, stride, padding, dilation, groups):
+    _require_filters(rank, x, w)
+    require(x.size and w.size and x.shape[1] == w.shape[0] and stride and dilation and np.isfinite(x.values).all())
+    spans = [(n - 1) * stride + 1 for n in x.shape[2:]]
+    extents = [span + (taps - 1) * dilation for span, taps in zip(spans, w.shape[2:], strict=True)]
+    require(builtins.min(extents) > 2 * padding)
+
+    def spread(values, weights):
+        sums = np.zeros((len(values), w.shape[1] * groups, *extents))
+        for tap in np.ndindex(w.shape[2:]):
+            pairs = zip(np.split(values, groups, 1), np.split(weights[(..., *tap)], groups), strict=True)
+            window = (slice(i * dilation, i * dilation + span, stride) for i, span in zip(tap, spans, strict=True))
+            sums[(..., *window)] += np.concatenate([np.einsum("nc...,cf->nf...", a, b) for a, b in pairs], 1)
+        return sums[(..., *(slice(padding, n - padding) for n in extents))]
+
+    return arrays.product(spread, [x, w], x.dtype)
+
+
+for _rank in (1, 2):
+    globals()[f"conv{_rank}d"] = functools.partial(_convolution, _rank)
+    globals()[f"conv_transpose{_rank}d"] = functools.partial(_transposed_convolution, _rank)
+    globals()[f"max_pool{_rank}d"] = functools.partial(_pooling, _rank, np.max, -np.inf)
+    globals()[f"avg_pool{_rank}d"] = functools.partial(_pooling, _rank, np.mean, 0)

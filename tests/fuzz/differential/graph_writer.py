@@ -12,6 +12,7 @@ class GraphWriter(Writer):
     EXTENTS = (1, 1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 12, 16, 17, 31, 32, 33, 64, 65, 100, 128, 257, 1000, 4099)
     MOST_ELEMENTS = 40_000
     module = "tg"
+    language = "graph"
 
     def __init__(self, seed):
         super().__init__(seed, {"tg": graph_model, "device": None})
@@ -23,9 +24,9 @@ class GraphWriter(Writer):
         steps = {self.source: 1, self.binary: 14, self.unary: 2, self.function: 4, self.select: 2, self.convert: 3}
         steps |= {self.reshape: 6, self.permute: 5, self.slice: 5, self.concat: 3, self.pattern: 2}
         steps |= {self.take: 3, self.update: 3, self.scatter: 2, self.reduce: 7, self.order: 2, self.normalise: 3}
-        steps |= {self.matmul: 6, self.experts: 1, self.convolve: 2, self.attend: 1}
+        steps |= {self.matmul: 6, self.experts: 1, self.convolve: 4, self.pool: 2, self.attend: 4}
         self.write(self.rng.randint(2, 12), steps)
-        return Case("graph", (*self.declarations, *(line + "  # kept" * self.chance(0.1) for line in self.lines)))
+        return Case(self.language, (*self.declarations, *(line + "  # kept" * self.chance(0.1) for line in self.lines)))
 
     def data(self, shape, dtype, spread=None):
         require(math.prod(shape) <= self.MOST_ELEMENTS)
@@ -150,10 +151,38 @@ class GraphWriter(Writer):
         shape = (groups * self.pick(1, 2, 5, 16), x.shape[1] // groups, *(self.pick(1, 2, 3, 5) for _ in x.shape[2:]))
         require(x.size * shape[0] <= 4 * self.MOST_ELEMENTS * x.shape[1])
         options = f"stride={self.pick(1, 1, 2)}, padding={self.pick(0, 1, 2)}, dilation={self.pick(1, 1, 2)}"
-        self.let(f"tg.conv{x.ndim - 2}d({name}, {self.operand(shape, x.dtype)}, {options}, groups={groups})")
+        function = self.pick("conv", "conv", "conv_transpose")
+        if function == "conv_transpose":
+            shape = (x.shape[1], shape[0] // groups, *shape[2:])
+        self.let(f"tg.{function}{x.ndim - 2}d({name}, {self.operand(shape, x.dtype)}, {options}, groups={groups})")
+
+    def pool(self):
+        name, x = self.variable(lambda x: x.ndim in (3, 4))
+        options = f"{self.pick(1, 2, 3, 5)}, stride={self.pick(1, 2, 3)}, padding={self.pick(0, 0, 1, 2)}"
+        self.let(f"tg.{self.pick('max', 'avg')}_pool{x.ndim - 2}d({name}, {options})")
 
     def attend(self):
         name, x = self.variable(lambda x: x.ndim == 4 and 0 < x.shape[2] < 300)
-        shape = (x.shape[0], self.pick(1, x.shape[1]), x.shape[2] + self.pick(0, 1, 70), x.shape[3])
-        keys, values = self.operand(shape, x.dtype), self.operand(shape, x.dtype)
-        self.let(f"tg.attention({name}, {keys}, {values}, causal={self.chance(0.5)})")
+        batch, heads, queries, dim = x.shape
+        length = max(queries + self.pick(0, 0, 1, 70, -2), 1)
+        shape = (batch, self.pick(1, heads), length, dim)
+        options = f"causal={self.chance(0.5)}"
+        if self.chance(0.3):
+            options += f", window={self.pick(0, 2, 40), self.pick(0, 3)}"
+        if self.chance(0.3):
+            options += f", key_length={self.data((batch,), 'int32', range(length + 1))}"
+        if self.chance(0.3):
+            options += f", mask={self.operand(self.narrower((batch, heads, queries, length)), 'bool')}"
+        self.let(f"tg.attention({name}, {self.operand(shape, x.dtype)}, {self.operand(shape, x.dtype)}, {options})")
+
+
+class DerivativeWriter(GraphWriter):
+    """Small graphs of float32."""
+
+    EXTENTS = (1, 2, 2, 3, 3, 4, 5, 6, 7, 8, 9, 16, 17, 33, 70)
+    MOST_ELEMENTS = 2000
+    language = "derivative"
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.dtypes, self.spread = ["float32"], "small"

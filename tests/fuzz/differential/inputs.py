@@ -15,7 +15,7 @@ class Data(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
     seed: int
-    spread: str | range = "small"  # Or "wide", for the ends of an integer's range, and NaN and infinities.
+    spread: str | range = "small"  # "wide" adds the ends of a range, NaN and infinities. "real" is off any grid.
     layout: str = "dense"
 
     def array(self):
@@ -28,6 +28,8 @@ class Data(NamedTuple):
     def _draw(self, rng):
         if isinstance(self.spread, range):
             return rng.integers(self.spread.start, self.spread.stop, self.shape)
+        if self.spread == "real":
+            return np.float32(rng.uniform(-2, 2, self.shape))
         if self.dtype == "bool":
             return rng.integers(0, 2, self.shape)
         if self.dtype in FLOATS:

@@ -22,6 +22,10 @@ class TileWriter(Writer):
         scope = {"tl": tile_model, "const": lambda value, dtype: tile_model.full((), value, dtype)}
         super().__init__(seed, scope | {"block": zero, "row": zero, "column": zero})
         self.depth = 0
+        self.is_matrix = self.chance(0.1)
+        if self.is_matrix:  # What a GPU's matrix units and copy engines take.
+            self.extents, self.MOST_ELEMENTS = [64, self.pick(16, 32, 80), self.pick(64, 128)], 128 * 128
+            self.dtypes = [self.rng.choice(HALVES)]
         self.counters = ["block", "row", "column"]
 
     def case(self):
@@ -35,7 +39,7 @@ class TileWriter(Writer):
         # Blocks run in any order, so the shared array takes only one kind of update.
         bitwise = ["and", "or", "xor"] if self.scope[self.shared].dtype in INTEGERS else []
         self.update = self.pick("add", "add", "max", "min", *bitwise)
-        self.write(1, {self.load: 1})
+        self.write(1, {self.product_loop if self.is_matrix else self.load: 1})
         self.statements(self.rng.randint(3, 12))
         carried = [name for name in self.variables if any(f"  {name} = " in line for line in self.lines)]
         for name in list(dict.fromkeys(carried + self.unused()[::-1]))[: BINDINGS - len(self.declarations)]:
@@ -55,7 +59,7 @@ class TileWriter(Writer):
         self.write(count, steps)
 
     def array(self, letter, dtype, rank, layout=None):
-        shape = [n * self.pick(1, 1, 2) + self.pick(0, 0, 1, 3) for n in self.shape(rank)]
+        shape = [n * self.pick(1, 1, 2) + self.pick(0, 0, 1, 3) * (not self.is_matrix) for n in self.shape(rank)]
         return self.declare(letter, shape, dtype, layout=layout)
 
     def bound(self, array):
@@ -94,16 +98,19 @@ class TileWriter(Writer):
             return f"(({steps} + {self.scalar()}){self.pick('', f' % {length}', ' // 2', ' ^ 1')})"
         return f"({self.operand(shape, self.dtype(INTEGERS))}{self.pick('', f' % {min(length + 1, 127)}')})"
 
-    def origin(self, view, shape):
-        entries = []
-        for axis, length in enumerate(self.scope[view].places.shape):
-            spanned = len(shape) - self.scope[view].ndim + axis
+    def place(self, view, shape):
+        """A part of `view`, and an origin in it."""
+        lengths, view, entries = self.scope[view].places.shape, self.narrowed(view), []
+        if len(lengths) > 1 and self.chance(0.15):
+            lengths, view = lengths[1:], f"{view}[{self.scalar()}]"
+        for axis, length in enumerate(lengths):
+            spanned = len(shape) - len(lengths) + axis
             if shape and self.chance(0.2):
                 along = (shape[spanned],) if spanned >= 0 and self.chance(0.6) else shape
                 entries.append(self.positions(along, length))
             else:
                 entries.append("0" if self.chance(0.4) else self.scalar())
-        return f"[{', '.join(entries)}]"
+        return f"{view}, [{', '.join(entries)}]"
 
     def narrowed(self, view):
         if self.chance(0.8):
@@ -134,14 +141,13 @@ class TileWriter(Writer):
         view = self.pick(*self.sources, self.scratch)
         shape = self.shape(self.pick(0, 1, 2, 2, 3, *3 * [self.scope[view].ndim]))
         fill = f", fill={self.number(self.scope[view].dtype)}" if self.chance(0.3) else ""
-        self.let(f"tl.load({self.narrowed(view)}, {self.origin(view, shape)}, {shape}{self.mask(shape)}{fill})")
+        self.let(f"tl.load({self.place(view, shape)}, {shape}{self.mask(shape)}{fill})")
 
     def store(self):
         name, x = self.variable(lambda x: x.ndim <= self.scope[self.scratch].ndim)
-        view, origin = self.narrowed(self.scratch), self.origin(self.scratch, x.shape)
-        self.perform(f"tl.store({view}, {origin}, {name}{self.mask(x.shape)})")
+        self.perform(f"tl.store({self.place(self.scratch, x.shape)}, {name}{self.mask(x.shape)})")
         if self.chance(0.5):
-            self.let(f"tl.load({self.scratch}, {self.origin(self.scratch, x.shape)}, {x.shape})")
+            self.let(f"tl.load({self.place(self.scratch, x.shape)}, {x.shape})")
 
     def elements(self, view, shape):
         extents = self.scope[view].places.shape
@@ -289,7 +295,7 @@ class TileWriter(Writer):
         m, n, k = self.extent(), self.extent(), self.pick(8, 16, 32, self.extent())
         a, b = self.sources[0], self.rng.choice([name for name in self.sources if self.scope[name].ndim == 2])
         dtype = self.scope[a].dtype
-        require(dtype in NUMBERS and max(m * n, m * k, k * n) <= self.MOST_ELEMENTS)
+        require(dtype in NUMBERS and max(m, n, k) * n <= self.MOST_ELEMENTS and m * k <= self.MOST_ELEMENTS)
         total = self.let(f"tl.full({(m, n)}, 0, {'float32' if dtype in HALVES else dtype!r})")
         rows = self.pick("0", self.scalar(), self.positions((m,), self.scope[a].places.shape[0]))
         counter = self.name("i")
@@ -297,6 +303,10 @@ class TileWriter(Writer):
             left = self.let(f"tl.load({a}, [{rows}, {counter}], {(m, k)}{self.mask((m, k))})")
             plain = f"tl.load({b}, [{counter}, column * {n}], {(k, n)})"
             right = self.let(self.pick(plain, f"tl.transpose(tl.load({b}, [0, {counter}], {(n, k)}), [1, 0])"))
-            self.perform(f"{total} = tl.dot({left}, {right}.astype({dtype!r}), {total})")
+            right = f"{right}.astype({dtype!r})"
+            if self.chance(0.3):  # One product feeds another, as in attention.
+                left = self.let(f"tl.minimum(tl.abs(tl.dot({left}, {right})), 3).astype({dtype!r})")
+                right = self.let(f"tl.load({a}, [0, {counter}], {(n, n)})")
+            self.perform(f"{total} = tl.dot({left}, {right}, {total})")
             if self.chance(0.3):
                 self.statements(1)
