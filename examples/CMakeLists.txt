@@ -1,4 +1,4 @@
-foreach(example kernel atomics chat web)
+foreach(example kernel atomics chat web classifier)
   add_executable(example_${example} ${example}.cpp)
   target_link_libraries(example_${example} PRIVATE tegula_options Tegula::tegula)
 endforeach()

@@ -12,6 +12,7 @@ dependencies:
   - pytest-xdist
   - pytorch-cpu
   - scikit-learn  # for its data
+  - tqdm
   - transformers
   - typescript
   - pip:

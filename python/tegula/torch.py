@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
+from torch.utils import dlpack
 
 from . import _core
 from ._arrays import from_dlpack
@@ -103,10 +104,10 @@ def _chosen[Item](items: Sequence[Item], flags: Sequence[bool]) -> list[Item]:
     "tegula::call", mutates_args=(), schema="(str name, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
 )
 def _call(name: str, tensors: list[torch.Tensor], numbers: list[float]) -> list[torch.Tensor]:
-    with torch.cuda.device_of(tensors[0]):
+    with torch.cuda.device(tensors[0].get_device()):  # Which does nothing on the CPU.
         results = _Operator.by_name[name].run([from_dlpack(x.detach()) for x in tensors], list(numbers))
         # PyTorch may write to what it gets, and use it on any stream, so it needs memory of its own.
-        copies = [torch.from_dlpack(x).clone(memory_format=torch.contiguous_format) for x in results]
+        copies = [dlpack.from_dlpack(x).clone(memory_format=torch.contiguous_format) for x in results]
         if copies and copies[-1].is_cuda:
             # Borrowing makes our stream wait for the copies, before it can use the results' memory again.
             from_dlpack(copies[-1])

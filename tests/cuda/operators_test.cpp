@@ -9,6 +9,7 @@
 #include "tegula/jit.h"
 #include "tegula/linalg.h"
 #include "tegula/ops.h"
+#include "tegula/optim.h"
 #include "tensor/packed.h"
 
 namespace tegula::cuda {
@@ -19,6 +20,7 @@ using Tensors = std::vector<Tensor>;
 struct Operand {
   Dtype dtype;
   Shape shape;
+  bool donated = false;
 };
 
 struct Family {
@@ -46,6 +48,10 @@ Tensor strided(const Tensors& x) { return gelu(conv1d(x[0], x[1], {.bias = x[2],
 Tensor same_size(const Tensors& x) { return conv2d(x[0], x[1], {.padding = Padding::same()}); }
 Tensor depthwise(const Tensors& x) { return conv1d(x[0], x[1], {.padding = 3, .groups = x[0].shape(1)}); }
 Tensor upsampled(const Tensors& x) { return conv_transpose1d(x[0], x[1], {.stride = 8, .padding = 4}); }
+
+Tensor adamw(const Tensors& x) {
+  return optim::AdamW().update(x[0], optim::clip_grad_norm(x[1], 1).first, {x[2], {{x[3]}, {x[4]}}}).first;
+}
 
 std::vector<Operand> heads(Dtype dtype, std::int64_t queries, std::int64_t keys, std::int64_t dim,
                            const std::optional<Operand>& extra = {}) {
@@ -129,6 +135,7 @@ std::vector<Family> families() {
       {"scatter_rows", {weight, {int64, {16384}}, {bfloat16, {16384, 4096}}}, scattered},
       {"scatter_in_tables", {{float32, {256}}, many_indices, many_floats}, in_any_order},
       {"scatter_atomically", {many_floats, many_indices, many_floats}, in_any_order},
+      {"adamw", {{float32, {1 << 20}, true}, many_floats, {int32, {}}, many_floats, many_floats}, adamw},
       {"top_k", {{float32, {64, 128}}}, [](const Tensors& x) { return top_k(x[0], 8).indices; }},
       {"eigh_32", {{float32, {4096, 32, 32}}}, eigenvectors},
       {"eigh_128", {{float32, {128, 128, 128}}}, eigenvectors},
@@ -164,7 +171,7 @@ TEST_P(Operators, CompileWithoutSpillsOrWarnings) {
   std::vector<JitCache::Argument> arguments;
   arguments.reserve(family.operands.size());
   for (const Operand& operand : family.operands) {
-    arguments.push_back({zeros(operand.shape, {.dtype = operand.dtype, .device = "cpu"})});
+    arguments.push_back({zeros(operand.shape, {.dtype = operand.dtype, .device = "cpu"}), operand.donated});
   }
   const auto body = [&](const Tensors& x) { return JitCache::Results{{family.compute(x)}}; };
   const Explanation program = JitCache::explain(arguments, body, {.emit = Emit::cuda, .target = architecture.target()});
