@@ -46,8 +46,9 @@ std::optional<ir::Type> choose_tables(const Scatter& scatter, bool any_order, co
 Grid fill_tables(const Scatter& scatter, const Destinations& destinations, const Operand& tables) {
   const Target& target = lang::target();
   const Combiner combiner = Combiner::of(scatter.combination, scatter.target.dtype);
-  const std::int64_t step = table_step(target);
   const bool alone = target.max_threads == 1;
+  // A host's prefetcher starts afresh at each step, so many updates take longer ones.
+  const std::int64_t step = table_step(target) * (alone && scatter.updates.shape[1] >= 1 << 20 ? 4 : 1);
   const std::int64_t rows = alone ? tables.shape[1] : std::max<std::int64_t>(ceil_pow2(tables.shape[1]), 16);
   // Neighbouring threads take different copies of a row, so that they seldom collide.
   const std::int64_t copies = alone ? 1 : ceil_div(step / 2, rows);

@@ -132,7 +132,7 @@ void Builder::flush_chain(std::size_t index) {
       strips.push_back(operand);
       const Dtype dtype = kernel_.type(operand).dtype;
       const Loop repeat = find_loop(instructions_, ir::Opcode::broadcast, dtype, dtype, chain.form.count());
-      chain.inputs.push_back({source, form(operand), repeat});
+      chain.inputs.push_back({source, form(operand), repeat, !source.scalar && !places_[operand.id].fills});
       chain.form.itemsize = std::max(chain.form.itemsize, form(operand).itemsize);
     }
   }

@@ -11,6 +11,8 @@ constexpr std::int64_t strip_length = 512;
 /// Rows this long are read where they lie, one to a strip. Shorter ones are copied together.
 constexpr std::int64_t long_row = 128;
 constexpr std::int64_t short_row = 8;
+constexpr std::size_t long_chain = 4;
+constexpr std::int64_t fetch_share = 8 * cache_line;
 constexpr int max_inputs = 3 * Chain::max_instructions;
 constexpr int max_strips = max_inputs + Chain::max_instructions;
 static_assert(max_strips * (strip_length * sizeof(double) + cache_line) <= work_bytes);
@@ -99,7 +101,14 @@ void Chain::operator()(Frame& frame) const {
         source.copied = start;
         source.copied_count = count;
       }
-      for (const auto& [loop, result, operands] : code) {
+      for (std::int64_t at = 0; at < std::ssize(code); ++at) {
+        // Memory would idle through a long chain, so each instruction asks for a share of the next strip.
+        for (std::size_t i = 0; i < inputs.size() && code.size() >= long_chain; ++i) {
+          if (!inputs[i].may_be_cold || sources[i].dense_from > 0) continue;
+          const std::int64_t bytes = count * inputs[i].form.itemsize;
+          prefetch(strips[i] + bytes + at * fetch_share, at * fetch_share < bytes ? fetch_share : 0);
+        }
+        const auto& [loop, result, operands] = code[at];
         loop(strips[result], strips[operands[0]], strips[operands[1]], strips[operands[2]], count);
       }
       for (std::size_t i = 0; i < outputs.size(); ++i) strips[inputs.size() + i] += count * outputs[i].itemsize;

@@ -24,6 +24,7 @@ struct Chain {
     Register source;
     Form form;
     Loop repeat = nullptr;
+    bool may_be_cold = false;  ///< It may be a view of an argument.
   };
   struct Output {
     Home home;

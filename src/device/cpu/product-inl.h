@@ -202,6 +202,7 @@ template <class T>
 void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height, std::int64_t depth,
                     bool narrow, Packing<T>& rest_of_a, Packing<T> next_panel) {
   const std::int64_t share = round_up(ceil_div(depth, ceil_div(height, panel_rows)), cache_line / sizeof(float));
+  // NOLINTNEXTLINE(misc-redundant-expression): with few registers every panel is narrow.
   const auto multiply = narrow ? multiply_strip<2> : multiply_strip<panel_vectors>;
   std::array<const std::byte*, panel_depth> lines;
   for (std::int64_t top = 0; top < height; top += panel_rows) {
@@ -225,6 +226,7 @@ void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m
     for (std::int64_t p = 0; p < k; p += panel_depth) {
       const std::int64_t depth = std::min(panel_depth, k - p);
       const auto panel_at = [&](std::int64_t left) { return panels.from(left / panel_width % 2 * panel_depth, 0); };
+      // NOLINTNEXTLINE(misc-redundant-expression)
       const auto fills_vectors = [](std::int64_t width) { return width >= panel_width || width == 2 * lanes; };
       const auto begin_panel = [&](std::int64_t left) {
         if (left >= n) return Packing<T>{panels, b, 0, 0};
