@@ -2,7 +2,7 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from . import _core, onnx
@@ -17,7 +17,7 @@ def _paths(structure: Structure, path: str) -> Iterator[str]:
     if structure is None:
         yield path
     elif isinstance(structure, Branch):
-        keys = structure.keys or getattr(structure.kind, "_fields", range(len(structure.children)))
+        keys = structure.keys or getattr(structure.kind, "_fields", tuple(range(len(structure.children))))
         for key, child in zip(keys, structure.children, strict=True):
             yield from _paths(child, f"{path}.{key}" if path else str(key))
 
@@ -45,7 +45,7 @@ def export_web(folder: str | os.PathLike[str], function: Callable[..., Any], /, 
     call = inspect.signature(function).bind(*args, **kwargs)
     inputs, structure = _name(call.arguments, _ARGUMENT_LEAVES, "", "input")
 
-    def by_name(stand_ins: dict[str, Tensor]) -> dict[str, Tensor]:
+    def by_name(stand_ins: Mapping[str, Tensor]) -> dict[str, Tensor]:
         call.arguments = unflatten(structure, (stand_ins[name] for name in inputs))
         result = function(*call.args, **call.kwargs)
         has_names = isinstance(result, dict) or hasattr(result, "_fields")

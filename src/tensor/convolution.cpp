@@ -152,8 +152,9 @@ Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent)
   const bool fixed = value.trace == 0 && !value.symbolic && !value.borrowed;
   std::optional<TraceScope> scope;
   // An export holds the copy alone.
-  if (fixed && value.device && (ExportScope::is_active() || value.device->target().max_threads == 1))
+  if (fixed && value.device && (ExportScope::is_active() || value.device->target().max_threads == 1)) {
     scope.emplace(TraceScope::None{});
+  }
 
   const Tensor ordered = permute_dims(w, filter_order(channels_adjacent));
   if (!channels_adjacent) return swapaxes(between_zeros(ordered, 3, 0, spare), 3, 4);
@@ -179,7 +180,7 @@ Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep) 
   const std::optional<Device> device = common_device("filter_gradient", {images, places});
   const std::int64_t channels = images.shape(2), width = places.shape(4);
   std::vector operands{channels_last(images), channels_last(places)};
-  if (!device || !kernels::prefers_channels_first(sweep, channels, width, device->target())) {
+  if (!device || !kernels::prefers_channels_first(sweep, channels, width, ExportScope::target_for(*device))) {
     // As a rule the convolutions on both sides have made the same copies, and they are shared.
     Sweep unmoved;
     operands = {pack_images(images, 0, sweep, width), pack_images(places, 0, unmoved, width)};

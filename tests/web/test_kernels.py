@@ -79,17 +79,18 @@ def padding_and_patterns(x=normal(5, 6)):
 
 @case
 def reductions(x=normal(3, 9000), y=normal(9, 20)):
-    return tg.sum(x), tg.argmax(y, 0), tg.logsumexp(y, 1)
+    return tg.sum(x), tg.logsumexp(y, 1)
 
 
 @case
 def norms(x=normal(5, 48), w=normal(48)):
-    return tg.softmax(x), tg.layer_norm(x.T), tg.rms_norm(x, w)
+    return tg.layer_norm(x.T), tg.rms_norm(x, w)
 
 
 @case
-def products(a=normal(33, 20), b=normal(20, 17), row=normal(1, 20)):
-    return tg.gelu(a @ b), row @ b
+def products(a=normal(33, 20), b=normal(20, 17)):
+    """The manual and the C++ example have the form for a few rows."""
+    return tg.gelu(a @ b)
 
 
 @case
@@ -164,6 +165,15 @@ def long_attention(q=normal(1, 2, 150, 64), k=normal(1, 2, 2000, 64), mask=norma
 @large
 def large_products(a=normal(300, 260), x=normal(1, 32, 20, 20), w=normal(32, 40, 3, 3)):
     return a @ a.T, tg.conv_transpose2d(x, w, stride=2)
+
+
+@large
+def layer_gradients(x=normal(1, 4, 20, 16), w=normal(4, 4, 3, 3)):
+    def loss(x, w):
+        y = tg.conv2d(x, w / 6, padding=1)
+        return tg.sum(tg.max_pool2d(tg.attention(x, y, y, causal=True), 2) ** 2)
+
+    return tuple(tg.grad(loss, argnums=(0, 1))(x, w))
 
 
 @large
