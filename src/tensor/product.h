@@ -22,8 +22,10 @@ class OfPacked : public Plain {
 
   std::string name() const override { return "packed_" + Plain::name(); }
   std::string parameters() const override { return lang::to_string(packed_.packing); }
+  // NOLINTBEGIN(bugprone-parent-virtual-call): the plain rules would take the words for weights.
   std::vector<Tensor> vjp(const graph::Backward& call) const override { return graph::Primitive::vjp(call); }
   std::vector<Tensor> batch(const graph::Batch& call) const override { return graph::Primitive::batch(call); }
+  // NOLINTEND(bugprone-parent-virtual-call)
 
  private:
   std::optional<kernels::Packed> packed() const override { return packed_; }

@@ -22,18 +22,23 @@ HWY_INLINE const T* row_of(const Strided& plane, std::int64_t row) {
   return reinterpret_cast<const T*>(plane.data + row * plane.strides[0]);
 }
 
-/// Fills `rows.factors` with those of each group of one row.
+/// Fills `rows.factors` with those of each group of one row, and `rows.zeros` with what each scale makes of code 0.
 HWY_INLINE void find_factors(const PackedRows& rows, std::int64_t row) {
   using Half = hwy::float16_t;
   const Tag<float> tag;
   const Half* scales = row_of<Half>(rows.scales, row);
   const int each = rows.packing.offsets ? 2 : 1;
   const std::int64_t groups = rows.length / Packing::group;
+  const Floats minus_zero = splat(static_cast<float>(-rows.packing.zero));
+  const auto put = [&, factors = rows.factors, zeros = rows.zeros](std::int64_t i, Floats values) HWY_ATTR {
+    hn::StoreU(values, tag, factors + i);
+    if (each == 1) hn::StoreU(hn::Mul(values, minus_zero), tag, zeros + i);
+  };
   if (!rows.packing.has_multipliers()) {
     const std::int64_t count = groups * each;
     for (std::int64_t i = 0; i < count; i += lanes) {
       const auto bits = hn::LoadN(Tag<std::uint16_t>(), row_of<std::uint16_t>(rows.scales, row) + i, count - i);
-      hn::StoreU(hn::PromoteTo(tag, hn::BitCast(Tag<Half>(), bits)), tag, rows.factors + i);
+      put(i, hn::PromoteTo(tag, hn::BitCast(Tag<Half>(), bits)));
     }
     return;
   }
@@ -45,7 +50,7 @@ HWY_INLINE void find_factors(const PackedRows& rows, std::int64_t row) {
     const Floats block = hn::PromoteTo(tag, hn::BitCast(Tag<Half>(), both));
     for (std::int64_t i = first; i < first + per_block; i += lanes) {
       const auto whole = hn::PromoteTo(Tag<std::int32_t>(), load<std::int8_t>(multipliers, i));
-      hn::StoreU(hn::Mul(hn::ConvertTo(tag, whole), block), tag, rows.factors + i);
+      put(i, hn::Mul(hn::ConvertTo(tag, whole), block));
     }
   }
 }
@@ -55,6 +60,7 @@ struct Dequantiser {
   static constexpr Packing planes{.bits = bits};
   static constexpr int high_bits = planes.high_words();
   static constexpr int vectors = Packing::group / lanes;
+  static constexpr int factors_each = factors == Factors::scale ? 1 : 2;
   static constexpr int half = Packing::group / 2;
 
   /// The codes of a group from the one at `first` on.
@@ -80,20 +86,21 @@ struct Dequantiser {
     find_factors(rows, row);
     const auto* codes = row_of<std::uint8_t>(rows.codes, row);
     const Word* high = row_of<Word>(rows.high, row);
-    const float* factor = rows.factors;
-    const Floats minus_zero = splat(static_cast<float>(-rows.packing.zero));
+    const float* scales = rows.factors;
+    const float* offsets = factors == Factors::scale_and_offset ? scales + 1 : rows.zeros;
     const std::int64_t length = rows.length;
     for (std::int64_t position = 0; position < length; position += Packing::group) {
       __builtin_prefetch(codes + 2048);
       TEGULA_UNROLL(8) for (int i = 0; i < vectors; ++i) {
-        const Floats scale = splat(factor[factors == Factors::scale_of_each_half ? i * lanes / half : 0]);
-        const Floats offset = factors == Factors::scale_and_offset ? splat(factor[1]) : hn::Mul(scale, minus_zero);
+        const int which = factors == Factors::scale_of_each_half ? i * lanes / half : 0;
         const auto whole = hn::BitCast(Tag<std::int32_t>(), codes_at(codes, high, i * lanes));
-        take(position + i * lanes, i, hn::MulAdd(hn::ConvertTo(Tag<float>(), whole), scale, offset));
+        take(position + i * lanes, i,
+             hn::MulAdd(hn::ConvertTo(Tag<float>(), whole), splat(scales[which]), splat(offsets[which])));
       }
       codes += 4 * planes.code_words();
       high += high_bits;
-      factor += factors == Factors::scale ? 1 : 2;
+      scales += factors_each;
+      offsets += factors_each;
     }
   }
 

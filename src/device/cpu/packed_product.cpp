@@ -15,10 +15,11 @@ struct Spare {
         weights(product.m * product.k),
         sums(weights + band * product.k),
         factors(sums + product.m * band),
-        end(factors + product.k / Packing::group * 2 + 16) {}
+        zeros(factors + product.k / Packing::group * 2 + 16),
+        end(zeros + (zeros - factors)) {}
 
   std::int64_t band;
-  std::int64_t weights, sums, factors, end;
+  std::int64_t weights, sums, factors, zeros, end;
 };
 
 Strided matrix(float* data, std::int64_t row_step, std::int64_t column_step) {
@@ -47,7 +48,8 @@ Step packed_product_step(const PackedProduct& product, const InstructionSet& ins
                           frame.view(product.high),
                           frame.view(product.scales),
                           frame.view(product.multipliers),
-                          spare + parts.factors};
+                          spare + parts.factors,
+                          spare + parts.zeros};
     float* sum = &element<float>(frame.settle(product.sum).data);
     if (m <= few_rows) {
       for (std::int64_t i = 0; i < m; ++i) {

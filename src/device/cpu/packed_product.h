@@ -12,7 +12,7 @@ struct PackedRows {
   Packing packing;
   std::int64_t length;
   Strided codes, high, scales, multipliers;
-  float* factors;  ///< Room for two for each group of a row, and a vector more.
+  float *factors, *zeros;  ///< Each has room for two for each group of a row, and a vector more.
 };
 
 /// Both take the rows `[first, first + count)`.
