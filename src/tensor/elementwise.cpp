@@ -122,16 +122,38 @@ Tensor silu_slope(const Point& at) {
   return at.g * gate * (1 + at.x() * (1 - gate));
 }
 
-Tensor gelu_slope(const Point& at) {
-  const Tensor& x = at.x();
-  return at.g * (0.5 + 0.5 * erf(x * (1 / sqrt2)) + x * exp(-0.5 * square(x)) * (inv_sqrtpi / sqrt2));
+/// The normal density at 0.
+constexpr double peak = inv_sqrtpi / sqrt2;
+
+/// The normal distribution function, plus x times its density.
+Tile gelu_derivative(const std::vector<Tile>& tiles) {
+  const Tile& x = tiles[0];
+  if (x.dtype() == float64) return 0.5 + 0.5 * lang::erf(x * (1 / sqrt2)) + peak * x * lang::exp(-0.5 * x * x);
+  // `erf` beside `exp` makes a product's epilogue spill. Abramowitz and Stegun's 7.1.26 needs only the one exponential,
+  // and is within 1.5e-7.
+  const Tile size = lang::abs(x);
+  const Tile divisor = 1 + size * (0.3275911 / sqrt2);
+  const Tile t = lang::rsqrt(divisor * divisor);
+  Tile series = t * (1.061405429 / 2);
+  for (const double term : {-1.453152027, 1.421413741, -0.284496736, 0.254829592}) series = (series + term / 2) * t;
+  const Tile on_the_left = (series - peak * size) * lang::exp(-0.5 * x * x);
+  return lang::where(x < 0, on_the_left, 1 - on_the_left);
 }
 
+Tensor gelu_slope(const Point& at) {
+  const auto curvature = [](const Point& again) {
+    const Tensor squared = square(again.x());
+    return peak * exp(-0.5 * squared) * (2 - squared) * again.g;
+  };
+  return elementwise("gelu_derivative", {at.x()}, at.x().dtype(), {gelu_derivative, dear}, curvature) * at.g;
+}
+
+/// In this order it fits the registers of a product's epilogue.
 Tensor gelu_tanh_slope(const Point& at) {
-  const Tensor scaled = at.x() * gelu_scale;
-  const Tensor bend = gelu_cubic * square(at.x());
-  const Tensor gate = sigmoid(scaled * (1 + bend));
-  return at.g * gate * (1 + (1 - gate) * scaled * (1 + 3 * bend));
+  const Tensor squared = square(at.x());
+  const auto cubic = [&](double factor) { return (squared * (factor * gelu_scale) + gelu_scale) * at.x(); };
+  const Tensor gate = sigmoid(cubic(gelu_cubic));
+  return gate * (1 + (1 - gate) * cubic(3 * gelu_cubic)) * at.g;
 }
 
 Tensor pow_slope(const Point& at) {

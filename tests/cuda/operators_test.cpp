@@ -10,6 +10,7 @@
 #include "tegula/linalg.h"
 #include "tegula/ops.h"
 #include "tegula/optim.h"
+#include "tegula/transforms.h"
 #include "tensor/packed.h"
 
 namespace tegula::cuda {
@@ -29,6 +30,16 @@ struct Family {
   std::function<Tensor(const Tensors&)> compute;
 };
 
+/// The cotangent of one operand of `function`, from that of its result, which is the last operand.
+std::function<Tensor(const Tensors&)> pulled_back(Tensor (*function)(const Tensors&), int operand) {
+  return [=](const Tensors& x) { return std::get<0>(vjp(function, x).second(x.back()))[operand]; };
+}
+
+template <GeluApproximation Approximation>
+Tensor after_gelu(const Tensors& x) {
+  return matmul(gelu(x[0], {Approximation}), matrix_transpose(x[1]));
+}
+Tensor normalized(const Tensors& x) { return layer_norm(x[0], {.weight = x[1]}); }
 Tensor product(const Tensors& x) { return matmul(x[0], x[1]); }
 Tensor linear(const Tensors& x) { return matmul(x[0], matrix_transpose(x[1])); }
 Tensor grouped(const Tensors& x) { return grouped_matmul(x[0], x[1], x[2]); }
@@ -89,6 +100,7 @@ std::vector<Family> families() {
   const Operand row{bfloat16, {1, 4096}};
   const Operand weight{bfloat16, {14336, 4096}};
   const Operand length{int32, {1}};
+  const Operand halves{bfloat16, square};
   const Operand many_indices{int64, {1 << 20}};
   const Operand many_floats{float32, {1 << 20}};
   return {
@@ -126,6 +138,11 @@ std::vector<Family> families() {
       {"packed_prefill_gated", packed(q4_0, 256), packed_gated<q4_0>},
       {"packed_experts", packed(q4_k, 256, {8}), packed_grouped},
       {"unpack", packed(q6_k, 1), unpacked},
+      {"gradient_through_gelu", {halves, halves, halves}, pulled_back(after_gelu<GeluApproximation::none>, 0)},
+      {"gradient_through_gelu_tanh", {halves, halves, halves}, pulled_back(after_gelu<GeluApproximation::tanh>, 0)},
+      {"gradient_of_a_weight", {halves, halves, halves}, pulled_back(linear, 1)},
+      {"gradient_through_a_norm", {halves, {float32, {4096}}, halves}, pulled_back(normalized, 0)},
+      {"gradient_of_a_scale", {halves, {float32, {4096}}, halves}, pulled_back(normalized, 1)},
       {"grouped_bfloat16", experts(bfloat16, {32768}), grouped},
       {"grouped_float32", experts(float32, {32768}), grouped},
       {"grouped_narrow", {{bfloat16, {32768, 2048}}, {bfloat16, {8, 2048, 64}}, {int32, {32768}}}, grouped},

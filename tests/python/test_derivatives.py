@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import tegula as tg
-from oracle import TOLERANCE, cases, generator, need, need_hardware, put
+from oracle import TOLERANCE, assert_each_close, cases, generator, need, need_hardware, put
 
 BATCH = 3
 M = (3, 4)
@@ -342,6 +342,15 @@ def test_halves_keep_their_dtype(name, dtype, device):
     check_vjp(Problem(name, device, dtype))
     if not device.target.emulated:
         check_jvp(Problem(name, device, dtype))
+
+
+@cases("approximate", ["none", "tanh"])
+def test_the_slope_of_gelu_at_each_point(approximate, device):
+    need_hardware(device)
+    x, values = put(np.concatenate([np.linspace(-12, 12, 4801), [-1e4, 1e4]]), tg.float32, device)
+    want = torch.ops.aten.gelu_backward(torch.ones(len(values)).double(), torch.tensor(values), approximate=approximate)
+    got = tg.grad(lambda a: tg.sum(tg.gelu(a, approximate=approximate)))(x)
+    assert_each_close(got, want.numpy(), values, floor=3e-7)
 
 
 def test_every_operator_is_in_the_table_or_has_a_reason():
