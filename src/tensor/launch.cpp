@@ -171,6 +171,7 @@ class UserKernel : public graph::Primitive {
   /// The recording serves only the layouts that it was made for.
   std::vector<Tensor> batch(const Batch& call) const override {
     std::vector<graph::Type> types;
+    types.reserve(call.example_results.size());
     for (const Tensor& result : call.example_results) types.push_back({result.dtype(), result.shape()});
     return batch_one_by_one(call, [&](std::vector<Tensor> inputs) {
       for (std::size_t i = 0; i < inputs.size(); ++i) {

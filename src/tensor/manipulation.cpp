@@ -46,6 +46,7 @@ class Concat : public graph::Primitive {
 
   std::vector<Tensor> batch(const Batch& call) const override {
     std::vector<Tensor> parts;
+    parts.reserve(call.inputs.size());
     for (int i = 0; i < std::ssize(call.inputs); ++i) parts.push_back(batched(call, i));
     return {concat(parts, axis_ + 1)};
   }

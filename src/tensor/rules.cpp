@@ -84,6 +84,7 @@ Tensors apply_to_batch(const Batch& call, Tensor (*input)(const Batch&, int), Sh
   Tensors inputs;
   for (int i = 0; i < std::ssize(call.inputs); ++i) inputs.push_back(input(call, i));
   std::vector<graph::Type> types;
+  types.reserve(call.example_results.size());
   for (const Tensor& x : call.example_results) types.push_back({x.dtype(), result(call.size, x.shape())});
   return apply(call.primitive, inputs, types);
 }
