@@ -82,6 +82,10 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), link
 
 
+def test_the_readme_lists_every_page():
+    assert [page for page in PAGES if f"(docs/{page}.md)" not in PAGES["README"].read_text()] == ["README"]
+
+
 def test_the_histogram_example(device, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["histogram.py", device.name])
     assert runpy.run_path(str(ROOT / "examples" / "histogram.py"), run_name="histogram")["main"]() == 0
