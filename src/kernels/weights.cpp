@@ -76,7 +76,7 @@ void Weights::multiply(const Tile& left, const std::vector<Tile>& origin, std::v
   std::vector<PackedTile> tiles;
   tiles.reserve(packed_views_.size());
   for (const PackedView& view : packed_views_) tiles.push_back(view.load(by_rows, n, k));
-  for (std::size_t i = 0; i < tiles.size(); ++i) sums[i] = dot(left, tiles[i], sums[i]);
+  for (std::size_t i = 0; i < tiles.size(); ++i) sums[i] = dot_packed(left, tiles[i], sums[i]);
 }
 
 Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {

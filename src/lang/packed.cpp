@@ -138,7 +138,7 @@ Tile unpack(const PackedTile& weights) {
   return reshape(values, {groups[0], groups[1] * Packing::group});
 }
 
-Tile dot(const Tile& a, const PackedTile& weights, const Tile& sum) {
+Tile dot_packed(const Tile& a, const PackedTile& weights, const Tile& sum) {
   if (target().max_threads == 1) return record_dot(a, weights, sum);
   if (a.shape(0) == 1) return sum + dot_with_row(a, weights);
   const Dtype dtype = target().matrix_unit == MatrixUnit::none ? float32 : a.dtype();

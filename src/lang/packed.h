@@ -43,7 +43,7 @@ Tile unpack(const PackedTile& weights);
 ///
 /// A block that is one stream of vector instructions gets it as one `Opcode::dot`, of (float32 a, codes, sum, high,
 /// scales, multipliers), with the codes for any plane that is absent, and the packing as its attributes.
-Tile dot(const Tile& a, const PackedTile& weights, const Tile& sum);
+Tile dot_packed(const Tile& a, const PackedTile& weights, const Tile& sum);
 
 /// "bits=4, zero=8, block=32, offsets=0".
 std::string to_string(const Packing& packing);
