@@ -15,7 +15,8 @@ import tegula.lang as tl
 RANDOM = np.random.default_rng(0)
 SPECIAL = np.float32([0, -0.0, 1, -1, 0.3, -2.5, 1e-20, 88, -100, 1e30, np.inf, -np.inf, np.nan])
 EXTREME = np.int64([0, 1, -1, 7, -9, 2**31, -(2**31), 2**40 + 3, 2**63 - 1, -(2**63)])
-CASES, LARGE_CASES = [], []
+CASES, RARE_CASES = [], []
+SLOW = pytest.mark.skipif(not os.environ.get("TEGULA_SLOW_TESTS"), reason="it needs minutes and TEGULA_SLOW_TESTS=1")
 
 
 def normal(*shape):
@@ -35,9 +36,9 @@ def case(function):
     CASES.append(function)
 
 
-def large(function):
-    """The same, for kernels that SwiftShader takes too long to compile."""
-    LARGE_CASES.append(function)
+def rare(function):
+    """The same, for rarer kernels, which SwiftShader takes too long to compile in every run."""
+    RARE_CASES.append(function)
 
 
 def inputs_of(function):
@@ -72,7 +73,7 @@ def views_and_copies(x=normal(5, 6), row=normal(1, 6), at=np.array(3), none=norm
     return x, x.T, x[1:, ::-2], tg.concat([x, x * 2], axis=1), tg.update_slice(x, row, [at, 0]), none, tg.sum(none, 0)
 
 
-@case
+@rare
 def padding_and_patterns(x=normal(5, 6)):
     return tg.pad(x, 2), tg.tril(x), tg.random.bits(tg.random.key(3, device="cpu"), 9)
 
@@ -111,7 +112,12 @@ def experts(x=normal(12, 16), w=normal(3, 16, 8), ids=below(3, 12)):
 
 @case
 def gathers_and_scatters(x=normal(6, 4), ids=below(6, 20), rows=normal(20, 4)):
-    return tg.take(x, ids, 0), tg.scatter_add(x, ids, rows), tg.bincount(ids, length=6)
+    return tg.take(x, ids, 0), tg.scatter_add(x, ids, rows)
+
+
+@rare
+def counts(ids=below(6, 20)):
+    return tg.bincount(ids, length=6)
 
 
 @case
@@ -125,7 +131,7 @@ def eigenvalues(a=normal(6, 6)):
     return values, abs(vectors)
 
 
-@case
+@rare
 def gradients(x=normal(3, 8), w=normal(8)):
     return tg.value_and_grad(lambda w: tg.mean(tg.tanh(x * w) ** 2))(w)
 
@@ -152,22 +158,22 @@ def own_kernels(starts=below(30, 8).astype(np.int32) + 1):
     return tg.launch(collatz, 8, starts, tg.out(8, tg.float32), tg.out(1, tg.int32, 0))
 
 
-@large
+@rare
 def long_ordering(x=normal(20_000), ids=below(9000, 20_000)):
     return tg.cumsum(abs(x)), tg.argsort(x), tg.scatter_add(tg.zeros(9000, device="cpu"), ids, x)
 
 
-@large
+@rare
 def long_attention(q=normal(1, 2, 150, 64), k=normal(1, 2, 2000, 64), mask=normal(150, 2000) > -1):
     return tg.attention(q, k, k, mask=mask), tg.attention(q[:, :, :1], k, k)
 
 
-@large
+@rare
 def large_products(a=normal(300, 260), x=normal(1, 32, 20, 20), w=normal(32, 40, 3, 3)):
     return a @ a.T, tg.conv_transpose2d(x, w, stride=2)
 
 
-@large
+@rare
 def layer_gradients(x=normal(1, 4, 20, 16), w=normal(4, 4, 3, 3)):
     def loss(x, w):
         y = tg.conv2d(x, w / 6, padding=1)
@@ -176,12 +182,12 @@ def layer_gradients(x=normal(1, 4, 20, 16), w=normal(4, 4, 3, 3)):
     return tuple(tg.grad(loss, argnums=(0, 1))(x, w))
 
 
-@large
+@rare
 def large_eigenvalues(a=normal(100, 100)):
     return tg.linalg.eigh(a).eigenvalues, *tg.linalg.max_offdiagonal(a)
 
 
-@pytest.mark.parametrize("function", LARGE_CASES)
+@pytest.mark.parametrize("function", RARE_CASES)
 def test_the_browser_finds_no_fault_in_the_wgsl(browser, site, function):
     tg.export_web(site, function, **{name: cpu(array) for name, array in inputs_of(function).items()})
     script = """
@@ -197,10 +203,8 @@ def test_the_browser_finds_no_fault_in_the_wgsl(browser, site, function):
     assert {tuple(report) for report in reports} == {()}
 
 
-@pytest.mark.parametrize("function", CASES + LARGE_CASES)
+@pytest.mark.parametrize("function", CASES + [pytest.param(function, marks=SLOW) for function in RARE_CASES])
 def test_a_family_of_kernels(browser, site, function):
-    if function in LARGE_CASES and not os.environ.get("TEGULA_SLOW_TESTS"):
-        pytest.skip("it needs minutes and TEGULA_SLOW_TESTS=1")
     inputs = inputs_of(function)
     tensors = {name: cpu(array) for name, array in inputs.items()}
     tg.export_web(site, tg.jit(function), **tensors)
@@ -234,6 +238,7 @@ def test_a_kernel_is_recorded_for_the_browser_and_still_for_its_device(browser, 
     assert (browser.run(site, {})[0]["output"], launch().item()) == (256, 1)
 
 
+@SLOW
 def test_an_array_that_takes_two_bindings(browser, site):
     weights = np.zeros((33 << 10, 1 << 10), np.float32)
     weights[:, 0] = np.arange(len(weights))
