@@ -33,6 +33,15 @@ Grid record_matmul(kernels::Matmul problem, const std::optional<kernels::Formula
   return kernels::matmul(problem);
 }
 
+bool is_transposed(const Tensor& x) { return x.node()->layout.strides.end()[-2] == 1 && x.shape(-1) > 1; }
+
+/// `x` with `count` zeros after it along `axis`.
+Tensor with_zeros(const Tensor& x, int axis, std::int64_t count) {
+  Shape shape = x.shape();
+  shape[axis] = count;
+  return concat({x, zeros_as(x, shape)}, axis);
+}
+
 /// [batch..., m, k] by [batch..., k, n].
 class Matmul : public Product {
  public:
@@ -65,15 +74,25 @@ class Matmul : public Product {
 
   std::vector<Tensor> vjp(const Backward& call) const override {
     const Tensor& a = call.inputs[0];
-    const Tensor& b = call.inputs[1];
-    const Tensor& g = call.cotangents[0];
+    Tensor b = call.inputs[1];
+    Tensor g = call.cotangents[0];
+    // Each product would copy long rows that are not aligned, as those of logits often are. One copy can serve both,
+    // and the kernel that computes the cotangent can write it.
+    const std::int64_t n = g.shape(-1);
+    const bool pads = call.wanted[0] && call.wanted[1] && is_half(g.dtype()) && g.ndim() == 2 && n % 8 != 0 &&
+                      n > 1024 && std::min(a.shape(0), a.shape(1)) >= 64;
+    if (pads) {
+      const std::int64_t spare = round_up(n, 64) - n;
+      g = with_zeros(g, 1, spare);
+      b = is_transposed(b) ? matrix_transpose(with_zeros(matrix_transpose(b), 0, spare)) : with_zeros(b, 1, spare);
+    }
     // The cotangent of a transpose is computed as one, so that it ends up laid out like what was transposed.
     const auto laid_like = [](const Tensor& x, const Tensor& left, const Tensor& right) {
-      if (x.node()->layout.strides.end()[-2] != 1 || x.shape(-1) == 1) return matmul(left, right);
+      if (!is_transposed(x)) return matmul(left, right);
       return matrix_transpose(matmul(matrix_transpose(right), matrix_transpose(left)));
     };
     return {call.wanted[0] ? laid_like(a, g, matrix_transpose(b)) : Tensor(),
-            call.wanted[1] ? laid_like(b, matrix_transpose(a), g) : Tensor()};
+            call.wanted[1] ? slice(laid_like(b, matrix_transpose(a), g), -1, {0, n}) : Tensor()};
   }
 
   std::vector<Tensor> batch(const Batch& call) const override {

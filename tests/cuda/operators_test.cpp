@@ -1,6 +1,7 @@
 // Compiles the kernels of each family of operators for real cards, which takes no GPU.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <functional>
 
 #include "core/text.h"
@@ -28,6 +29,8 @@ struct Family {
   const char* name;
   std::vector<Operand> operands;
   std::function<Tensor(const Tensors&)> compute;
+  /// If not 0, it is differentiated by this many operands, and only the kernels that no other family has count.
+  int differentiated = 0;
 };
 
 /// The cotangent of one operand of `function`, from that of its result, which is the last operand.
@@ -62,6 +65,21 @@ Tensor upsampled(const Tensors& x) { return conv_transpose1d(x[0], x[1], {.strid
 
 Tensor adamw(const Tensors& x) {
   return optim::AdamW().update(x[0], optim::clip_grad_norm(x[1], 1).first, {x[2], {{x[3]}, {x[4]}}}).first;
+}
+
+Tensor pooled(const Tensors& x) { return max_pool2d(x[0], 3, {.stride = 2}); }
+Tensor loss(const Tensors& x) { return cross_entropy(x[0], x[1]); }
+
+/// The result serves as its own cotangent.
+Tensors results_of(const Family& family, const Tensors& operands) {
+  if (family.differentiated == 0) return {family.compute(operands)};
+  const auto rest = operands.begin() + family.differentiated;
+  const auto of_first = [&](Tensors x) {
+    x.insert(x.end(), rest, operands.end());
+    return Tensors{family.compute(x)};
+  };
+  const auto [results, pull_back] = flat::vjp(of_first, {operands.begin(), rest});
+  return pull_back(results);
 }
 
 std::vector<Operand> heads(Dtype dtype, std::int64_t queries, std::int64_t keys, std::int64_t dim,
@@ -164,9 +182,7 @@ std::vector<Family> families() {
       {"conv2d_of_colours", {{float32, {32, 3, 224, 224}}, {float32, {64, 3, 7, 7}}}, same_size},
       {"conv_depthwise", {{bfloat16, {8, 4096, 4096}}, {bfloat16, {4096, 1, 4}}}, depthwise},
       {"conv_transpose", {{float32, {1, 256, 2000}}, {float32, {256, 128, 16}}}, upsampled},
-      {"max_pool",
-       {{float32, {32, 64, 112, 112}}},
-       [](const Tensors& x) { return max_pool2d(x[0], 3, {.stride = 2}); }},
+      {"max_pool", {{float32, {32, 64, 112, 112}}}, pooled},
       {"attention_2048", heads(bfloat16, 2048, 2048, 128), causal},
       {"attention_8192", heads(bfloat16, 8192, 8192, 128), causal},
       {"attention_dim_80", heads(float16, 1000, 1000, 80), causal},
@@ -176,7 +192,19 @@ std::vector<Family> families() {
       {"attention_prefill", heads(bfloat16, 512, 4096, 64, length), cached},
       {"attention_long_decode", heads(bfloat16, 1, 32768, 128), causal},
       {"attention_decode", heads(bfloat16, 1, 4096, 64, length), cached},
+      {"attention_gradient", heads(bfloat16, 2048, 2048, 128), causal, 3},
+      {"attention_gradient_dim_64", heads(bfloat16, 1024, 1024, 64), causal, 3},
+      {"attention_gradient_masked", heads(bfloat16, 1024, 1024, 64, Operand{float32, {1024, 1024}}), masked, 4},
+      {"conv1d_gradient", {{bfloat16, {16, 1280, 3000}}, {bfloat16, {1280, 1280, 3}}, {bfloat16, {1280}}}, strided, 2},
+      {"conv2d_gradient", {{float16, {32, 256, 14, 10}}, {float16, {256, 256, 3, 3}}}, same_size, 2},
+      {"max_pool_gradient", {{float32, {32, 64, 112, 112}}}, pooled, 1},
+      {"grouped_gradient", experts(bfloat16, {4096, 8}), grouped, 2},
+      {"cross_entropy_gradient", {{bfloat16, {16384, 50257}}, {int64, {16384}}}, loss, 1},
   };
+}
+
+bool is_for_training(const std::string& kernel) {
+  return kernel.ends_with("gradient") || kernel == "choose_taps" || kernel == "cross_entropy";
 }
 
 using Case = std::tuple<Family, int>;
@@ -190,12 +218,15 @@ TEST_P(Operators, CompileWithoutSpillsOrWarnings) {
   for (const Operand& operand : family.operands) {
     arguments.push_back({zeros(operand.shape, {.dtype = operand.dtype, .device = "cpu"}), operand.donated});
   }
-  const auto body = [&](const Tensors& x) { return JitCache::Results{{family.compute(x)}}; };
+  const auto body = [&](const Tensors& x) { return JitCache::Results{results_of(family, x)}; };
   const Explanation program = JitCache::explain(arguments, body, {.emit = Emit::cuda, .target = architecture.target()});
 
   ASSERT_FALSE(program.kernels.empty());
+  ASSERT_TRUE(family.differentiated == 0 ||
+              std::ranges::any_of(program.kernels, is_for_training, &Explanation::Kernel::name));
   backend::DiskCache cache(std::nullopt);
   for (const Explanation::Kernel& kernel : program.kernels) {
+    if (family.differentiated > 0 && !is_for_training(kernel.name)) continue;
     const Cubin cubin = compile(kernel.source, architecture, &cache);
     EXPECT_TRUE(Diagnostics::parse(cubin.log).clean()) << kernel.name << '\n' << cubin.log;
   }

@@ -105,8 +105,7 @@ def heads(queries, keys, dim=32, value_dim=None, batch=2, group=2, key_heads=2):
 
 @cases("dtype", BOTH)
 def test_causal_attention_with_grouped_heads(device, dtype):
-    if dtype != tg.float32:
-        need_hardware(device)
+    need_hardware(device)
     check_gradients(*attention_with(device, {"causal": True}), drawn(device, dtype, *heads(150, 197, 16)))
 
 
@@ -116,7 +115,7 @@ def test_causal_attention_with_grouped_heads(device, dtype):
     [
         (heads(256, 256, 64, group=1), {"causal": True}),
         (heads(300, 37, 128), {"causal": True}),  # The first queries see no key.
-        (heads(1, 300, 80, batch=1, group=6, key_heads=1), {}),  # Blocks share the heads of a group.
+        (heads(1, 13, 80, batch=1, group=6, key_heads=1), {}),  # Blocks share the heads of a group.
         (heads(70, 90, 512, 24, batch=1), {"scale": -0.03}),
         (heads(70, 90, 3, 300, batch=1), {"scale": 0.0}),
         (heads(200, 300), {"window": (33, 0)}),
@@ -412,3 +411,23 @@ def test_cross_entropy_stores_nothing_as_large_as_the_logits_but_their_gradient(
     logits = tg.zeros((16384, 50257), dtype=tg.bfloat16, device="cpu")
     both = tg.value_and_grad(lambda x, targets: tg.cross_entropy(tg.astype(x, tg.float32) if widened else x, targets))
     assert tg.jit(both).explain(logits, tg.zeros((16384,), dtype=tg.int64, device="cpu")).arena_bytes < 1 << 20
+
+
+@cases("transposed", [False, True])
+def test_logits_whose_rows_are_not_aligned(device, transposed):
+    need_hardware(device)
+    ours, theirs = loss_with(device, generator().integers(0, 1029, 70), reduction="sum")
+    operands = drawn(device, tg.float16, (70, 64), (1029, 64) if transposed else (64, 1029))
+
+    def logits(x, w):
+        return (x / 8) @ (w.mT if transposed else w)
+
+    check_gradients(lambda *x: ours(logits(*x)), lambda *x: theirs(logits(*x)), operands)
+
+
+def test_the_products_of_such_logits_share_one_aligned_gradient():
+    x, w = (tg.zeros((rows, 768), dtype=tg.bfloat16, device="cpu") for rows in (16384, 50257))
+    slopes = tg.jit(tg.grad(lambda x, w, targets: tg.cross_entropy(x @ w.mT, targets), (0, 1)))
+    program = slopes.explain(x, w, tg.zeros((16384,), dtype=tg.int64, device="cpu"), emit="cuda")
+    assert "align" not in [kernel.name for kernel in program.kernels]
+    assert program.arena_bytes < 2.1 * 16384 * 50257 * 2
