@@ -7,6 +7,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -27,6 +28,7 @@ class Timing:
     peers: dict[str, float]
     error: float
     onnx_runtime: float | None
+    peak_bytes: dict[str, int]
 
 
 def host_clock(work: Callable[[], object]) -> float:
@@ -67,7 +69,8 @@ class Trial:
         self.workload, self.device, self.place = workload, device, place
         self.theirs = [workload.operands(place) for _ in range(workload.copies)]
         self.ours = [[tg.asarray(x, device=device) for x in operands] for operands in self.theirs]
-        self.compiled = tg.jit(workload.ours)
+        held = device.memory_usage().current
+        self.compiled = self.ready(workload.ours, self.ours[0]) if workload.staged else tg.jit(workload.ours)
 
         result = self.compiled(*self.ours[0])
         got = tuple(map(self.widened, result)) if isinstance(result, tuple) else self.widened(result)
@@ -75,16 +78,40 @@ class Trial:
         if not self.error <= (workload.tolerance or TOLERANCE[self.theirs[0][0].dtype]):
             raise ArithmeticError(f"wrong result: the error is {self.error:.1e}")
 
+        self.peak_bytes: dict[str, int] = {}
+        if workload.shows_memory:
+            del result
+            self.compiled(*self.ours[0])
+            self.peak_bytes["Tegula"] = device.memory_usage().peak - held
+
+    def ready(self, function: Callable[..., Any], operands: Sequence[object]) -> Callable[..., Any]:
+        if not self.workload.staged:
+            return function
+        step = function(*operands)
+        return lambda *_: step()
+
+    def ready_peer(self, name: str, peer: Callable[..., object]) -> Callable[..., object]:
+        if not (self.workload.shows_memory and self.place == "cuda"):
+            return self.ready(peer, self.theirs[0])
+        torch.cuda.reset_peak_memory_stats()
+        held = torch.cuda.memory_allocated()
+        call = self.ready(peer, self.theirs[0])
+        for _ in range(2):
+            call(*self.theirs[0])
+        self.peak_bytes[name] = torch.cuda.max_memory_allocated() - held
+        return call
+
     def widened(self, x: tg.Tensor) -> torch.Tensor:
         return torch.from_numpy(x.numpy()).to(self.place).double()
 
     def time(self) -> Timing:
         clock = cuda_clock if self.place == "cuda" else host_clock
         timers = [timer(self.device._time, self.compiled, self.ours)]
-        timers += [timer(clock, peer, self.theirs) for peer in self.workload.peers.values()]
+        named = {**self.workload.peers, **self.workload.beside}
+        timers += [timer(clock, self.ready_peer(name, peer), self.theirs) for name, peer in named.items()]
         rounds = [[run() for run in timers] for _ in range(ROUNDS)]
         ours, *peers = map(statistics.median, zip(*rounds, strict=True))
-        return Timing(ours, dict(zip(self.workload.peers, peers, strict=True)), self.error, self.time_onnx())
+        return Timing(ours, dict(zip(named, peers, strict=True)), self.error, self.time_onnx(), self.peak_bytes)
 
     def time_onnx(self) -> float | None:
         if self.workload.onnx is None or not self.device.name.startswith("webgpu"):

@@ -11,8 +11,8 @@ from workload import Mark, Workload
 RAGGED_SHARE = 0.8
 
 HEADING = """\
-| Workload | Device | Time, ms | Rate | Peer | Ratio | To ONNX Runtime | Roofline | Mark | Of mark |
-|---|---|--:|--:|---|--:|--:|--:|--:|--:|"""
+| Workload | Device | Time, ms | Rate | Peer | Ratio | To ONNX Runtime | Roofline | Mark | Of mark | Beside that |
+|---|---|--:|--:|---|--:|--:|--:|--:|--:|---|"""
 
 
 @dataclass(frozen=True)
@@ -42,10 +42,12 @@ class Row:
     mark: Mark
     reached: float | None  # The share of the mark.
     error: float
+    beside: dict[str, float]  # The ratios to the peers that do not count.
+    peak_bytes: dict[str, int]
 
 
 def make_row(workload: Workload, timing: Timing, hardware: str, halves: bool, earlier: list[Row]) -> Row:
-    peer = min(timing.peers, key=timing.peers.__getitem__, default=None)
+    peer = min(workload.peers, key=timing.peers.__getitem__, default=None)
     ratio = timing.peers[peer] / timing.seconds if peer else None
     teraflops, gigabytes = workload.flops / timing.seconds / 1e12, workload.bytes / timing.seconds / 1e9
     on_cuda = next((row.seconds for row in earlier if (row.name, row.device) == (workload.name, "cuda")), None)
@@ -80,6 +82,8 @@ def make_row(workload: Workload, timing: Timing, hardware: str, halves: bool, ea
         mark,
         reached,
         timing.error,
+        {name: timing.peers[name] / timing.seconds for name in workload.beside},
+        timing.peak_bytes,
     )
 
 
@@ -90,7 +94,9 @@ def table_line(row: Row) -> str:
     cells = [f"{row.name:36}", f"{row.device:6}", f"{row.seconds * 1e3:.4g}", row.rate, row.peer or ""]
     cells += [show(row.ratio, "{:.2f}×"), show(row.onnx_ratio, "{:.2f}×"), show(row.roofline, "{:.0%}")]
     cells += [f"{row.mark.value:.4g} {row.mark.unit}".replace(" x", "×"), show(row.reached, "{:.0%}")]
-    return f"| {' | '.join(cells)} |"
+    notes = [f"{ratio:.2f}× {name}" for name, ratio in row.beside.items()]
+    notes += [f"{name} holds {size / 1e9:.3g} GB" for name, size in row.peak_bytes.items()]
+    return f"| {' | '.join([*cells, '; '.join(notes)])} |"
 
 
 def draw(rows: list[Row], path: Path) -> None:

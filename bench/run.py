@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import importlib
+import itertools
 import math
 import pkgutil
 import sys
@@ -15,6 +16,9 @@ import report
 import tegula as tg
 from measure import Trial
 from workload import Size, Workload
+
+# Other options give another device, whose memory no earlier row has touched.
+UNUSED_LIMITS = itertools.count(1 << 60)
 
 
 def ragged(extent: int) -> int:
@@ -47,6 +51,7 @@ def prepare(workload: Workload, arguments: argparse.Namespace) -> Trial | str:
     try:
         device = tg.device(
             workload.device,
+            memory_limit=next(UNUSED_LIMITS) if workload.shows_memory else 0,
             baseline=arguments.baseline,
             autotune=arguments.autotune,
             threads=torch.get_num_threads() * (workload.device == "cpu"),
@@ -61,7 +66,7 @@ def prepare(workload: Workload, arguments: argparse.Namespace) -> Trial | str:
 
 
 def add_row(trial: Trial, rows: list[report.Row]) -> None:
-    halves = trial.theirs[0][0].dtype.itemsize == 2
+    halves = trial.workload.halves or trial.theirs[0][0].dtype.itemsize == 2
     rows.append(report.make_row(trial.workload, trial.time(), trial.device.description, halves, rows))
     print(report.table_line(rows[-1]), flush=True)
 

@@ -1,7 +1,7 @@
 """What a row of the benchmark is. Each module of workloads/ gives some, from `workloads(size)`."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import torch
@@ -35,6 +35,11 @@ class Workload:
     bytes: float = 0  # That must cross the memory bus.
     onnx: Callable[..., torch.Tensor] | None = None  # To export to ONNX Runtime, as a further peer on WebGPU.
     copies: int = 1  # Calls go round this many sets of operands, so that none is found in a cache.
+    # `ours` and the peers only prepare, and give what is timed: a function of nothing, which for Tegula is compiled.
+    staged: bool = False
+    beside: Mapping[str, Callable[..., object]] = field(default_factory=dict)  # Peers that are shown, and do not count.
+    shows_memory: bool = False  # The most that each side holds, from its preparation through two calls.
+    halves: bool = False  # It multiplies halves, whatever its first operand is.
 
 
 def normal(dtype: torch.dtype, *shapes: tuple[int, ...]) -> Operands:
