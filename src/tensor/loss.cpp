@@ -75,12 +75,11 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& targets, const CrossEnt
   require(classes > 0 || rows == 0, operator_name, ": logits of shape ", logits.shape(), " have no classes");
   common_device(operator_name, {logits, targets});
 
-  std::vector<int> order = kernels::axis_range(0, logits.ndim());
-  std::rotate(order.begin() + axis, order.begin() + axis + 1, order.end());
   const graph::Type type{widened(logits.dtype()), {rows}};
-  const Tensor losses = apply(std::make_shared<CrossEntropy>(options.ignore_index),
-                              {reshape(permute_dims(logits, order), {rows, classes}), reshape(targets, {rows})},
-                              {type, type, type})[CrossEntropy::loss];
+  const Tensor losses =
+      apply(std::make_shared<CrossEntropy>(options.ignore_index),
+            {reshape(move_axis(logits, axis, logits.ndim() - 1), {rows, classes}), reshape(targets, {rows})},
+            {type, type, type})[CrossEntropy::loss];
   if (options.reduction == LossReduction::none) return astype(reshape(losses, shape), logits.dtype());
   if (options.reduction == LossReduction::sum) return astype(sum(losses), logits.dtype());
   return astype(sum(losses) / sum(astype(is_counted(targets, options.ignore_index), type.dtype)), logits.dtype());
