@@ -70,7 +70,7 @@ class Model:
         for first in range(0, len(layers), PER_LAYER):
             w = layers[first : first + PER_LAYER]
             parts = F.linear(F.layer_norm(x, row, w[0], w[1]), w[2], w[3]).chunk(3, -1)
-            q, k, v = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+            q, k, v = (part.view(*x.shape[:2], self.heads, -1).transpose(1, 2) for part in parts)
             attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
             x = x + F.linear(attended.transpose(1, 2).flatten(2), w[4], w[5])
             hidden = F.gelu(F.linear(F.layer_norm(x, row, w[6], w[7]), w[8], w[9]), approximate="tanh")
