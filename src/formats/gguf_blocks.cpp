@@ -123,11 +123,11 @@ tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<D
   const std::int64_t length = stored.shape.back();
   const std::int64_t from = length / format.packing.block * format.bytes, to = format.packing.row(length).end;
   const std::int64_t rows = from == 0 ? 0 : std::ssize(stored.bytes) / from;
-  const auto planes = std::make_shared<std::vector<std::byte>>(rows * to);
-  for (std::int64_t row = 0; row < rows; ++row) format.repack(&stored.bytes[row * from], length, &(*planes)[row * to]);
+  std::vector<std::byte> planes(rows * to);
+  for (std::int64_t row = 0; row < rows; ++row) format.repack(&stored.bytes[row * from], length, &planes[row * to]);
   Shape shape = stored.shape;
   shape.back() = to / itemsize(uint32);
-  return {from_bytes(*planes, planes, uint32, shape, {.device = device}), format.packing, length};
+  return {from_bytes(planes, uint32, shape, {.device = device}), format.packing, length};
 }
 
 }  // namespace tegula
