@@ -10,6 +10,7 @@ import onnx
 import onnx.parser
 import pytest
 
+import gguf_files
 import tegula as tg
 from tokenizer_files import save, settings_of
 
@@ -136,6 +137,14 @@ FRAME = {"single": [{"SpecialToken": {"id": "s"}}] * 99, "special_tokens": {"s":
 def test_tokenizers_without_end(tmp_path, settings, key, value, cause):
     folder = save(tmp_path, settings | {key: value})
     assert_refused(lambda path: tg.llm.Tokenizer(path).encode("a" * 60), folder / "tokenizer.json", cause)
+
+
+def test_tokens_that_imply_too_many_merges(tmp_path):
+    runs = ["a" * n for n in range(1, 100)]
+    tokens = runs + [f"{left}b{right}" for left in ["", *runs] for right in ["", *runs]]
+    keys = {"model": "llama", "tokens": tokens, "scores": [-float(i) for i in range(len(tokens))]}
+    path = gguf_files.write(tmp_path / "model.gguf", {}, {f"tokenizer.ggml.{key}": keys[key] for key in keys})
+    assert_refused(tg.llm.Tokenizer, path, "imply merges of more than")
 
 
 def repeated(count, statement):

@@ -15,6 +15,7 @@ namespace tegula::llm {
 namespace {
 
 constexpr std::size_t max_piece_bytes = 256;
+constexpr std::size_t max_merge_bytes = std::size_t{1} << 25;  // A token can be cut in as many ways as it is long.
 
 enum class TokenType : std::int64_t { normal = 1, unknown, control, user_defined, unused, byte };
 
@@ -168,6 +169,7 @@ class Translator {
     const Json listed = metadata_.at(key("scores"));
     const std::vector<Json> scores = one_each(listed, tokens_.size());
     std::vector<std::tuple<double, std::size_t, std::size_t, TokenId>> found;
+    std::size_t bytes = 0;
     for (TokenId id = 0; id < std::ssize(tokens_); ++id) {
       if (types_[id] != TokenType::normal) continue;
       const std::string_view token = text(id);
@@ -175,7 +177,11 @@ class Translator {
       for (std::size_t cut = 1; cut < token.size(); ++cut) {
         if (ids.contains(token.substr(0, cut)) && ids.contains(token.substr(cut))) {
           found.emplace_back(scores[id].as_double(), cut, token.size(), id);
+          bytes += token.size();
         }
+      }
+      if (bytes > max_merge_bytes) {
+        fail(ErrorCode::unsupported, listed.where(), " imply merges of more than ", max_merge_bytes, " bytes");
       }
     }
     std::ranges::sort(found, std::greater());

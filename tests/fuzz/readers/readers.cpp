@@ -14,6 +14,7 @@
 #include "core/utf8.h"
 #include "llm/config.h"
 #include "llm/generation_config.h"
+#include "llm/gguf_config.h"
 #include "llm/text/jinja/render.h"
 #include "tegula/io.h"
 #include "tegula/onnx.h"
@@ -57,14 +58,17 @@ void read_tensors(const char* name, std::string_view input) {
   }
 }
 
+void use(const llm::Tokenizer& tokenizer, std::string_view given) {
+  const std::string text = tokenizer.decode(tokenizer.encode(given));
+  if (valid_text(text) != text) throw std::logic_error("decoded text is not UTF-8");
+  if (tokenizer.has_chat_template()) tokenizer.apply_chat_template({{llm::Message{"user", text}}});
+}
+
 void read_tokenizer(std::string_view input) {
   const std::string path = write("tokenizer.json", take_part(input));
   const std::string_view config = take_part(input);
   write("tokenizer_config.json", config.empty() ? "{}" : config);
-  const llm::Tokenizer tokenizer(path);
-  const std::string text = tokenizer.decode(tokenizer.encode(valid_text(input)));
-  if (valid_text(text) != text) throw std::logic_error("decoded text is not UTF-8");
-  if (tokenizer.has_chat_template()) tokenizer.apply_chat_template({{llm::Message{"user", text}}});
+  use(llm::Tokenizer(path), valid_text(input));
 }
 
 void read_template(std::string_view input) try {
@@ -85,11 +89,21 @@ void read_config(std::string_view input) {
   llm::read_generation_config(json, json);
 }
 
+/// All that a language model reads of a GGUF file, but for its weights.
+void read_gguf_model(std::string_view input) {
+  const std::string path = write("model.gguf", input);
+  Gguf file = read_gguf(path);
+  llm::read_gguf_config(file);
+  llm::read_gguf_generation_config(file.metadata);
+  use(llm::Tokenizer(path), " a tile, 瓦 12<s>");
+}
+
 using Reader = void (*)(std::string_view);
 const std::map<std::string_view, Reader> readers{
     {"safetensors", [](std::string_view input) { read_tensors("model.safetensors", input); }},
     {"numpy", [](std::string_view input) { read_tensors("arrays.npz", input); }},
     {"gguf", [](std::string_view input) { read_tensors("model.gguf", input); }},
+    {"gguf_model", read_gguf_model},
     {"onnx", [](std::string_view input) { onnx::load(write("model.onnx", input), {cpu()}); }},
     {"tokenizer", read_tokenizer},
     {"template", read_template},

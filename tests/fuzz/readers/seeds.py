@@ -31,21 +31,30 @@ def numpy(scratch):
 
 
 def gguf(scratch):
-    from gguf import GGML_QUANT_SIZES, GGUFWriter
+    import gguf_files
 
-    for kind, (_, block_bytes) in GGML_QUANT_SIZES.items():
-        writer = GGUFWriter(scratch / "seed.gguf", "llama")
-        writer.add_uint32("llama.block_count", 1)
-        writer.add_float32("llama.rope.freq_base", 1e4)
-        writer.add_array("tokenizer.ggml.tokens", ["a", "b"])
-        writer.add_array("nested", [[1, 2], [3]])
-        writer.add_tensor("w", np.ones((2, block_bytes), np.uint8), raw_dtype=kind)
-        writer.add_tensor("a", ARRAYS["a"])
-        writer.write_header_to_file()
-        writer.write_kv_data_to_file()
-        writer.write_tensors_to_file()
-        writer.close()
-        yield (scratch / "seed.gguf").read_bytes()
+    metadata = {"llama.block_count": 1, "llama.rope.freq_base": 1e4, "tokens": ["a", "b"], "nested": [[1, 2], [3]]}
+    for kind in gguf_files.QUANTISED:
+        tensors = {"w": (kind, gguf_files.random_blocks(kind, (1, 256))), "a": ARRAYS["a"]}
+        yield gguf_files.write(scratch / "seed.gguf", tensors, metadata).read_bytes()
+
+
+def gguf_model(scratch):
+    import gguf_files
+
+    sizes = {"context_length": 9, "embedding_length": 4, "feed_forward_length": 4, "block_count": 1, "expert_count": 2}
+    sizes |= {"expert_used_count": 1, "attention.head_count": 2, "attention.layer_norm_rms_epsilon": 1e-5}
+    common = {f"llama.{key}": value for key, value in sizes.items()}
+    common |= {"general.sampling.top_k": 5, "tokenizer.chat_template": "{{ bos_token }}"}
+    tensors = {"token_embd.weight": np.ones((5, 4), np.float32), "rope_freqs.weight": np.ones(1, np.float32)}
+    tokens = ["<s>", "a", "t", "at", "ata"]
+    pieces = [*tokens, *(f"<0x{byte:02X}>" for byte in range(256))]
+    for keys in [
+        {"model": "gpt2", "pre": "qwen2", "tokens": tokens, "token_type": [3, 1, 1, 1, 4], "merges": ["a t"]},
+        {"model": "llama", "tokens": pieces, "scores": [-float(i) for i in range(len(pieces))]},
+    ]:
+        named = {f"tokenizer.ggml.{key}": value for key, value in (keys | {"bos_token_id": 0}).items()}
+        yield gguf_files.write(scratch / "seed.gguf", tensors, common | named).read_bytes()
 
 
 def tokenizer(scratch):
@@ -131,4 +140,4 @@ def _spoiled(original, rng):
     return model
 
 
-SEEDS = {seeds.__name__: seeds for seeds in [safetensors, numpy, gguf, tokenizer, template, config, onnx]}
+SEEDS = {seeds.__name__: seeds for seeds in [safetensors, numpy, gguf, gguf_model, tokenizer, template, config, onnx]}
