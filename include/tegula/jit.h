@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "tegula/explain.h"
-#include "tegula/tensor.h"
+#include "tegula/tree.h"
 
 namespace tegula {
 
@@ -63,56 +63,8 @@ struct JitOptions {
   std::size_t cache_capacity = 64;
 };
 
-namespace detail {
-
-/// The leaves of nested containers, and the length of each vector among them.
-template <class Leaf>
-struct Flattened {
-  std::vector<Leaf> leaves;
-  std::vector<std::size_t> lengths;
-
-  template <class T>
-  void add(T value) {
-    if constexpr (std::is_convertible_v<T, Leaf>) {
-      leaves.emplace_back(std::move(value));
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
-      std::apply([this](auto&... parts) { (this->add(std::move(parts)), ...); }, value);
-    } else {
-      lengths.push_back(value.size());
-      for (auto& part : value) add(std::move(part));
-    }
-  }
-};
-
-/// The inverse of `Flattened`.
-struct Unflattener {
-  std::vector<Tensor>::iterator leaf;
-  std::vector<std::size_t>::const_iterator length;
-
-  template <class T>
-  T take() {
-    T value;
-    fill(value);
-    return value;
-  }
-
-  template <class T>
-  void fill(T& value) {
-    if constexpr (std::is_same_v<T, Tensor>) {
-      value = std::move(*leaf++);
-    } else if constexpr (requires { std::tuple_size<T>::value; }) {
-      std::apply([this](auto&... parts) { (this->fill(parts), ...); }, value);
-    } else {
-      value.resize(*length++);
-      for (auto& part : value) fill(part);
-    }
-  }
-};
-
-}  // namespace detail
-
-/// What `jit` returns. Each parameter, and the result, is a `Tensor`, or a vector, tuple, pair or array of such. A
-/// number may be passed for a `Tensor`, and another value of it traces nothing.
+/// What `jit` returns. Each parameter, and the result, is a tree of tensors. A number may be passed for a `Tensor`, and
+/// another value of it traces nothing.
 template <class Result, class... Parameters>
 class Jitted {
   template <class T>
@@ -125,48 +77,54 @@ class Jitted {
   /// Enqueues the work, and does not wait for the device.
   Result operator()(Passed<Parameters>... arguments) const {
     Call call = flatten(std::move(arguments)...);
-    std::string key;
-    for (const std::size_t length : call.lengths) key += std::to_string(length) + ',';
-    JitCache::Results results = cache_.call(std::move(call.arguments), key, body(call.lengths));
-    const auto& lengths = std::any_cast<const std::vector<std::size_t>&>(results.structure);
-    return detail::Unflattener{results.tensors.begin(), lengths.begin()}.take<Result>();
+    JitCache::Results results = cache_.call(std::move(call.arguments), call.key, body(call.containers));
+    return detail::with_leaves(std::any_cast<Result>(std::move(results.structure)), std::move(results.tensors));
   }
 
   Explanation explain(Passed<Parameters>... arguments, const ExplainOptions& options = {}) const {
     Call call = flatten(std::move(arguments)...);
-    return JitCache::explain(std::move(call.arguments), body(call.lengths), options);
+    return JitCache::explain(std::move(call.arguments), body(call.containers), options);
   }
 
   /// How many programs it holds.
   std::size_t cache_size() const { return cache_.size(); }
 
  private:
+  using Containers = std::tuple<Parameters...>;
+
   struct Call {
     std::vector<JitCache::Argument> arguments;
-    std::vector<std::size_t> lengths;
+    Containers containers;  ///< Emptied of their tensors.
+    std::string key;        ///< Their keys and lengths.
   };
 
   Call flatten(Passed<Parameters>... arguments) const {
     Call call;
-    detail::Flattened<TensorLike> flat;
     int position = 0;
-    [[maybe_unused]] const auto add = [&](auto argument) {
+    [[maybe_unused]] const auto take_apart = [&]<class T>(T argument) {
       const bool donated = std::ranges::find(donate_, position++) != donate_.end();
-      flat.add(std::move(argument));
-      for (TensorLike& leaf : flat.leaves) call.arguments.push_back({std::move(leaf), donated});
-      flat.leaves.clear();
+      if constexpr (std::is_same_v<T, TensorLike>) {
+        call.arguments.push_back({std::move(argument), donated});
+        return Tensor();
+      } else {
+        detail::for_each_part(argument, [&]<class Part>(const std::string& name, Part& part) {
+          static_assert(!detail::PlainValue<Part>, "a program would keep this value: make the parameter a Tensor");
+          call.key += std::to_string(name.size()) + ':' + name;
+          if constexpr (std::is_same_v<Part, Tensor>) call.arguments.push_back({std::move(part), donated});
+        });
+        return argument;
+      }
     };
-    (add(std::move(arguments)), ...);
-    call.lengths = std::move(flat.lengths);
+    call.containers = Containers{take_apart(std::move(arguments))...};
     return call;
   }
 
-  JitCache::Body body(const std::vector<std::size_t>& lengths) const {
-    return [this, &lengths](std::vector<Tensor> leaves) {
-      auto parameters = detail::Unflattener{leaves.begin(), lengths.begin()}.take<std::tuple<Parameters...>>();
-      detail::Flattened<Tensor> flat;
-      flat.add(std::apply(function_, std::move(parameters)));
-      return JitCache::Results{std::move(flat.leaves), std::move(flat.lengths)};
+  JitCache::Body body(const Containers& containers) const {
+    return [this, &containers](std::vector<Tensor> stand_ins) {
+      Result result = std::apply(function_, detail::with_leaves(containers, std::move(stand_ins)));
+      std::vector<Tensor> leaves;
+      detail::for_each_leaf(result, [&](const std::string&, Tensor& leaf) { leaves.push_back(std::move(leaf)); });
+      return JitCache::Results{std::move(leaves), std::move(result)};
     };
   }
 

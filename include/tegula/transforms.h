@@ -1,23 +1,20 @@
 // Derivatives and batching of functions of tensors. They compose with each other and with `jit`.
 //
-// A parameter or a result is a `Tensor`, or a vector, map, tuple, pair or array of such. Anything else among the
-// parameters is passed on as it is.
+// A parameter or a result is a tree of tensors. Numbers and text among the parameters are passed on as they are.
 #pragma once
 
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <optional>
-#include <ranges>
 #include <string>
-#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
 #include "tegula/error.h"
-#include "tegula/tensor.h"
+#include "tegula/tree.h"
 
 namespace tegula {
 
@@ -53,39 +50,16 @@ Tensors custom_vjp(const Function& function, Derivative derivative, const Tensor
 
 namespace detail {
 
-template <class Tree, class Visit>
-void for_each_tensor(Tree& tree, const Visit& visit) {
-  using T = std::remove_const_t<Tree>;
-  if constexpr (std::is_same_v<T, Tensor>) {
-    visit(tree);
-  } else if constexpr (requires { std::tuple_size<T>::value; }) {
-    std::apply([&](auto&... parts) { (for_each_tensor(parts, visit), ...); }, tree);
-  } else if constexpr (!std::is_scalar_v<T> && !std::is_convertible_v<T, std::string_view>) {
-    static_assert(std::ranges::range<T>, "a transform cannot find the tensors in this type");
-    for (auto& part : tree) for_each_tensor(part, visit);
-  }
-}
-
 template <class Tree>
 flat::Tensors tensors_of(const Tree& tree) {
-  flat::Tensors tensors;
-  for_each_tensor(tree, [&](const Tensor& x) { tensors.push_back(x); });
-  return tensors;
-}
-
-/// `tree` with `tensors` in the places of its own.
-template <class Tree>
-Tree holding(Tree tree, const flat::Tensors& tensors) {
-  std::size_t next = 0;
-  for_each_tensor(tree, [&](Tensor& x) { x = tensors.at(next++); });
-  return tree;
+  return leaves_of(tree).tensors;
 }
 
 /// `function` on flat lists. It leaves its result in `result`, for the sake of the containers.
 template <class Function, class Arguments, class Result>
 flat::Function flattened(const Function& function, const Arguments& arguments, Result& result) {
   return [&](const flat::Tensors& tensors) {
-    return tensors_of(result = std::apply(function, holding(arguments, tensors)));
+    return tensors_of(result = std::apply(function, with_leaves(arguments, tensors)));
   };
 }
 
@@ -128,9 +102,9 @@ auto value_and_grad(std::function<Result(Parameters...)> function) {
     const flat::Tensors leaves =
         flat::value_and_grad(flattened(of_chosen, primals, result), tensors_of(primals)).second;
     if constexpr (sizeof...(Argnums) == 1) {
-      return std::pair(std::move(result), std::get<0>(holding(primals, leaves)));
+      return std::pair(std::move(result), std::get<0>(with_leaves(primals, leaves)));
     } else {
-      return std::pair(std::move(result), holding(primals, leaves));
+      return std::pair(std::move(result), with_leaves(primals, leaves));
     }
   };
 }
@@ -168,7 +142,7 @@ auto vjp(const Function& function, const Primals&... primals) {
   Result result;
   auto pull_back = flat::vjp(detail::flattened(function, arguments, result), detail::tensors_of(arguments)).second;
   return std::pair(std::move(result), [arguments, pull_back = std::move(pull_back)](const Result& cotangent) {
-    return detail::holding(arguments, pull_back(detail::tensors_of(cotangent)));
+    return detail::with_leaves(arguments, pull_back(detail::tensors_of(cotangent)));
   });
 }
 
@@ -179,7 +153,7 @@ auto jvp(const Function& function, const std::tuple<Primals...>& primals, const 
   const flat::Tensors pushed =
       flat::jvp(detail::flattened(function, primals, result), detail::tensors_of(primals), detail::tensors_of(tangents))
           .second;
-  return std::pair(result, detail::holding(result, pushed));
+  return std::pair(result, detail::with_leaves(result, pushed));
 }
 
 struct VmapOptions {
@@ -210,7 +184,7 @@ auto vmap(Function function, const VmapOptions& options = {}) {
       Result result;
       const flat::Tensors all = flat::vmap(detail::flattened(noting_axes, arguments, result),
                                            detail::tensors_of(arguments), in_axes, out_axes);
-      return detail::holding(std::move(result), all);
+      return detail::with_leaves(std::move(result), all);
     };
   };
   return wrap(detail::typed(std::move(function)));
@@ -225,12 +199,13 @@ auto custom_vjp(Function function, Derivative derivative) {
       const std::tuple<Parameters...> arguments(std::move(given)...);
       const auto result = std::make_shared<Result>();
       const auto pull_back = [=](const auto& primals, const auto& results, const auto& cotangents) {
-        return detail::tensors_of(derivative(detail::holding(arguments, primals), detail::holding(*result, results),
-                                             detail::holding(*result, cotangents)));
+        return detail::tensors_of(derivative(detail::with_leaves(arguments, primals),
+                                             detail::with_leaves(*result, results),
+                                             detail::with_leaves(*result, cotangents)));
       };
       const flat::Tensors results =
           flat::custom_vjp(detail::flattened(typed, arguments, *result), pull_back, detail::tensors_of(arguments));
-      return detail::holding(*result, results);
+      return detail::with_leaves(*result, results);
     };
   };
   return wrap(detail::typed(std::move(function)));

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <string>
+#include <string_view>
 #include <tuple>
 #include <type_traits>
 #include <utility>
@@ -16,22 +17,35 @@ namespace tegula {
 
 namespace detail {
 
-/// Calls `visit(name, leaf)` on each leaf in turn. Its name is the keys and positions that lead to it, between dots.
+/// Numbers and text. A tree carries them along, and they are none of its leaves.
+template <class T>
+concept PlainValue = std::is_scalar_v<T> || std::is_convertible_v<T, std::string_view>;
+
+/// Calls `visit(name, part)` on `tree` and on all that it holds, in order. A part's name is the keys and positions that
+/// lead to it, between dots.
 template <class Tree, class Visit>
-void for_each_leaf(Tree& tree, const Visit& visit, const std::string& name = {}) {
+void for_each_part(Tree& tree, const Visit& visit, const std::string& name = {}) {
+  using T = std::remove_const_t<Tree>;
   [[maybe_unused]] const auto enter = [&](auto& part, const std::string& key) {
-    for_each_leaf(part, visit, name.empty() ? key : name + '.' + key);
+    for_each_part(part, visit, name.empty() ? key : name + '.' + key);
   };
   [[maybe_unused]] std::size_t position = 0;
-  if constexpr (std::is_same_v<std::remove_const_t<Tree>, Tensor>) {
-    visit(name, tree);
-  } else if constexpr (requires { std::tuple_size<std::remove_const_t<Tree>>::value; }) {
+  visit(name, tree);
+  if constexpr (requires { std::tuple_size<T>::value; }) {
     std::apply([&](auto&... parts) { (enter(parts, std::to_string(position++)), ...); }, tree);
-  } else if constexpr (requires { typename Tree::mapped_type; }) {
+  } else if constexpr (requires { typename T::mapped_type; }) {
     for (auto& [key, part] : tree) enter(part, key);
-  } else {
+  } else if constexpr (!std::is_same_v<T, Tensor> && !PlainValue<T>) {
+    static_assert(requires { tree.begin(); }, "this type is no tree of tensors");
     for (auto& part : tree) enter(part, std::to_string(position++));
   }
+}
+
+template <class Tree, class Visit>
+void for_each_leaf(Tree& tree, const Visit& visit) {
+  for_each_part(tree, [&]<class Part>(const std::string& name, Part& part) {
+    if constexpr (std::is_same_v<std::remove_const_t<Part>, Tensor>) visit(name, part);
+  });
 }
 
 struct Leaves {
@@ -57,10 +71,11 @@ std::vector<Tensor> leaves_like(const Leaves& model, const Tree& tree, const std
   return std::move(leaves.tensors);
 }
 
+/// `tree` with `tensors` in the places of its own.
 template <class Tree>
 Tree with_leaves(Tree tree, std::vector<Tensor> tensors) {
-  auto next = tensors.begin();
-  for_each_leaf(tree, [&](const std::string&, Tensor& leaf) { leaf = std::move(*next++); });
+  std::size_t next = 0;
+  for_each_leaf(tree, [&](const std::string&, Tensor& leaf) { leaf = std::move(tensors.at(next++)); });
   return tree;
 }
 

@@ -45,16 +45,13 @@ std::map<std::string, Tensor> name_tensors(const std::vector<Tensor>& tensors, s
 
 template <class Result, class... Parameters>
 void export_web(const std::string& folder, const Jitted<Result, Parameters...>& function,
-                std::type_identity_t<std::tuple<Parameters...>> arguments, WebNames names = {}) {
-  detail::Flattened<Tensor> flat;
-  flat.add(std::move(arguments));
-  const std::map<std::string, Tensor> inputs = detail::name_tensors(flat.leaves, names.inputs, "input");
+                const std::type_identity_t<std::tuple<Parameters...>>& arguments, WebNames names = {}) {
+  std::vector<Tensor> leaves = detail::leaves_of(arguments).tensors;
+  const std::map<std::string, Tensor> inputs = detail::name_tensors(leaves, names.inputs, "input");
   const auto by_name = [&](const std::map<std::string, Tensor>& stand_ins) {
-    for (std::size_t i = 0; i < flat.leaves.size(); ++i) flat.leaves[i] = stand_ins.at(names.inputs[i]);
-    detail::Unflattener leaves{flat.leaves.begin(), flat.lengths.begin()};
-    detail::Flattened<Tensor> results;
-    results.add(std::apply(function, leaves.take<std::tuple<Parameters...>>()));
-    return detail::name_tensors(results.leaves, names.outputs, "output");
+    for (std::size_t i = 0; i < leaves.size(); ++i) leaves[i] = stand_ins.at(names.inputs[i]);
+    const Result result = std::apply(function, detail::with_leaves(arguments, leaves));
+    return detail::name_tensors(detail::leaves_of(result).tensors, names.outputs, "output");
   };
   export_web(folder, by_name, {inputs.begin(), inputs.end()});
 }

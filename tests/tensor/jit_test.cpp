@@ -1,3 +1,4 @@
+#include <map>
 #include <thread>
 
 #include "device/kernel_cache.h"
@@ -24,6 +25,17 @@ TEST_P(Jit, TracesOnceForEachShapeAndForgetsTheOldest) {
   }
   EXPECT_EQ(traces, 4);
   EXPECT_EQ(twice.cache_size(), 2);
+}
+
+TEST(JitTrees, KeysAndLengthsChooseTheProgram) {
+  using Tree = std::map<std::string, std::vector<Tensor>>;
+  const auto twice = jit([](const Tree& tree) { return tree_map([](const Tensor& x) { return x + x; }, tree); });
+  const Tensor one = ones({1}, {int32, "cpu"});
+  EXPECT_EQ(twice({{"a", {one}}}).at("a")[0].item<int>(), 2);
+  EXPECT_EQ(twice({{"a", {one + 1}}}).at("a")[0].item<int>(), 4);
+  EXPECT_EQ(twice({{"b", {one}}}).at("b")[0].item<int>(), 2);
+  EXPECT_EQ(twice({{"b", {one}}, {"c", {}}}).size(), 2);
+  EXPECT_EQ(twice.cache_size(), 3);
 }
 
 TEST_P(Jit, RowsOfAMatrixShareATrace) {
