@@ -59,7 +59,9 @@ lint: configure-tests  ## Check formatting, lint and types
 	CONDA_PREFIX=$(DEPS) .deps/bin/tsc --project web
 	.deps/bin/cmake --build --preset tests -j $(JOBS) --target tegula_python
 	.deps/bin/mypy
-	.deps/bin/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build -source-filter '^(?!.*/\.deps/).*\.cpp'
+	@# Without the precompiled headers, which are GCC's, and would hide a missing include.
+	@mkdir -p build/lint && sed -E 's/ -Winvalid-pch -include [^ ]+//' build/compile_commands.json >build/lint/compile_commands.json
+	.deps/bin/run-clang-tidy -quiet -hide-progress -j $(JOBS) -p build/lint -source-filter '^(?!.*/\.deps/).*\.cpp'
 
 format: configure-tests  ## Format every source file
 	@.deps/bin/clang-format -i $(CXX_FILES)

@@ -33,6 +33,7 @@ function(tegula_library name file)
   set_target_properties(${target} PROPERTIES EXPORT_NAME ${name} OUTPUT_NAME ${file} LINK_DEPENDS ${exports}
                         LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib
                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+  tegula_search_path(${target} $ORIGIN)
   target_compile_features(${target} INTERFACE cxx_std_20)
   target_link_libraries(${target} PRIVATE ${library_LINK})
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--exclude-libs,ALL

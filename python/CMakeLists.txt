@@ -12,7 +12,8 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(tegula_binding STABLE_ABI NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE ${sources})
 file(REMOVE ${package}/_core.${Python_SOABI}.so)  # Python would prefer one that was built for its own version.
 set_target_properties(tegula_binding PROPERTIES
-                      OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package} BUILD_RPATH $ORIGIN/lib)
+                      OUTPUT_NAME _core LIBRARY_OUTPUT_DIRECTORY ${package})
+tegula_search_path(tegula_binding $ORIGIN/lib)
 target_include_directories(tegula_binding PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(tegula_binding PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tegula_binding PRIVATE tegula_options tegula_tensor tegula_device tegula_llm tegula_formats
