@@ -51,8 +51,9 @@ list(REMOVE_ITEM core tegula_onnx tegula_hub)
 tegula_library(core tegula COMPONENTS ${core} LINK ${core})
 
 # These two reach tensors through the public interface alone. Beyond it they get only copies of helpers that keep no
-# state, so the use of any other private function fails to link.
-set(helpers $<TARGET_FILE:tegula_formats> $<TARGET_FILE:tegula_core> Threads::Threads ${CMAKE_DL_LIBS})
+# state, so the use of any other private function fails to link. The core comes again after them, for what they need.
+set(helpers $<TARGET_FILE:tegula_formats> $<TARGET_FILE:tegula_core> $<TARGET_FILE:tegula_shared_core> Threads::Threads
+            ${CMAKE_DL_LIBS})
 foreach(name onnx hub)
   tegula_library(${name} tegula_${name} COMPONENTS tegula_${name} LINK tegula_shared_core ${helpers})
   target_link_libraries(tegula_shared_${name} INTERFACE tegula_shared_core)
