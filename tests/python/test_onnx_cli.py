@@ -91,7 +91,9 @@ def test_ctrl_c_ends_a_run(tmp_path):
             }>
         }""")
     onnx.save(model, tmp_path / "endless.onnx")
-    with subprocess.Popen([PROGRAM, "run", tmp_path / "endless.onnx", "--device", "cpu"]) as process:
+    command = [PROGRAM, "run", tmp_path / "endless.onnx", "--device", "cpu"]
+    # What a shell starts in the background ignores the signal, and passes that on.
+    with subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)) as process:
         try:
             with pytest.raises(subprocess.TimeoutExpired):
                 process.wait(0.3)
