@@ -1,5 +1,6 @@
 """The Python package itself: importing it, its devices and its errors."""
 
+import os
 import pickle
 import shutil
 import subprocess
@@ -65,3 +66,19 @@ def test_the_memory_limit(device):
 def test_an_error_survives_pickling():
     error = pickle.loads(pickle.dumps(tg.Error(tg.ErrorCode.io, "lost")))
     assert (type(error), error.code, str(error)) == (tg.Error, tg.ErrorCode.io, "lost")
+
+
+@cases("thread", ["enqueue()", "threading.Thread(target=enqueue).start()"])
+def test_a_program_may_end_with_work_in_flight(device, thread):
+    script = f"""
+import threading, tegula as tg
+def enqueue():
+    x = tg.ones((8, 40), device={device.name!r}) + tg.arange(40, device={device.name!r})
+    tg.sum(x).item()
+    tg.eval(tg.softmax(x @ x.T))
+{thread}
+"""
+    # With its cache off, lavapipe is still compiling when the script ends.
+    environment = os.environ | {"MESA_SHADER_CACHE_DISABLE": "true"}
+    done = subprocess.run([sys.executable, "-c", script], env=environment, capture_output=True, timeout=60, check=False)
+    assert (done.returncode, done.stderr) == (0, b"")

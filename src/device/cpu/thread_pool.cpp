@@ -1,7 +1,6 @@
 #include "device/cpu/thread_pool.h"
 
 #include <hwy/cache_control.h>
-#include <pthread.h>
 
 #include <atomic>
 #include <chrono>
@@ -11,17 +10,12 @@
 #include <tuple>
 #include <vector>
 
+#include "core/process.h"
+
 namespace tegula::cpu {
 namespace {
 
 using Signal = std::atomic<std::uint32_t>;
-
-/// Changes in the child of each fork.
-int process_generation() {
-  static int generation = 0;
-  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
-  return generation;
-}
 
 /// Spins for about the gap between two launches of a program, then sleeps.
 void await_change(const Signal& signal, std::uint32_t old) {

@@ -8,6 +8,7 @@
 #include "core/extent.h"
 #include "core/text.h"
 #include "device/webgpu/capabilities.h"
+#include "device/webgpu/exit.h"
 #include "device/webgpu/recording.h"
 
 namespace tegula::backend {
@@ -129,7 +130,9 @@ double WebGpuDevice::time(const std::function<void()>& work) {
 }  // namespace webgpu
 
 std::shared_ptr<Device> open_webgpu(int index, const DeviceOptions& options) {
-  return std::make_shared<webgpu::WebGpuDevice>(index, options);
+  auto device = std::make_shared<webgpu::WebGpuDevice>(index, options);
+  if (device->identity().target.emulated) webgpu::drain_at_exit(device);
+  return device;
 }
 
 }  // namespace tegula::backend
