@@ -52,7 +52,7 @@ llm::Session open_session(const ModelArguments& arguments, const std::stop_token
   // A device that is not there should fail before a long download.
   const Device chosen = device(arguments.device);
   const llm::Model model = llm::load(download(arguments.name, stop), {.device = chosen, .dtype = arguments.dtype});
-  std::fprintf(stderr, "%s: %.0f MB of %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
+  std::fprintf(stderr, "%s: %.0f MB, run in %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
                std::string(to_string(model.dtype())).c_str(), chosen.name().c_str(), chosen.description().c_str());
   return llm::Session(model, arguments.session);
 }
