@@ -86,6 +86,14 @@ def assert_each_close(got, want, inputs, floor=0.0):
     assert not wrong.any(), f"at {inputs[wrong][:8]}: got {values[wrong][:8]}, not {want[wrong][:8]}"
 
 
+def seen_keys(queries, keys, causal, window, key_length):
+    """Whether each query of attention sees each key, as [batch or 1, 1, queries, keys]."""
+    length = np.reshape(keys if key_length is None else key_length, (-1, 1, 1, 1))
+    ahead = np.arange(keys) - (np.arange(queries)[:, None] + length - queries)
+    left, right = (np.inf if side is None else side for side in window)
+    return (np.arange(keys) < length) & (ahead >= -left) & (ahead <= (0 if causal else right))
+
+
 def in_torch(function):
     """A PyTorch function as one of NumPy arrays."""
 

@@ -8,6 +8,7 @@ from oracle import (
     normal,
     put,
     raises,
+    seen_keys,
 )
 
 BOTH = [tg.float32, tg.bfloat16]
@@ -15,11 +16,7 @@ BOTH = [tg.float32, tg.bfloat16]
 
 def reference(q, k, v, causal=False, mask=None, scale=None, window=(None, None), key_length=None):
     k, v = (np.repeat(x, q.shape[1] // k.shape[1], axis=1) for x in (k, v))
-    queries, keys = q.shape[2], k.shape[2]
-    length = np.reshape(keys if key_length is None else key_length, (-1, 1, 1, 1))
-    ahead = np.arange(keys) - (np.arange(queries)[:, None] + length - queries)
-    left, right = (np.inf if side is None else side for side in window)
-    seen = (np.arange(keys) < length) & (ahead >= -left) & (ahead <= (0 if causal else right))
+    seen = seen_keys(q.shape[2], k.shape[2], causal, window, key_length)
 
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     if mask is not None:

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 import tegula as tg
-from oracle import assert_close, assert_equal, cases, generator, need, need_hardware, normal, put, raises
+from oracle import assert_close, assert_equal, cases, generator, need, need_hardware, normal, put, raises, seen_keys
 from test_convolution import draws, flat, for_rank, in_any_layout, numbers
 
 BOTH = [tg.float32, tg.bfloat16]
@@ -73,11 +73,7 @@ def check_transforms(device, ours, theirs, *shapes):
 
 def attend(q, k, v, mask=None, causal=False, scale=None, window=(None, None), key_length=None):
     k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
-    queries, keys = q.shape[2], k.shape[2]
-    length = np.reshape(keys if key_length is None else key_length, (-1, 1, 1, 1))
-    ahead = np.arange(keys) - (np.arange(queries)[:, None] + length - queries)
-    left, right = (np.inf if side is None else side for side in window)
-    seen = (np.arange(keys) < length) & (ahead >= -left) & (ahead <= (0 if causal else right))
+    seen = seen_keys(q.shape[2], k.shape[2], causal, window, key_length)
 
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     if isinstance(mask, np.ndarray):
