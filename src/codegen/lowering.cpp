@@ -40,6 +40,7 @@ Lowering::Lowering(const ir::Kernel& kernel, const Team& team, const Rings& ring
 
 Program Lowering::run() {
   program_.ticketed = !target_.typed_memory && may_spin(kernel_, facts_);
+  program_.starts_early = target_.bulk_copy;  // The same cards have both.
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, team_)) {
     // The shuffle changes nothing, but shows ptxas that a whole warp has one value.

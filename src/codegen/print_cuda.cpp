@@ -146,12 +146,14 @@ class Printer {
   explicit Printer(const Program& program) : program_(program), names_(program.dtypes.size()) {}
 
   std::string run() {
+    // A load through a restricted pointer could be moved before the wait for the launch that writes it.
+    const std::string_view read_only = program_.starts_early ? "const char*" : "const char* __restrict__";
     std::vector<std::string> parameters;
     parameters.reserve(program_.tensor_maps.size());
     for (std::size_t i = 0; i < program_.tensor_maps.size(); ++i)
       parameters.push_back(str("const __grid_constant__ TensorMap map", i));
     for (std::size_t i = 0; i < program_.buffers.size(); ++i) {
-      parameters.push_back(str(program_.buffers[i].writable ? "char* buffer" : "const char* __restrict__ buffer", i));
+      parameters.push_back(str(program_.buffers[i].writable ? "char*" : read_only, " buffer", i));
     }
     for (std::size_t i = 0; i < program_.scalars.size(); ++i)
       parameters.push_back(str(unsigned_name(program_.scalars[i]), " scalar", i));
@@ -160,6 +162,7 @@ class Printer {
     // `setmaxnreg` counts on a block having the multiprocessor's registers to itself.
     text_ = str(prelude, "\nextern \"C\" __global__ void __launch_bounds__(", program_.threads,
                 program_.threads > program_.team ? ", 1" : "", ") kernel(\n    ", join(parameters, ",\n    "), ") {\n");
+    if (program_.starts_early) await_last_launch();
     if (program_.ticketed) text_ += draw_ticket;
     print(program_.body);
     return text_ + "}\n";
@@ -169,6 +172,14 @@ class Printer {
   template <class... Pieces>
   void line(const Pieces&... pieces) {
     text_.append(2 * depth_, ' ').append(str(pieces...)).push_back('\n');
+  }
+
+  // Every block waits, even one that reads nothing, so that launches end in order.
+  void await_last_launch() {
+    for (std::size_t i = 0; i < program_.tensor_maps.size(); ++i) {
+      line(R"(  if (threadIdx.x == 0) asm volatile("prefetch.tensormap [%0];" :: "l"(&map)", i, "));");
+    }
+    line(R"(  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
   }
 
   std::string declare(Reg reg) { return str(type_name(program_.dtype(reg)), ' ', names_[reg.id] = str('r', reg.id)); }

@@ -125,6 +125,8 @@ struct Program {
   /// Blocks are numbered in the order that they start, so one may wait for any earlier. Takes a word of shared memory
   /// before the body runs.
   bool ticketed = false;
+  /// Its blocks may be placed while the launch before it still runs, and wait for that themselves.
+  bool starts_early = false;
   std::array<std::int64_t, 2> shared_bytes{};  ///< By `SharedSpace`.
   std::vector<ir::BufferParameter> buffers;
   std::vector<Dtype> scalars;

@@ -15,9 +15,9 @@
   X(cuMemAlloc) X(cuMemFree) X(cuMemAllocHost) X(cuMemFreeHost)                                                  \
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                                                   \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)                             \
-  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuTensorMapEncodeTiled) X(cuLaunchKernel)                     \
+  X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx)                   \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphInstantiate) X(cuGraphLaunch)              \
-  X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy)
+  X(cuGraphAddDependencies) X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy)
 // clang-format on
 
 namespace tegula::cuda {

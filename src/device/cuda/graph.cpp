@@ -13,8 +13,14 @@ Graph::Graph(std::span<const backend::Launch> launches) {
     if (is_empty(launches[i].grid)) continue;
     Node& node = nodes_.emplace_back(i, launches[i].kernel);
     node.call.assign(launches[i]);
-    check(driver().cuGraphAddKernelNode(&node.handle, graph, previous, previous ? 1 : 0, &node.call.parameters()),
+    check(driver().cuGraphAddKernelNode(&node.handle, graph, nullptr, 0, &node.call.parameters()),
           "adding a kernel to a graph");
+    if (previous != nullptr) {
+      const CUgraphEdgeData early{.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC,
+                                  .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
+      const CUgraphEdgeData* edge = node.call.starts_early() ? &early : nullptr;
+      check(driver().cuGraphAddDependencies(graph, previous, &node.handle, edge, 1), "ordering a graph's kernels");
+    }
     previous = &node.handle;
   }
 

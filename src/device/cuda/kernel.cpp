@@ -151,6 +151,7 @@ bool Call::assign(const backend::Launch& launch) {
   if (!changed) return false;
 
   parameters_ = {};
+  starts_early_ = program.starts_early;
   maps_.resize(program.tensor_maps.size());
   pointers_.clear();
   for (std::size_t i = 0; i < maps_.size(); ++i) {
@@ -171,9 +172,19 @@ bool Call::assign(const backend::Launch& launch) {
 }
 
 void Call::enqueue(const Stream& stream) const {
-  check(driver().cuLaunchKernel(parameters_.func, parameters_.gridDimX, 1, 1, parameters_.blockDimX, 1, 1,
-                                parameters_.sharedMemBytes, stream.handle(), parameters_.kernelParams, nullptr),
-        "launching a kernel");
+  CUlaunchAttribute early{.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION};
+  early.value.programmaticStreamSerializationAllowed = 1;
+  const CUlaunchConfig config{.gridDimX = parameters_.gridDimX,
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = parameters_.blockDimX,
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = parameters_.sharedMemBytes,
+                              .hStream = stream.handle(),
+                              .attrs = &early,
+                              .numAttrs = starts_early_ ? 1U : 0U};
+  check(driver().cuLaunchKernelEx(&config, parameters_.func, parameters_.kernelParams, nullptr), "launching a kernel");
 }
 
 }  // namespace tegula::cuda

@@ -48,6 +48,7 @@ class Call {
 
   /// They point into this object.
   const CUDA_KERNEL_NODE_PARAMS& parameters() const { return parameters_; }
+  bool starts_early() const { return starts_early_; }
   void enqueue(const Stream& stream) const;
 
  private:
@@ -55,6 +56,7 @@ class Call {
   std::vector<std::uint64_t> words_;  // One for each other argument. One of 4 bytes is its word's first half.
   std::vector<void*> pointers_;
   CUDA_KERNEL_NODE_PARAMS parameters_{};
+  bool starts_early_ = false;
 };
 
 }  // namespace tegula::cuda
