@@ -144,11 +144,16 @@ std::string Memory::access(const Instruction& instruction, const Move& move) con
 std::string Memory::load_global(const Instruction& load) const {
   const Array& array = arrays_[load.space];
   const auto element = [&](int piece) { return str(name(load.results[0]), '_', piece); };
+  // Whatever used a loaded word within the guard would wait for it there, and hold back the next load.
+  const std::string shift = name(load.results[0]) + "_shift";
   const std::string moves = access(load, [&](int piece, const std::string& place) {
-    const std::string whole = array.atomic ? str("atomicLoad(&", place, ')') : place;
-    return str(' ', element(piece), " = ",
-               load.bytes < 4 ? str('(', whole, " >> ", part_shift, ") & ", part_mask(load.bytes)) : whole, ';');
+    return str(load.bytes < 4 ? str(' ', shift, " = ", part_shift, ';') : "", ' ', element(piece), " = ",
+               array.atomic ? str("atomicLoad(&", place, ')') : place, ';');
   });
+  if (load.bytes < 4) {
+    return str("var ", element(0), " = 0u; var ", shift, " = 0u; ", moves,
+               decompose(str('(', element(0), " >> ", shift, ") & ", part_mask(load.bytes)), load.results));
+  }
   std::string before;
   std::string after;
   for (int word = 0; word < word_count(load); word += array.words) {
