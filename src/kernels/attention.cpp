@@ -41,16 +41,6 @@ Rows find_rows(const Attention& problem, const AttentionBlocking& tile) {
   return {batch, head, head / group, first, first + row, first, first + (tile.rows - 1)};
 }
 
-/// The keys of one of `splits` blocks, in whole steps.
-std::pair<Tile, Tile> share_of_keys(const Band& band, const Rows& rows, const AttentionBlocking& tile,
-                                    const Tile& split) {
-  const auto end = [&] { return band.end_of_keys(rows.last); };
-  const Tile begin = band.first_key(rows.first) / tile.keys * tile.keys;
-  if (tile.splits == 1) return {begin, end()};
-  const Tile share = (maximum(end() - begin, 0) / tile.keys / index_parameter(tile.splits) + 1) * tile.keys;
-  return {begin + split * share, minimum(begin + (split + 1) * share, end())};
-}
-
 }  // namespace
 
 std::optional<Shape> partial_attention_shape(const Attention& problem, const Target& target) {
@@ -96,8 +86,9 @@ Grid attention(const Attention& problem) {
   Tile top = full({tile.rows, 1}, minus_infinity, wide);
   Tile total = zeros({tile.rows, 1}, wide);
   Tile sums = zeros({tile.rows, tile.width}, wide);
-  const auto [begin, end] = share_of_keys(band, rows, tile, split);
-  for (const Tile key : range(begin, end, tile.keys)) {
+  // The splits take turns, so that together they read one run of memory.
+  const Tile begin = (band.first_key(rows.first) / tile.keys + split) * tile.keys;
+  for (const Tile key : range(begin, band.end_of_keys(rows.last), splits * tile.keys)) {
     // Read first, so that the values travel while the scores are worked on.
     const Tile values = load(v, {key, column}, {tile.keys, tile.width});
     Tile scores = score(key);
@@ -141,9 +132,11 @@ Grid merge_attention(const Attention& problem) {
   };
 
   const Tile tops = read(top_column, 1, minus_infinity);
+  const Tile totals = read(total_column, 1);
+  const Tile parts = read(first_sum_column + column, width);
   const Tile weights = weigh(problem, tops - base_of(max(tops)));
-  const Tile total = sum(weights * read(total_column, 1));
-  const Tile sums = sum(weights * read(first_sum_column + column, width), {.axis = 0});
+  const Tile total = sum(weights * totals);
+  const Tile sums = sum(weights * parts, {.axis = 0});
   store(out, {batch, head, query, column}, sums * reciprocal_or_zero(total));
   const Shape& shape = problem.out.shape;
   return {shape[0] * shape[1], shape[2], ceil_div(shape[3], width)};

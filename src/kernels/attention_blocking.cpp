@@ -34,7 +34,7 @@ struct Sizes {
 // A block of one warp meets no barrier. One of many threads ends sooner, which counts if there are few.
 Blocking thin_blocking(const Sizes& sizes) {
   Blocking tile = sizes.fitted(0, 0, 128, {.threads = sizes.plentiful ? 32 : 256});
-  const std::int64_t products_a_thread = itemsize(sizes.dtype) == 2 || sizes.plentiful ? 128 : 64;
+  const std::int64_t products_a_thread = sizes.plentiful || (itemsize(sizes.dtype) == 2 && sizes.rows > 1) ? 128 : 64;
   const std::int64_t products_a_key = std::max<std::int64_t>(tile.rows, 2) * std::max(tile.depth, tile.width);
   tile.keys = products_a_thread * tile.hints.threads / products_a_key;
   tile.resident = 8;
@@ -45,7 +45,7 @@ Blocking matrix_unit_blocking(const Sizes& sizes, const Target& target) {
   if (sizes.rows <= 16) {
     Blocking tile = sizes.fitted(16, 32, 128, {.stages = 3});
     tile.rows = 16;
-    tile.resident = 4;
+    tile.resident = 2;
     return tile;
   }
   const bool roomy = target.matrix_unit == MatrixUnit::warpgroup && sizes.rows > 64 && sizes.plain &&
@@ -108,9 +108,11 @@ std::int64_t most_attention_splits(const Target& target) { return runs_on_host(t
 AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Target& target) {
   const Shape& q = problem.q.shape;
   const Shape& v = problem.v.shape;
-  const bool packed = q[2] <= 16;
-  const std::int64_t heads = packed ? v[1] : q[1];
   const bool may_split = v[2] >= fewest_keys_to_split;
+  // Where there is a compute unit for each query, reading the keys again costs less than waiting.
+  const bool apart = q[2] == 1 && q[0] * q[1] <= target.compute_units && !may_split && !runs_on_host(target);
+  const bool packed = q[2] <= 16 && !apart;
+  const std::int64_t heads = packed ? v[1] : q[1];
   const Sizes sizes{.rows = q[1] / heads * q[2],
                     .keys = v[2],
                     .dim = q[3],

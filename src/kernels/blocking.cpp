@@ -1,6 +1,7 @@
 #include "kernels/blocking.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "core/bits.h"
 #include "core/extent.h"
@@ -38,8 +39,14 @@ ProductBlocking thin_blocking(const ProductSizes& sizes, const Target& target) {
   if (target.emulated) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
   const std::int64_t vector = std::min(16 / itemsize(sizes.dtype), 8);
   if (!sizes.k_is_contiguous) return {m, 32, std::max<std::int64_t>(256 / m, 64), {.threads = 256}};
-  const std::int64_t k = fit(sizes.k, 32 * vector, std::min(256, target.max_threads) * vector);
-  return {m, std::max<std::int64_t>(8 / (m * sizes.products), 2), k, {.threads = static_cast<int>(k / vector)}};
+  // Each element of a misaligned row is a load of its own, which takes a register until it arrives.
+  const std::int64_t run = sizes.aligned ? vector : std::min<std::int64_t>(vector, 4);
+  const std::int64_t k = fit(sizes.k, 32 * run, std::min(256, target.max_threads) * run);
+  const Hints hints{.threads = static_cast<int>(k / run)};
+  // A thread has four loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A prologue
+  // is repeated for fewer rows then, which is too dear where halves are rounded by hand.
+  if (m == 1 && sizes.aligned && sizes.k >= 2 * k && !target.typed_memory) return {1, 2, 2 * k, hints};
+  return {m, std::max<std::int64_t>(4 / (m * sizes.products), 2), k, hints};
 }
 
 /// How far a tile may shrink, and how many blocks are enough.
@@ -48,24 +55,43 @@ struct Limits {
   double blocks_per_unit = 0.75;
 };
 
-// Halves the larger side until there are enough blocks.
-ProductBlocking fill_device(ProductBlocking tile, const Limits& least, const ProductSizes& sizes,
-                            const Target& target) {
+std::int64_t count_blocks(const ProductBlocking& tile, const ProductSizes& sizes) {
+  return sizes.batch * ceil_div(sizes.m, tile.m) * ceil_div(sizes.n, tile.n);
+}
+
+// From the largest tile that the product can use down to the least, halving the larger side.
+std::vector<ProductBlocking> shrinking_tiles(ProductBlocking tile, const Limits& least, const ProductSizes& sizes) {
   tile.m = fit(sizes.m, least.m, tile.m);
   tile.n = fit(sizes.n, least.n, std::max(least.n, tile.n / ceil_pow2(sizes.products)));
-  const auto blocks = [&] {
-    return static_cast<double>(sizes.batch * ceil_div(sizes.m, tile.m) * ceil_div(sizes.n, tile.n));
-  };
-  while (blocks() < least.blocks_per_unit * target.compute_units && (tile.m > least.m || tile.n > least.n)) {
+  std::vector tiles{tile};
+  while (tile.m > least.m || tile.n > least.n) {
     (tile.n > least.n && (tile.n >= tile.m || tile.m == least.m) ? tile.n : tile.m) /= 2;
+    tiles.push_back(tile);
   }
-  return tile;
+  return tiles;
+}
+
+// The largest tile that makes enough blocks.
+ProductBlocking fill_device(const ProductBlocking& whole, const Limits& least, const ProductSizes& sizes,
+                            const Target& target) {
+  const std::vector<ProductBlocking> tiles = shrinking_tiles(whole, least, sizes);
+  return *std::find_if(tiles.begin(), tiles.end() - 1, [&](const ProductBlocking& tile) {
+    return static_cast<double>(count_blocks(tile, sizes)) >= least.blocks_per_unit * target.compute_units;
+  });
+}
+
+// Where a compute unit takes one block at a time, the time is that of whole waves. A block pays for its sums and for
+// its operands.
+ProductBlocking finish_soonest(const ProductBlocking& whole, const Limits& least, const ProductSizes& sizes,
+                               const Target& target) {
+  return std::ranges::min(shrinking_tiles(whole, least, sizes), {}, [&](const ProductBlocking& tile) {
+    const std::int64_t n = tile.n * sizes.products;
+    return ceil_div(count_blocks(tile, sizes), target.compute_units) * (tile.m * n + 64 * (tile.m + n));
+  });
 }
 
 // A smaller tile takes longer steps, so that it has as many bytes on their way as `whole` would.
-ProductBlocking shrink_and_deepen(const ProductBlocking& whole, const Limits& least, const ProductSizes& sizes,
-                                  const Target& target) {
-  ProductBlocking tile = fill_device(whole, least, sizes, target);
+ProductBlocking deepen(ProductBlocking tile, const ProductBlocking& whole, const ProductSizes& sizes) {
   const std::int64_t room = (whole.m + whole.n) * whole.k / (tile.m + tile.n * sizes.products);
   while (sizes.aligned && 2 * tile.k <= room && 4 * tile.k <= sizes.k) tile.k *= 2;
   return tile;
@@ -83,7 +109,7 @@ ProductBlocking serial_blocking(const ProductSizes& sizes, const Target& target)
 // Sixty-four sums to a thread, in blocks small enough that several share a multiprocessor.
 ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& target) {
   const ProductBlocking whole{64, itemsize(sizes.dtype) == 8 ? 64 : 128, 16};
-  ProductBlocking tile = shrink_and_deepen(whole, {16, 32, 1.5}, sizes, target);
+  ProductBlocking tile = deepen(fill_device(whole, {16, 32, 1.5}, sizes, target), whole, sizes);
   tile.hints.threads = tile.m * tile.n < 1024 ? 64 : 128;
   return tile;
 }
@@ -97,10 +123,12 @@ ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target)
   if (!is_half(sizes.dtype) || target.matrix_unit == MatrixUnit::none) return multiply_add_blocking(sizes, target);
   // Misaligned operands pass through registers, which leaves fewer for the sums.
   if (!sizes.aligned) return fill_device({128, 64, 32}, {64, 64}, sizes, target);
-  const ProductBlocking whole = target.matrix_unit == MatrixUnit::warp
-                                    ? ProductBlocking{128, 128, 32, {.stages = 4}}
-                                    : ProductBlocking{128, 256, 64, {.stages = 4, .persistent = true}};
-  return shrink_and_deepen(whole, {64, 32}, sizes, target);
+  if (target.matrix_unit == MatrixUnit::warp) {
+    const ProductBlocking whole{128, 128, 32, {.stages = 4}};
+    return deepen(fill_device(whole, {64, 32}, sizes, target), whole, sizes);
+  }
+  const ProductBlocking whole{128, 256, 64, {.stages = 4, .persistent = true}};
+  return deepen(finish_soonest(whole, {64, 32}, sizes, target), whole, sizes);
 }
 
 bool is_thin(std::int64_t rows) { return rows <= 8; }

@@ -15,7 +15,7 @@ struct ProductSizes {
   std::int64_t products = 1;  ///< How many right operands share the left one.
   Dtype dtype = float32;
   bool k_is_contiguous = false;  ///< In the right operand.
-  bool aligned = false;          ///< Both operands are plain loads, of rows that start on 16 bytes.
+  bool aligned = false;          ///< The rows of both operands start on 16 bytes.
 };
 
 /// A block sums an [m, n] tile, `k` terms a step.

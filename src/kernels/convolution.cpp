@@ -65,6 +65,8 @@ struct Blocking {
   std::int64_t tile_places = 1, tile_filters = 1, tile_channels = 1;
   Hints hints;
   std::int64_t most_splits = 1;
+  /// How many such blocks keep a compute unit busy.
+  std::int64_t resident = 1;
 
   /// The array that the blocks' places cover, and a block's tile of it. The phases come last, to meet in cache.
   std::pair<Shape, Shape> space(bool transposed) const {
@@ -75,9 +77,20 @@ struct Blocking {
   }
 };
 
-/// Whether the threads of a GPU multiply. Their blocks are small, so a compute unit needs several.
-bool multiplies_by_threads(Dtype dtype, const Target& target) {
-  return target.max_threads > 1 && (!is_half(dtype) || target.matrix_unit == MatrixUnit::none);
+/// A producer's threads gather rows more slowly than a matrix unit takes them. So unless a tile has many filters, it is
+/// small, and several blocks share a compute unit, each with a producer of its own.
+void suit_producer(Blocking& blocking, std::int64_t places, std::int64_t filters, const Target& target) {
+  const auto blocks = [&](std::int64_t height, std::int64_t width) {
+    return ceil_div(places, height) * ceil_div(filters, width);
+  };
+  // Gathering more rows would take more registers than a producer has.
+  blocking.tile_places = std::min<std::int64_t>(blocking.tile_places, 128);
+  if (filters > 128 && blocks(128, 256) >= 2 * target.compute_units) return;
+  blocking.tile_places = 64;
+  blocking.tile_filters = filters > 64 && blocks(64, 128) >= 2 * target.compute_units ? 128 : 64;
+  blocking.tile_channels = std::min<std::int64_t>(blocking.tile_channels, 64);
+  blocking.hints = {.stages = 4};
+  blocking.resident = 3;
 }
 
 Blocking choose_blocking(const Convolution& problem, const Target& target) {
@@ -103,9 +116,9 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   const std::int64_t terms = w.shape[1] * w.shape[2] * channels / element_count(blocking.phases);
   blocking.most_splits = std::max<std::int64_t>(terms / shortest_part, 1);
   // Multiply-adds and gathers lose more by small tiles than by splitting the sums.
-  const std::int64_t parts = multiplies_by_threads(x.dtype, target) || (!blocking.in_runs && target.max_threads > 1)
-                                 ? blocking.most_splits
-                                 : 1;
+  const bool by_threads = !is_half(x.dtype) || target.matrix_unit == MatrixUnit::none;
+  const std::int64_t parts = target.max_threads > 1 && (by_threads || !blocking.in_runs) ? blocking.most_splits : 1;
+  blocking.resident = target.max_threads > 1 && by_threads ? 4 : 1;
   const ProductSizes sizes{
       .m = as_rows ? filters : places,
       .n = as_rows ? places : filters,
@@ -119,8 +132,6 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   const ProductBlocking tile =
       target.emulated ? ProductBlocking{16, 16, 4, {.threads = 16}} : kernels::choose_blocking(sizes, target);
   blocking.tile_places = as_rows ? tile.n : tile.m;
-  // Gathering more rows would take more registers than a producer has.
-  if (!blocking.in_runs && target.bulk_copy) blocking.tile_places = std::min<std::int64_t>(blocking.tile_places, 128);
   // An interpreter copies a tile that overhangs its row.
   if (blocking.in_runs && target.max_threads == 1)
     blocking.tile_places = std::min(blocking.tile_places, round_up(width, 16));
@@ -128,6 +139,7 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   blocking.tile_channels = target.max_threads == 1 ? ceil_div(channels, ceil_div(channels, tile.k))
                                                    : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
   blocking.hints = tile.hints;
+  if (!blocking.in_runs && target.bulk_copy && !by_threads) suit_producer(blocking, shape[1] * element_count(blocking.phases) * places, filters, target);
   return blocking;
 }
 
@@ -221,9 +233,7 @@ std::int64_t choose_splits(Convolution problem, Target target) {
   const auto [space, extent] = blocking.space(problem.sweep.transposed);
   const std::int64_t blocks =
       tile_count(space, extent) * ceil_div(problem.w.shape[3], blocking.tile_filters) * problem.x.shape[1];
-  const std::int64_t wanted =
-      std::int64_t{multiplies_by_threads(problem.x.dtype, target) ? 4 : 1} * target.compute_units;
-  return std::clamp<std::int64_t>(wanted / blocks, 1, blocking.most_splits);
+  return std::clamp<std::int64_t>(blocking.resident * target.compute_units / blocks, 1, blocking.most_splits);
 }
 
 Grid convolution(Convolution problem) {

@@ -43,7 +43,7 @@ std::vector<Tile> multiply(const GroupedMatmul& problem, const ProductBlocking& 
 
   std::vector<Tile> sums(problem.w.size(), zeros({tile.m, tile.n}, is_half(x.dtype()) ? float32 : x.dtype()));
   for (const Tile k : range(0, where(terms, x.shape(1), 0), tile.k)) {
-    w.multiply(load(x, {sources, k}, {tile.m, tile.k}), {expert, k, column}, sums);
+    w.multiply([&] { return load(x, {sources, k}, {tile.m, tile.k}); }, tile.k, {expert, k, column}, sums);
   }
   return sums;
 }

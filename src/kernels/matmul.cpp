@@ -38,7 +38,7 @@ Grid matmul(const Matmul& problem) {
       .products = std::ssize(problem.b),
       .dtype = problem.a.dtype,
       .k_is_contiguous = first.strides[rank - 2] == 1,
-      .aligned = !problem.prologue && has_aligned_rows(problem.a) && std::ranges::all_of(problem.b, has_aligned_rows),
+      .aligned = has_aligned_rows(problem.a) && std::ranges::all_of(problem.b, has_aligned_rows),
   };
   ProductBlocking tile = choose_blocking(sizes, problem.packed, target());
   if (!is_thin(sizes.m)) tile.m = tunable("m", tile.m);
@@ -76,7 +76,9 @@ Grid matmul(const Matmul& problem) {
   }
 
   std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, is_half(sizes.dtype) ? float32 : sizes.dtype));
-  for (const Tile k : range(0, depth, tile.k)) b.multiply(a({at(row, k), {tile.m, tile.k}}), at(k, column), sums);
+  for (const Tile k : range(0, depth, tile.k)) {
+    b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums);
+  }
   problem.epilogue({at(row, column), {tile.m, tile.n}}, sums);
   return {rows * columns, sizes.batch};
 }

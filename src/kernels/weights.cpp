@@ -16,15 +16,18 @@ Operand transposed(Operand x) {
   return x;
 }
 
-// A thread takes one vector of codes from each of several rows, which share its part of the left operand. A block
-// takes whole rows where it can, so that all its loads are under way at once.
+// A thread takes one vector of codes from each of a few rows, which share its part of the left operand. Unpacking is
+// long, so more rows would take too many registers and instructions.
 ProductBlocking packed_row_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target) {
   const std::int64_t vector = Packing::group * 4 / packing.code_words();
   if (target.emulated) return {1, 8, Packing::group, {.threads = static_cast<int>(8 * Packing::group / vector)}};
+  const std::int64_t rows_a_unit = sizes.batch * sizes.m * sizes.n * sizes.products / target.compute_units;
+  // With rows to spare, each warp has its own and meets no barrier.
+  if (rows_a_unit >= 96) return {1, (rows_a_unit >= 512 ? 8 : 4) / sizes.products, 32 * vector, {.threads = 64}};
+  // Otherwise a block takes whole rows, so that all its loads are under way at once.
   const std::int64_t threads =
       std::clamp<std::int64_t>(ceil_pow2(sizes.k / vector), 32, std::min(256, target.max_threads));
-  const bool plenty = sizes.batch * sizes.m * sizes.n * sizes.products / 8 * threads >= 192 * target.compute_units;
-  return {1, (plenty ? 8 : 4) / sizes.products, threads * vector, {.threads = static_cast<int>(threads)}};
+  return {1, (threads == 256 ? 4 : 2) / sizes.products, threads * vector, {.threads = static_cast<int>(threads)}};
 }
 
 }  // namespace
@@ -65,18 +68,22 @@ Weights::Weights(const std::vector<Operand>& operands, const std::optional<Packe
 
 Tile Weights::depth() const { return packed_ ? index_parameter(packed_->length) : views_.front().shape(-2); }
 
-void Weights::multiply(const Tile& left, const std::vector<Tile>& origin, std::vector<Tile>& sums) const {
-  const std::int64_t k = left.shape(1), n = sums.front().shape(1);
-  for (std::size_t i = 0; i < views_.size(); ++i) sums[i] = dot(left, load(views_[i], origin, {k, n}), sums[i]);
-  if (!packed_) return;
-
+void Weights::multiply(const std::function<Tile()>& left, std::int64_t k, const std::vector<Tile>& origin,
+                       std::vector<Tile>& sums) const {
+  const std::int64_t n = sums.front().shape(1);
   std::vector<Tile> by_rows(origin.begin(), origin.end() - 2);
   by_rows.insert(by_rows.end(), origin.rbegin(), origin.rbegin() + 2);
-  // Unpacking is long, so all the loads start before it.
-  std::vector<PackedTile> tiles;
-  tiles.reserve(packed_views_.size());
-  for (const PackedView& view : packed_views_) tiles.push_back(view.load(by_rows, n, k));
-  for (std::size_t i = 0; i < tiles.size(); ++i) sums[i] = dot_packed(left, tiles[i], sums[i]);
+  std::vector<Tile> plain;
+  std::vector<PackedTile> packed;
+  plain.reserve(views_.size());
+  packed.reserve(packed_views_.size());
+  for (const View& view : views_) plain.push_back(load(view, origin, {k, n}));
+  for (const PackedView& view : packed_views_) packed.push_back(view.load(by_rows, n, k));
+
+  const Tile a = left();
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    sums[i] = packed_ ? dot_packed(a, packed[i], sums[i]) : dot(a, plain[i], sums[i]);
+  }
 }
 
 Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {

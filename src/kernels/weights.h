@@ -1,6 +1,7 @@
 // The right operands of products, plain or packed.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -33,8 +34,10 @@ class Weights {
 
   /// k, the number of terms of a sum.
   lang::Tile depth() const;
-  /// Adds to each of `sums` the product of `left` with its operand's tile at `origin`.
-  void multiply(const lang::Tile& left, const std::vector<lang::Tile>& origin, std::vector<lang::Tile>& sums) const;
+  /// Adds to each of `sums` the product of `left`, which has `k` columns, with its operand's tile at `origin`. The
+  /// weights are on their way while `left` is computed.
+  void multiply(const std::function<lang::Tile()>& left, std::int64_t k, const std::vector<lang::Tile>& origin,
+                std::vector<lang::Tile>& sums) const;
 
  private:
   std::optional<Packed> packed_;

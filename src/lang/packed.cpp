@@ -70,7 +70,8 @@ Factors factors_of(const PackedTile& weights) {
 }
 
 /// The factors stay outside the sums of the halves, which leaves a mask, a subtraction and a multiply-add to a weight.
-Tile dot_with_row(const Tile& row, const PackedTile& weights) {
+/// It gives the sum of each group, as [group, row].
+Tile dot_with_groups(const Tile& row, const PackedTile& weights) {
   const Shape groups = rows_and_groups(weights);
   const auto sum_halves = [&](const Tile& terms) {
     const std::int64_t rows = terms.shape(0);
@@ -80,7 +81,7 @@ Tile dot_with_row(const Tile& row, const PackedTile& weights) {
   const auto [scale, offset] = factors_of(weights);
   const Tile scaled = sum_halves(code_values(weights) * x) * scale;
   const Tile halves = offset ? fma(sum_halves(x), *offset, scaled) : scaled;
-  return reshape(sum(reshape(halves, {groups[0], 2 * groups[1]}), {.axis = 1}), {1, groups[0]});
+  return sum(transpose(reshape(halves, {groups[0], groups[1], 2}), {1, 0, 2}), {.axis = 2});
 }
 
 Tile record_dot(const Tile& a, const PackedTile& weights, const Tile& sum) {
@@ -140,7 +141,11 @@ Tile unpack(const PackedTile& weights) {
 
 Tile dot_packed(const Tile& a, const PackedTile& weights, const Tile& sum) {
   if (target().max_threads == 1) return record_dot(a, weights, sum);
-  if (a.shape(0) == 1) return sum + dot_with_row(a, weights);
+  if (a.shape(0) == 1) {
+    // As a product, the sum over the groups is put off until the end of a loop.
+    const Tile groups = dot_with_groups(a, weights);
+    return dot(full({1, groups.shape(0)}, 1, float32), groups, sum);
+  }
   const Dtype dtype = target().matrix_unit == MatrixUnit::none ? float32 : a.dtype();
   return dot(a, transpose(astype(unpack(weights), dtype)), sum);
 }
