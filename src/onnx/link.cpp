@@ -56,8 +56,8 @@ void lay_out_filters(Graph& graph, const Device& device) {
     const Tensor w = weights->second.on(device);
     if (node.attribute<std::int64_t>("group").value_or(1) == 1 && (w.ndim() == 3 || w.ndim() == 4)) {
       const Tensor filters = tensor::laid_out_as_filters(w, transposed);
-      // Left lazy, the copy of a model that is loaded under `jit` is part of each call, which a host feels.
-      if (device.target().max_threads == 1) eval({filters});
+      // Left lazy, the copy of a model that is loaded under `jit` is part of each call.
+      eval({filters});
       weights->second = filters;
     }
   }

@@ -122,6 +122,18 @@ Tensor silu_slope(const Point& at) {
   return at.g * gate * (1 + at.x() * (1 - gate));
 }
 
+/// Takes half the instructions of `erf`. The polynomial is a minimax fit of the logarithm of the normal distribution's
+/// tail, which it gives to a relative 1e-5 up to 4, and 1e-4 as far as float16 reaches.
+Tile gelu_of_half(const Tile& x) {
+  const Tile size = lang::abs(x);
+  Tile exponent = size * -1.3093026e-6;
+  for (const double term : {5.2840034e-5, -8.7408993e-4, 8.3301722e-3, -0.053675561, -0.45868228, -1.1511849}) {
+    exponent = (exponent + term) * size;
+  }
+  const Tile tail = lang::fast_exp2(exponent - 1);
+  return x * lang::where(x < 0, tail, 1 - tail);
+}
+
 /// The normal density at 0.
 constexpr double peak = inv_sqrtpi / sqrt2;
 
@@ -193,7 +205,10 @@ Tensor tensor::elementwise(std::string name, const std::vector<Tensor>& inputs, 
 }
 
 Tensor tensor::copy(const Tensor& x, const std::optional<Device>& device) {
-  const graph::ElementwiseRule same{[](const std::vector<Tile>& tiles) { return tiles[0]; }, 0};
+  // If each reader repeated a transpose, none would have the order that the copy was made for.
+  const Strides& strides = x.node()->layout.strides;
+  const bool transposes = !strides.empty() && strides.back() > 1 && std::ranges::count(strides, 1) > 0;
+  const graph::ElementwiseRule same{[](const std::vector<Tile>& tiles) { return tiles[0]; }, transposes ? dear : 0};
   return apply(std::make_shared<Elementwise>("copy", same, same_slope), {x}, {{x.dtype(), x.shape()}}, device).front();
 }
 
@@ -299,7 +314,8 @@ Tensor silu(const Tensor& x) {
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
   if (options.approximate == GeluApproximation::none) {
-    return real("gelu", x, [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); }, gelu_slope);
+    const Unary by_erf = [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); };
+    return real("gelu", x, is_half(x.dtype()) ? gelu_of_half : by_erf, gelu_slope);
   }
   return real(
       "gelu_tanh", x, [](const Tile& a) { return a * logistic(a * (1 + gelu_cubic * a * a) * gelu_scale); },

@@ -63,12 +63,16 @@ std::vector<Window> filter_windows(const Call& call, const Tensor& x, const Tens
   return windows(call, x, {w.shape().begin() + 2, w.shape().end()});
 }
 
-Values convolve(Call& call) {
-  // The kernel reads channels last. If a residual connection does too, the layer before need write nothing else.
+/// Kernels are fastest on images with their channels last. If a residual connection reads them so too, the layer before
+/// need write nothing else.
+void put_channels_last(Call& call) {
   const Value& x = call.value(0);
-  if (!x.is_known() && x.shape().size() == 4 && x.shape()[1] % 16 == 0 && call.integer("group", 1) == 1) {
-    call.replace(0, permute_dims(contiguous(permute_dims(call[0], {0, 2, 3, 1})), {0, 3, 1, 2}));
-  }
+  if (x.is_known() || x.shape().size() != 4 || x.shape()[1] % 16 != 0) return;
+  call.replace(0, permute_dims(contiguous(permute_dims(call[0], {0, 2, 3, 1})), {0, 3, 1, 2}));
+}
+
+Values convolve(Call& call) {
+  if (call.integer("group", 1) == 1) put_channels_last(call);
   return {convolution(call, call[0], call[1], call.optional(2))};
 }
 
@@ -136,6 +140,7 @@ bool suits_kernel(const std::vector<Window>& all) {
 
 Values max_pool(Call& call) {
   if (call.wants(1)) refuse("the output of indices");
+  put_channels_last(call);
   const Tensor x = call[0];
   const std::vector<Window> all = pool_windows(call);
   const Window &a = all.front(), &b = all.back();
