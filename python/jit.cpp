@@ -4,9 +4,12 @@
 #include <nanobind/stl/pair.h>
 
 #include "binding.h"
+#include "tensor/trace_cache.h"
 
 namespace tegula::python {
 namespace {
+
+using tensor::TraceCache;
 
 /// The tensors, and what Python needs to put them back in their containers.
 using Flat = std::pair<std::vector<Tensor>, nb::any>;
@@ -36,31 +39,26 @@ std::vector<JitCache::Argument> to_arguments(const AnyList& leaves, const std::v
   return arguments;
 }
 
-Flat call(const JitCache& cache, const AnyList& leaves, const std::vector<std::size_t>& donated, const std::string& key,
+Flat call(TraceCache& cache, const AnyList& leaves, const std::vector<std::size_t>& donated, const std::string& key,
           const Function& function) {
   std::vector<JitCache::Argument> arguments = to_arguments(leaves, donated);
   // Python has no move, so a donated tensor is emptied here.
-  std::vector<std::pair<Tensor*, std::weak_ptr<graph::Node>>> emptied;
+  std::vector<std::pair<Tensor*, std::size_t>> emptied;
   for (const std::size_t position : donated) {
     if (!nb::isinstance<Tensor>(leaves[position])) continue;
-    auto& tensor = nb::cast<Tensor&>(leaves[position]);
-    if (tensor.has_value()) emptied.emplace_back(&tensor, std::exchange(tensor, {}).node());
+    emptied.emplace_back(&(nb::cast<Tensor&>(leaves[position]) = {}), position);
   }
-  const auto body = [&](std::vector<Tensor> stand_ins) {
-    try {
-      return body_of(function)(std::move(stand_ins));
-    } catch (...) {
-      // A mistake in the function must not cost the caller its data.
-      const nb::gil_scoped_acquire acquired;
-      for (const auto& [tensor, node] : emptied) *tensor = Tensor(node.lock());
-      throw;
-    }
-  };
-  JitCache::Results results = [&] {
-    const nb::gil_scoped_release released;
-    return cache.call(std::move(arguments), key, std::cref(body));
-  }();
-  return {std::move(results.tensors), *std::any_cast<const Structure&>(results.structure)};
+  try {
+    JitCache::Results results = [&] {
+      const nb::gil_scoped_release released;
+      return cache.call(arguments, key, body_of(function));
+    }();
+    return {std::move(results.tensors), *std::any_cast<const Structure&>(results.structure)};
+  } catch (...) {
+    // A mistake, or a lack of memory, must not cost the caller its data.
+    for (const auto& [tensor, position] : emptied) *tensor = *arguments[position].value.tensor();
+    throw;
+  }
 }
 
 }  // namespace
@@ -82,10 +80,10 @@ void bind_jit(nb::module_& module) {
       .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that intermediate values share.")
       .def("__str__", [](const Explanation& self) { return to_string(self); });
 
-  nb::class_<JitCache>(module, "_JitCache")
+  nb::class_<TraceCache>(module, "_JitCache")
       .def(nb::init<std::size_t>(), "capacity"_a)
       .def("call", call, "leaves"_a, "donated"_a, "key"_a, "body"_a)
-      .def("size", &JitCache::size, WithoutGil())
+      .def("size", &TraceCache::size, WithoutGil())
       .def_static(
           "explain",
           [](const AnyList& leaves, const std::vector<std::size_t>& donated, const Function& function,

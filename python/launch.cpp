@@ -1,4 +1,4 @@
-// Launching a kernel that Python records. tegula/lang/_launch.py sorts its arguments.
+// Launching a kernel that Python records. tegula/lang/_kernel.py sorts its arguments.
 #include <nanobind/stl/array.h>
 
 #include "device/device.h"

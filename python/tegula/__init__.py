@@ -26,7 +26,6 @@ from ._jit import eval as eval
 from ._jit import explain as explain
 from ._jit import jit as jit
 from ._jit import profile as profile
-from ._leaves import tree_map as tree_map
 from ._transforms import custom_vjp as custom_vjp
 from ._transforms import grad as grad
 from ._transforms import jvp as jvp
@@ -34,6 +33,7 @@ from ._transforms import stop_gradient as stop_gradient
 from ._transforms import value_and_grad as value_and_grad
 from ._transforms import vjp as vjp
 from ._transforms import vmap as vmap
+from ._tree import tree_map as tree_map
 from ._web import export_web as export_web
 from .lang._arguments import inout as inout
 from .lang._arguments import out as out

@@ -6,16 +6,16 @@ from typing import Any
 
 from ._arrays import asarray
 from ._core import Dtype, _training
-from ._leaves import leaves_of, map_named, with_leaves
+from ._tree import leaves_of, map_leaves, with_leaves
 
 
 def _with_numbers_as_tensors(caller: str, tree: Any) -> Any:
-    def convert(_: str, leaf: Any) -> Any:
+    def convert(leaf: Any) -> Any:
         if not isinstance(leaf, int | float):
             return leaf
         return asarray(leaf, Dtype.float64 if isinstance(leaf, float) else None, "cpu")
 
-    return map_named(caller, convert, tree)
+    return map_leaves(caller, convert, tree)
 
 
 def save_checkpoint(path: str | os.PathLike[str], tree: Any, *, metadata: Mapping[str, str] | None = None) -> None:
@@ -33,10 +33,10 @@ def load_checkpoint[Tree](path: str | os.PathLike[str], like: Tree) -> Tree:
     The file must have the same names, shapes and dtypes, and no others. The values of `like` are never computed.
     """
 
-    def restore(_: str, leaf: Any, loaded: Any) -> Any:
+    def restore(leaf: Any, loaded: Any) -> Any:
         return loaded.item() if isinstance(leaf, int | float) else loaded
 
     model = _with_numbers_as_tensors("load_checkpoint", like)
     names, [tensors] = leaves_of("load_checkpoint", model)
-    tree: Tree = map_named("load_checkpoint", restore, like, with_leaves(model, _training.load(path, names, tensors)))
+    tree: Tree = map_leaves("load_checkpoint", restore, like, with_leaves(model, _training.load(path, names, tensors)))
     return tree

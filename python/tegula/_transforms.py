@@ -53,7 +53,9 @@ def _match(structure: Structure, other: Any, what: str) -> list[Any]:
     if structure is None:
         return [other]
     if isinstance(other, dict):
-        if structure.kind is not dict or set(other) != set(structure.keys):
+        if structure.kind is not dict:
+            raise _refuse(f"{what} have the keys {list(other)} where the tensors have a {structure.kind.__name__}")
+        if set(other) != set(structure.keys):
             raise _refuse(f"{what} have the keys {list(other)} where the tensors have {list(structure.keys)}")
         parts = [other[key] for key in structure.keys]
     elif isinstance(other, tuple | list):

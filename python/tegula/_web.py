@@ -2,31 +2,21 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from . import _core, onnx
 from ._core import ErrorCode, Tensor
 from ._error import Error
 from ._jit import _ARGUMENT_LEAVES
-from ._tree import Branch, Structure, flatten, unflatten
-
-
-def _paths(structure: Structure, path: str) -> Iterator[str]:
-    """The name of each leaf: the keys, fields and positions that lead to it."""
-    if structure is None:
-        yield path
-    elif isinstance(structure, Branch):
-        keys = structure.keys or getattr(structure.kind, "_fields", tuple(range(len(structure.children))))
-        for key, child in zip(keys, structure.children, strict=True):
-            yield from _paths(child, f"{path}.{key}" if path else str(key))
+from ._tree import Structure, flatten, leaf_names, unflatten
 
 
 def _name(tree: Any, leaf_types: tuple[type, ...], root: str, role: str) -> tuple[dict[str, Any], Structure]:
     leaves: list[Any] = []
     structure = flatten(tree, leaf_types, leaves)
     named = {}
-    for path, leaf in zip(_paths(structure, root), leaves, strict=True):
+    for path, leaf in zip(leaf_names(structure, root, by_field=True), leaves, strict=True):
         if path in named:
             raise Error(ErrorCode.invalid_argument, f"export_web: two {role}s are named '{path}'")
         named[path] = leaf

@@ -6,7 +6,7 @@ Under `jit`, with the parameters and the state donated, a step is one pass over 
 from typing import Any, NamedTuple
 
 from ._core import Tensor, _training
-from ._leaves import leaves_of, with_leaves
+from ._tree import leaves_of, with_leaves
 
 
 class State(NamedTuple):

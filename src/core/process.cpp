@@ -1,8 +1,20 @@
 #include "core/process.h"
 
 #include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <thread>
 
 namespace tegula {
+
+int core_count() {
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+#endif
+  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
+}
 
 int process_generation() {
   static int generation = 0;

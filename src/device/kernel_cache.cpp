@@ -2,21 +2,19 @@
 
 #include <algorithm>
 #include <atomic>
-#include <list>
 #include <mutex>
 #include <string>
-#include <string_view>
 #include <system_error>
 #include <thread>
-#include <unordered_map>
 
+#include "core/lru_cache.h"
+#include "core/process.h"
 #include "lang/ir.h"
 
 namespace tegula::backend {
 namespace {
 
 struct Entry {
-  std::string text;
   std::mutex compiling;
   std::shared_ptr<const Executable> executable;  // Null until it has compiled.
   std::atomic<bool> ready = false;
@@ -35,21 +33,11 @@ void run_on_threads(std::size_t count, const std::function<void()>& work) {
 }  // namespace
 
 struct KernelCache::State {
-  using Entries = std::list<std::shared_ptr<Entry>>;
+  State(std::shared_ptr<Device> device, std::size_t capacity) : device(std::move(device)), entries(capacity) {}
 
   std::shared_ptr<Entry> find_or_add(std::string text) {
-    const std::scoped_lock lock(mutex);
-    if (const auto found = by_text.find(text); found != by_text.end()) {
-      entries.splice(entries.begin(), entries, found->second);
-      return entries.front();
-    }
-    auto entry = std::make_shared<Entry>(std::move(text));
-    by_text.emplace(entry->text, entries.insert(entries.begin(), entry));
-    if (entries.size() > capacity) {
-      by_text.erase(entries.back()->text);
-      entries.pop_back();
-    }
-    return entry;
+    const std::shared_ptr<Entry> found = entries.find(text);
+    return found ? found : entries.insert(std::move(text), std::make_shared<Entry>());
   }
 
   void compile(Entry& entry, const ir::Kernel& kernel) {
@@ -62,15 +50,12 @@ struct KernelCache::State {
 
   std::size_t threads() const {
     const int wanted = device->identity().options.threads;
-    return wanted > 0 ? static_cast<std::size_t>(wanted) : std::max(1U, std::thread::hardware_concurrency());
+    return static_cast<std::size_t>(wanted > 0 ? wanted : core_count());
   }
 
   std::shared_ptr<Device> device;
-  std::size_t capacity;
+  LruCache<Entry> entries;
   std::atomic<std::size_t> compilations = 0;
-  std::mutex mutex;
-  Entries entries;  // The latest first.
-  std::unordered_map<std::string_view, Entries::iterator> by_text;
 };
 
 KernelCache::KernelCache(std::shared_ptr<Device> device, std::size_t capacity)

@@ -46,11 +46,6 @@ class MemoryPool::State {
     trim(limits_.resting);
   }
 
-  void release_idle() {
-    const std::scoped_lock lock(mutex_);
-    trim(0);
-  }
-
   MemoryUsage usage() const {
     const std::scoped_lock lock(mutex_);
     return usage_;
@@ -128,8 +123,6 @@ std::shared_ptr<Buffer> MemoryPool::allocate(std::int64_t bytes) {
             pool->put_back(std::move(block));
           }};
 }
-
-void MemoryPool::release_idle() { state_->release_idle(); }
 
 MemoryUsage MemoryPool::usage() const { return state_->usage(); }
 

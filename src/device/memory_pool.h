@@ -25,9 +25,6 @@ class MemoryPool {
   /// end's own buffer, and has a `use_count` of 1. The block returns with its last copy, which may outlive the pool.
   std::shared_ptr<Buffer> allocate(std::int64_t bytes);
 
-  /// Gives every idle block back to the device.
-  void release_idle();
-
   MemoryUsage usage() const;
 
   /// The size of the block that serves `bytes`: a multiple of 256, and from 1 MiB on less than 2% larger.

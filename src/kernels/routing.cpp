@@ -40,8 +40,7 @@ void fill_segments(const View& segments, const Tile& first, const Tile& last, co
 
 Tile load_groups(const Choices& choices, const Tile& first, const Shape& extent, const Tile& checks) {
   const View ids = input(choices.ids);
-  const Tile expert = checked_index(load(ids, {first}, extent), choices.experts,
-                                    choices.mode == IndexMode::raise ? "grouped_matmul" : "", !checks);
+  const Tile expert = checked_index(load(ids, {first}, extent), choices.experts, choices.raising_operator, !checks);
   const Tile group = where(expert < 0, parameter(choices.experts, int32), expert);
   return extent.empty() ? group : where(iota(extent) < ids.shape(0) - first, group, -1);
 }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
 
 #include "lang/trace.h"
-#include "tegula/ops/indexing.h"
 
 namespace tegula::kernels {
 
@@ -12,7 +12,8 @@ namespace tegula::kernels {
 struct Choices {
   lang::Operand ids;  ///< [rows], integers.
   std::int64_t experts = 1;
-  IndexMode mode = IndexMode::raise;
+  /// With a name, a negative id counts from the end and one out of range is an error. Without, both are dropped.
+  std::string raising_operator;
 };
 
 /// The int32 groups of `extent` rows from `first`, or -1 beyond the last row. There is a group for each expert, and a

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "core/number.h"
+
 namespace tegula::lang {
 namespace {
 

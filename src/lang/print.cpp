@@ -5,8 +5,8 @@
 #include <charconv>
 #include <mutex>
 
-#include "core/bits.h"
 #include "core/extent.h"
+#include "core/number.h"
 #include "lang/arguments.h"
 
 namespace tegula::lang {
@@ -72,7 +72,7 @@ void write_elements(const View& records, const Tile& start, const Tile& value, c
 std::string show_element(std::uint64_t bits, Dtype dtype) {
   const Scalar value = from_bits(bits, dtype);
   if (dtype == bool_) return bits != 0 ? "true" : "false";
-  if (is_integer(dtype)) return dtype == uint64 ? str(bits) : str(value.to<std::int64_t>());
+  if (is_integer(dtype)) return integer_text(value);
   if (dtype == float64) return str(value.to<double>());
   std::array<char, 32> digits{};
   return {digits.data(), std::to_chars(digits.data(), digits.data() + digits.size(), value.to<float>()).ptr};

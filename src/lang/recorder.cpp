@@ -4,7 +4,7 @@
 #include <atomic>
 #include <utility>
 
-#include "core/bits.h"
+#include "core/number.h"
 #include "lang/view.h"
 
 namespace tegula::lang {
@@ -14,12 +14,6 @@ thread_local Recorder* current_recorder = nullptr;
 std::atomic<std::uint64_t> recording_count = 0;
 
 bool is_loop(Opcode code) { return code == Opcode::for_ || code == Opcode::while_; }
-
-bool holds(Dtype dtype, Scalar number) {
-  if (!is_integer(dtype) || !is_integer(number.dtype())) return true;
-  const Scalar kept = from_bits(to_bits(number, dtype), dtype);
-  return kept.dtype() == number.dtype() && kept.to<std::int64_t>() == number.to<std::int64_t>();
-}
 
 std::string type_change(const Type& before, const Type& after) {
   return str("a tile must keep its type within a range, an if_ or a while_, but changes from ", to_string(before),
@@ -165,9 +159,7 @@ Value Recorder::value(const Tile& tile) {
 
 Value Recorder::exact_value(const Content& content, Dtype dtype) {
   if (const auto& number = content.number; number && !holds(dtype, *number)) {
-    refuse(str("the number ",
-               number->dtype() == uint64 ? str(number->to<std::uint64_t>()) : str(number->to<std::int64_t>()),
-               " does not fit in ", dtype));
+    refuse(str("the number ", integer_text(*number), " does not fit in ", dtype));
   }
   return value(content, dtype);
 }

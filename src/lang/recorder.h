@@ -158,7 +158,4 @@ class Recorder {
   Recorder* outer_;
 };
 
-/// Orders bool, the integers and the floats.
-constexpr int kind(Dtype dtype) { return dtype == bool_ ? 0 : is_integer(dtype) ? 1 : 2; }
-
 }  // namespace tegula::lang

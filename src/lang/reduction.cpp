@@ -1,7 +1,7 @@
 // Products, reductions and scans.
 #include <array>
 
-#include "core/bits.h"
+#include "core/number.h"
 #include "lang/arguments.h"
 
 namespace tegula::lang {

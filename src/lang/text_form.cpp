@@ -1,7 +1,7 @@
 #include <cmath>
 #include <utility>
 
-#include "core/bits.h"
+#include "core/number.h"
 #include "core/text.h"
 #include "lang/ir.h"
 
@@ -11,8 +11,7 @@ namespace {
 std::string constant_text(std::uint64_t bits, Dtype dtype) {
   const Scalar value = from_bits(bits, dtype);
   if (dtype == bool_) return bits != 0 ? "true" : "false";
-  if (is_signed_integer(dtype)) return std::to_string(value.to<std::int64_t>());
-  if (is_unsigned_integer(dtype)) return std::to_string(bits);
+  if (is_integer(dtype)) return integer_text(value);
   return std::isnan(value.to<double>()) ? str("nan(", bits, ")") : str(value.to<double>());
 }
 

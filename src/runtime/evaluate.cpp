@@ -4,8 +4,8 @@
 #include <map>
 #include <mutex>
 
+#include "core/lru_cache.h"
 #include "device/verdict.h"
-#include "runtime/lru_cache.h"
 #include "runtime/program.h"
 
 namespace tegula::runtime {
@@ -64,10 +64,7 @@ void evaluate(Values values, const Device& device) {
   const graph::Capture& captured = pending.emplace(values).captured;
   std::string key = cache_key(captured.graph);
   std::shared_ptr<Program> program = context.programs.find(key);
-  if (!program) {
-    program = std::make_shared<Program>(captured.graph, device);
-    context.programs.insert(std::move(key), program);
-  }
+  if (!program) program = context.programs.insert(std::move(key), std::make_shared<Program>(captured.graph, device));
   std::vector<graph::Storage> inputs;
   inputs.reserve(captured.inputs.size());
   for (const graph::Capture::Source& input : captured.inputs) inputs.push_back(*input.value->storage);

@@ -88,7 +88,8 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
 
 bool Program::overwrites(int input) const { return written_[input]; }
 
-std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inputs) {
+std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inputs,
+                                                   const std::function<void()>& starting) {
   // Timing waits for the device, and must not swallow the error of earlier work.
   if (active_profile() != nullptr) synchronize(device_);
   std::vector<Storage> buffers;
@@ -97,6 +98,10 @@ std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inpu
   // The arena goes back to the pool as soon as the launches are enqueued, since a device works in order.
   for (const std::int64_t bytes : allocations_) buffers.push_back({device_.pool().allocate(bytes)});
 
+  const auto start = [&] {
+    if (starting) starting();
+    replay(buffers);
+  };
   std::shared_ptr<const backend::Verdict> verdict;
   if (has_checks_ || prints_ || std::ranges::any_of(inputs, is_in_doubt, &Storage::verdict) ||
       std::ranges::any_of(doubts_, is_in_doubt)) {
@@ -106,10 +111,10 @@ std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inpu
         if (input.verdict) input.verdict->throw_if_failed();
       }
       if (prints_) device_.referee().prints().expect_lines();
-      replay(buffers);
+      start();
     });
   } else {
-    replay(buffers);
+    start();
   }
 
   std::vector<std::shared_ptr<Storage>> results;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <mutex>
 #include <span>
@@ -23,8 +24,10 @@ class Program {
   /// Whether a run writes over this input of the graph.
   bool overwrites(int input) const;
 
-  /// Enqueues the launches on the inputs that are not constants, and gives the memory of each output.
-  std::vector<std::shared_ptr<graph::Storage>> run(std::span<const graph::Storage> inputs);
+  /// Enqueues the launches on the inputs that are not constants, and gives the memory of each output. An error from
+  /// before it calls `starting` has changed no input.
+  std::vector<std::shared_ptr<graph::Storage>> run(std::span<const graph::Storage> inputs,
+                                                   const std::function<void()>& starting = {});
 
  private:
   /// An argument of a launch whose buffer changes from run to run.

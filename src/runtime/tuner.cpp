@@ -7,6 +7,7 @@
 #include <span>
 #include <sstream>
 
+#include "core/lru_cache.h"
 #include "core/text.h"
 #include "device/disk_cache.h"
 #include "device/kernel_cache.h"
@@ -14,7 +15,6 @@
 #include "device/verdict.h"
 #include "graph/fusion.h"
 #include "kernels/tuning.h"
-#include "runtime/lru_cache.h"
 
 namespace tegula::runtime {
 namespace {
@@ -173,7 +173,7 @@ lang::Call tuned_call(const graph::Step& step, const Device& device) {
       });
       disk.store(key, *text);
     }
-    known.insert(known_key, choice = std::make_shared<const std::string>(*text));
+    choice = known.insert(known_key, std::make_shared<const std::string>(*text));
   }
   Variation chosen = from_text(*choice);
   return record(step, device.target(), chosen);

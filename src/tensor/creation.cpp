@@ -1,5 +1,6 @@
 #include "tegula/ops/creation.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "core/bits.h"
@@ -75,6 +76,15 @@ std::int64_t count_steps(Scalar start, Scalar stop, Scalar step, bool real) {
   return static_cast<std::int64_t>(std::min<std::uint64_t>(count, INT64_MAX));
 }
 
+/// The dtype that holds `count` integers from `start` on: int64, or else uint64.
+Dtype counting_dtype(Scalar start, Scalar step, std::int64_t count) {
+  const auto first = start.to<long double>();  // Which is exact for integers of 64 bits.
+  const long double last = first + step.to<long double>() * static_cast<long double>(count - 1);
+  if (count == 0 || std::max(first, last) <= INT64_MAX) return int64;
+  require(std::min(first, last) >= 0, "arange: no dtype holds both negative integers and those beyond int64");
+  return uint64;
+}
+
 }  // namespace
 
 Tensor tensor::constant(Scalar value, Dtype dtype, const Shape& shape, const std::optional<Device>& device) {
@@ -111,13 +121,14 @@ Tensor full_like(const Tensor& x, Scalar value, const TensorOptions& options) {
 
 Tensor arange(Scalar start, Scalar stop, Scalar step, const TensorOptions& options) {
   const bool real = start.dtype() == float64 || stop.dtype() == float64 || step.dtype() == float64;
-  const Dtype dtype = options.dtype.value_or(real ? float32 : int64);
   const Shape shape{count_steps(start, stop, step, real)};
   require_shape("arange", shape);
+  const Dtype counting = real ? int64 : counting_dtype(start, step, shape[0]);
+  const Dtype dtype = options.dtype.value_or(real ? float32 : counting);
 
   // float32 would skip integers from 2²⁴ on.
   const bool exact = !real || (is_integer(dtype) && is_whole(start) && is_whole(step));
-  const Dtype working = !exact ? widened(floating(dtype)) : is_integer(dtype) && !real ? dtype : int64;
+  const Dtype working = !exact ? widened(floating(dtype)) : is_integer(dtype) && !real ? dtype : counting;
   Tensor values = positions(shape, device_of(options));
   if (step.to<double>() != 1) values = astype(values, working) * constant(step, working);
   if (start.to<double>() != 0) values = astype(values, working) + constant(start, working);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensor/apply.h"
+#include "tensor/promotion.h"
 
 namespace tegula::tensor {
 
@@ -25,6 +26,15 @@ using Slope = Tensor (*)(const Point& at);
 
 Tensor elementwise(std::string name, const std::vector<Tensor>& inputs, Dtype dtype, graph::ElementwiseRule rule,
                    Slope slope);
+
+using Unary = lang::Tile (*)(const lang::Tile&);
+
+/// An operator of one operand. Halves are computed in float32, and rounded once.
+Tensor unary(const char* name, Domain domain, const Tensor& x, Unary function, Slope slope = nullptr, int cost = 1);
+/// One that converts bools and integers to float32, and is not worth computing twice.
+inline Tensor real(const char* name, const Tensor& x, Unary function, Slope slope) {
+  return unary(name, Domain::floats, x, function, slope, graph::dear);
+}
 
 /// `x` for a rule to compute with: widened by each kernel that reads it, and so never stored wide. What is made of it
 /// is not shared with the forward pass, which thus need not keep that either.

@@ -24,6 +24,7 @@ namespace {
 constexpr const char* operator_name = "grouped_matmul";
 
 const char* to_string(IndexMode mode) { return mode == IndexMode::raise ? "raise" : "drop"; }
+const char* raising_operator(IndexMode mode) { return mode == IndexMode::raise ? operator_name : ""; }
 
 /// The experts that rows have chosen. Neighbouring rows may share one of `x`, which then has fewer.
 struct Assignment {
@@ -58,7 +59,7 @@ class Route : public graph::Primitive {
 
   void schedule(const graph::Op& op, Scheduler& scheduler) const override {
     Launches launches(scheduler);
-    const kernels::Choices choices{launches.input(op.inputs[0]), experts_, mode_};
+    const kernels::Choices choices{launches.input(op.inputs[0]), experts_, raising_operator(mode_)};
     const kernels::Routes routes{launches.result(op.results[0]), launches.result(op.results[1])};
     const lang::Operand counts =
         launches.scratch(routes.order.dtype, kernels::counts_shape(choices, launches.target()));
@@ -101,7 +102,7 @@ class GroupedMatmul : public Product {
         .x = others[0], .w = weights, .top = shape[0] / others[0].shape[0], .packed = packed()};
     const double terms = static_cast<double>(element_count(shape)) * problem.x.shape[1] * weights.size();
     if (others.size() == 2) {
-      problem.routing = kernels::Choices{others[1], weights.front().shape[0], mode_};
+      problem.routing = kernels::Choices{others[1], weights.front().shape[0], raising_operator(mode_)};
     } else {
       problem.routing = kernels::Routes{others[1], others[2]};
       if (!packed()) align_operands(problem.x, problem.w, shape[0], terms, scheduler);

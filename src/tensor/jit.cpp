@@ -3,11 +3,10 @@
 #include <algorithm>
 
 #include "runtime/explain.h"
-#include "runtime/lru_cache.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
 #include "tensor/tape.h"
-#include "tensor/traced_function.h"
+#include "tensor/trace_cache.h"
 #include "tensor/tracing.h"
 
 namespace tegula {
@@ -39,15 +38,7 @@ bool is_followed(const JitCache::Argument& argument) {
 
 }  // namespace
 
-struct JitCache::State : runtime::LruCache<const TracedFunction> {
-  using LruCache::LruCache;
-};
-
-JitCache::JitCache(std::size_t capacity) : state_(std::make_shared<State>(capacity)) {}
-
-std::size_t JitCache::size() const { return state_->size(); }
-
-JitCache::Results JitCache::call(std::vector<Argument> arguments, const std::string& key, const Body& body) const {
+JitCache::Results TraceCache::call(Arguments& arguments, const std::string& key, const JitCache::Body& body) {
   if (TraceScope::current() != 0 || Tape::encloses_thread() || std::ranges::any_of(arguments, is_followed)) {
     std::vector<Tensor> tensors;
     tensors.reserve(arguments.size());
@@ -59,14 +50,25 @@ JitCache::Results JitCache::call(std::vector<Argument> arguments, const std::str
 
   eval(place_tensors(arguments));
   std::string full_key = signature(arguments) + '|' + key;
-  std::shared_ptr<const TracedFunction> function = state_->find(full_key);
+  std::shared_ptr<const TracedFunction> function = functions_.find(full_key);
   if (!function) {
     const auto traced = std::make_shared<TracedFunction>(arguments, body);
     traced->compile();
-    function = traced;
-    state_->insert(std::move(full_key), function);
+    function = functions_.insert(std::move(full_key), traced);
   }
   return function->run(arguments);
+}
+
+struct JitCache::State : TraceCache {
+  using TraceCache::TraceCache;
+};
+
+JitCache::JitCache(std::size_t capacity) : state_(std::make_shared<State>(capacity)) {}
+
+std::size_t JitCache::size() const { return state_->size(); }
+
+JitCache::Results JitCache::call(std::vector<Argument> arguments, const std::string& key, const Body& body) const {
+  return state_->call(arguments, key, body);
 }
 
 Explanation JitCache::explain(std::vector<Argument> arguments, const Body& body, const ExplainOptions& options) {

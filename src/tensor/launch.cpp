@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/bits.h"
+#include "core/lru_cache.h"
 #include "device/device.h"
 #include "device/kernel_cache.h"
 #include "device/verdict.h"
@@ -11,7 +12,6 @@
 #include "lang/print.h"
 #include "lang/recorder.h"
 #include "runtime/explain.h"
-#include "runtime/lru_cache.h"
 #include "runtime/program.h"
 #include "tegula/ops/manipulation.h"
 #include "tensor/apply.h"
@@ -252,10 +252,7 @@ struct Launcher::State {
   std::shared_ptr<const Recording> find_or_record(const LaunchRequest& request, const Application& application) {
     std::string key = recording_key(application, request.grid) + (ExportScope::is_active() ? "x" : "");
     if (auto known = recordings.find(key)) return known;
-    const std::shared_ptr<Recording> recording =
-        record(request, application, ExportScope::target_for(application.device));
-    recordings.insert(std::move(key), recording);
-    return recording;
+    return recordings.insert(std::move(key), record(request, application, ExportScope::target_for(application.device)));
   }
 
   /// The compiler keeps the order of accesses within a buffer, so arguments with the same memory become one.
@@ -291,7 +288,7 @@ struct Launcher::State {
     const graph::Graph graph = graph_of(application, find_or_record(request, application));
     std::string key = cache_key(graph) + recording_key(application, request.grid);
     std::shared_ptr<runtime::Program> program = programs.find(key);
-    if (!program) programs.insert(std::move(key), program = std::make_shared<runtime::Program>(graph, device));
+    if (!program) program = programs.insert(std::move(key), std::make_shared<runtime::Program>(graph, device));
 
     std::vector<graph::Storage> inputs;
     inputs.reserve(application.inputs.size());
@@ -315,8 +312,8 @@ struct Launcher::State {
 
   std::string name;
   std::vector<std::string> argument_names;
-  runtime::LruCache<const Recording> recordings{64};
-  runtime::LruCache<runtime::Program> programs{64};
+  LruCache<const Recording> recordings{64};
+  LruCache<runtime::Program> programs{64};
 };
 
 Launcher::Launcher(std::string name, std::vector<std::string> argument_names)

@@ -3,19 +3,12 @@
 #include <algorithm>
 #include <limits>
 
+#include "core/number.h"
 #include "tegula/ops/elementwise.h"
 #include "tensor/apply.h"
 
 namespace tegula::tensor {
 namespace {
-
-int kind(Dtype dtype) { return dtype == bool_ ? 0 : is_integer(dtype) ? 1 : 2; }
-
-bool fits(Scalar number, Dtype dtype) {
-  if (!is_integer(dtype) || !is_integer(number.dtype())) return true;
-  const Scalar kept = from_bits(to_bits(number, dtype), dtype);
-  return kept.to<std::uint64_t>() == number.to<std::uint64_t>() && kept.to<double>() == number.to<double>();
-}
 
 Dtype meeting_dtype(std::string_view name, const std::vector<TensorLike>& operands) {
   std::optional<Dtype> strong;
@@ -41,7 +34,7 @@ Tensor in_dtype(const TensorLike& x, Dtype dtype) {
 
 /// Operands of a comparison that meet in the integer `dtype`, which their numbers need not fit.
 std::vector<Tensor> comparable(const std::vector<TensorLike>& operands, Dtype dtype) {
-  const auto is_beyond = [dtype](const TensorLike& x) { return x.scalar() && !fits(*x.scalar(), dtype); };
+  const auto is_beyond = [dtype](const TensorLike& x) { return x.scalar() && !holds(dtype, *x.scalar()); };
   const auto is_unknown = [](const TensorLike& x) { return x.tensor() && is_weak(x); };
   Dtype common = dtype != uint64 && std::ranges::any_of(operands, is_unknown) ? int64 : dtype;
   if (std::ranges::any_of(operands, is_beyond)) common = float32;
@@ -59,10 +52,8 @@ std::vector<Tensor> comparable(const std::vector<TensorLike>& operands, Dtype dt
 }  // namespace
 
 void require_fit(std::string_view name, Scalar number, Dtype dtype) {
-  if (fits(number, dtype)) return;
-  fail(ErrorCode::invalid_argument, name, ": the number ",
-       number.dtype() == uint64 ? str(number.to<std::uint64_t>()) : str(number.to<std::int64_t>()), " does not fit in ",
-       dtype);
+  if (holds(dtype, number)) return;
+  fail(ErrorCode::invalid_argument, name, ": the number ", integer_text(number), " does not fit in ", dtype);
 }
 
 std::vector<Tensor> meet(std::string_view name, Domain domain, const std::vector<TensorLike>& operands) {

@@ -156,7 +156,12 @@ std::vector<Storage> TracedFunction::gather_inputs(Arguments& arguments) const {
 }
 
 JitCache::Results TracedFunction::run(Arguments& arguments) const {
-  std::vector<std::shared_ptr<Storage>> memory = program_->run(gather_inputs(arguments));
+  const auto give_up_donations = [&] {
+    for (const Feed& feed : feeds_) {
+      if (program_->overwrites(feed.input)) arguments[feed.argument.position].value = Tensor();
+    }
+  };
+  std::vector<std::shared_ptr<Storage>> memory = program_->run(gather_inputs(arguments), give_up_donations);
   std::vector<std::shared_ptr<Value>> outputs;
   outputs.reserve(memory.size());
   for (std::size_t i = 0; i < memory.size(); ++i) {

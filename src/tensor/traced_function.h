@@ -46,7 +46,7 @@ class TracedFunction {
   /// Computes the tensors that the body captured, and compiles the program. Call it once, before `run`.
   void compile();
 
-  /// The tensors among `arguments` are evaluated. Threads may call it at once.
+  /// The tensors among `arguments` are evaluated. It empties those that it writes over. Threads may call it at once.
   JitCache::Results run(Arguments& arguments) const;
 
  private:

@@ -29,14 +29,11 @@ struct Family {
   const char* name;
   std::vector<Operand> operands;
   std::function<Tensor(const Tensors&)> compute;
-  /// If not 0, it is differentiated by this many operands, and only the kernels that no other family has count.
-  int differentiated = 0;
+  /// The operands whose gradients are the results, if any.
+  std::vector<int> differentiated;
+  /// Whether its derivative has kernels of its own. Then only those count, since other families have the rest.
+  bool has_training_kernels = false;
 };
-
-/// The cotangent of one operand of `function`, from that of its result, which is the last operand.
-std::function<Tensor(const Tensors&)> pulled_back(Tensor (*function)(const Tensors&), int operand) {
-  return [=](const Tensors& x) { return std::get<0>(vjp(function, x).second(x.back()))[operand]; };
-}
 
 template <GeluApproximation Approximation>
 Tensor after_gelu(const Tensors& x) {
@@ -70,16 +67,18 @@ Tensor adamw(const Tensors& x) {
 Tensor pooled(const Tensors& x) { return max_pool2d(x[0], 3, {.stride = 2}); }
 Tensor loss(const Tensors& x) { return cross_entropy(x[0], x[1]); }
 
-/// The result serves as its own cotangent.
-Tensors results_of(const Family& family, const Tensors& operands) {
-  if (family.differentiated == 0) return {family.compute(operands)};
-  const auto rest = operands.begin() + family.differentiated;
-  const auto of_first = [&](Tensors x) {
-    x.insert(x.end(), rest, operands.end());
+/// If it is differentiated, the last of `arguments` is the cotangent of its result.
+Tensors results_of(const Family& family, const Tensors& arguments) {
+  if (family.differentiated.empty()) return {family.compute(arguments)};
+  Tensors primals;
+  primals.reserve(family.differentiated.size());
+  for (const int place : family.differentiated) primals.push_back(arguments[place]);
+  const auto of_primals = [&](const Tensors& given) {
+    Tensors x = arguments;
+    for (std::size_t i = 0; i < given.size(); ++i) x[family.differentiated[i]] = given[i];
     return Tensors{family.compute(x)};
   };
-  const auto [results, pull_back] = flat::vjp(of_first, {operands.begin(), rest});
-  return pull_back(results);
+  return flat::vjp(of_primals, primals).second({arguments.back()});
 }
 
 std::vector<Operand> heads(Dtype dtype, std::int64_t queries, std::int64_t keys, std::int64_t dim,
@@ -156,11 +155,11 @@ std::vector<Family> families() {
       {"packed_prefill_gated", packed(q4_0, 256), packed_gated<q4_0>},
       {"packed_experts", packed(q4_k, 256, {8}), packed_grouped},
       {"unpack", packed(q6_k, 1), unpacked},
-      {"gradient_through_gelu", {halves, halves, halves}, pulled_back(after_gelu<GeluApproximation::none>, 0)},
-      {"gradient_through_gelu_tanh", {halves, halves, halves}, pulled_back(after_gelu<GeluApproximation::tanh>, 0)},
-      {"gradient_of_a_weight", {halves, halves, halves}, pulled_back(linear, 1)},
-      {"gradient_through_a_norm", {halves, {float32, {4096}}, halves}, pulled_back(normalized, 0)},
-      {"gradient_of_a_scale", {halves, {float32, {4096}}, halves}, pulled_back(normalized, 1)},
+      {"gradient_through_gelu", {halves, halves}, after_gelu<GeluApproximation::none>, {0}},
+      {"gradient_through_gelu_tanh", {halves, halves}, after_gelu<GeluApproximation::tanh>, {0}},
+      {"gradient_of_a_weight", {halves, halves}, linear, {1}},
+      {"gradient_through_a_norm", {halves, {float32, {4096}}}, normalized, {0}},
+      {"gradient_of_a_scale", {halves, {float32, {4096}}}, normalized, {1}},
       {"grouped_bfloat16", experts(bfloat16, {32768}), grouped},
       {"grouped_float32", experts(float32, {32768}), grouped},
       {"grouped_narrow", {{bfloat16, {32768, 2048}}, {bfloat16, {8, 2048, 64}}, {int32, {32768}}}, grouped},
@@ -192,14 +191,22 @@ std::vector<Family> families() {
       {"attention_prefill", heads(bfloat16, 512, 4096, 64, length), cached},
       {"attention_long_decode", heads(bfloat16, 1, 32768, 128), causal},
       {"attention_decode", heads(bfloat16, 1, 4096, 64, length), cached},
-      {"attention_gradient", heads(bfloat16, 2048, 2048, 128), causal, 3},
-      {"attention_gradient_dim_64", heads(bfloat16, 1024, 1024, 64), causal, 3},
-      {"attention_gradient_masked", heads(bfloat16, 1024, 1024, 64, Operand{float32, {1024, 1024}}), masked, 4},
-      {"conv1d_gradient", {{bfloat16, {16, 1280, 3000}}, {bfloat16, {1280, 1280, 3}}, {bfloat16, {1280}}}, strided, 2},
-      {"conv2d_gradient", {{float16, {32, 256, 14, 10}}, {float16, {256, 256, 3, 3}}}, same_size, 2},
-      {"max_pool_gradient", {{float32, {32, 64, 112, 112}}}, pooled, 1},
-      {"grouped_gradient", experts(bfloat16, {4096, 8}), grouped, 2},
-      {"cross_entropy_gradient", {{bfloat16, {16384, 50257}}, {int64, {16384}}}, loss, 1},
+      {"attention_gradient", heads(bfloat16, 2048, 2048, 128), causal, {0, 1, 2}, true},
+      {"attention_gradient_dim_64", heads(bfloat16, 1024, 1024, 64), causal, {0, 1, 2}, true},
+      {"attention_gradient_masked",
+       heads(bfloat16, 1024, 1024, 64, Operand{float32, {1024, 1024}}),
+       masked,
+       {0, 1, 2, 3},
+       true},
+      {"conv1d_gradient",
+       {{bfloat16, {16, 1280, 3000}}, {bfloat16, {1280, 1280, 3}}, {bfloat16, {1280}}},
+       strided,
+       {0, 1},
+       true},
+      {"conv2d_gradient", {{float16, {32, 256, 14, 10}}, {float16, {256, 256, 3, 3}}}, same_size, {0, 1}, true},
+      {"max_pool_gradient", {{float32, {32, 64, 112, 112}}}, pooled, {0}, true},
+      {"grouped_gradient", experts(bfloat16, {4096, 8}), grouped, {0, 1}, true},
+      {"cross_entropy_gradient", {{bfloat16, {16384, 50257}}, {int64, {16384}}}, loss, {0}, true},
   };
 }
 
@@ -213,20 +220,22 @@ struct Operators : testing::TestWithParam<Case> {};
 TEST_P(Operators, CompileWithoutSpillsOrWarnings) {
   const Family& family = std::get<Family>(GetParam());
   const Architecture architecture{std::get<int>(GetParam())};
+  Tensors operands;
   std::vector<JitCache::Argument> arguments;
-  arguments.reserve(family.operands.size());
-  for (const Operand& operand : family.operands) {
-    arguments.push_back({zeros(operand.shape, {.dtype = operand.dtype, .device = "cpu"}), operand.donated});
+  arguments.reserve(family.operands.size() + 1);
+  for (const auto& [dtype, shape, donated] : family.operands) {
+    arguments.push_back({operands.emplace_back(zeros(shape, {.dtype = dtype, .device = "cpu"})), donated});
   }
+  if (!family.differentiated.empty()) arguments.push_back({zeros_like(family.compute(operands))});
   const auto body = [&](const Tensors& x) { return JitCache::Results{results_of(family, x)}; };
   const Explanation program = JitCache::explain(arguments, body, {.emit = Emit::cuda, .target = architecture.target()});
 
   ASSERT_FALSE(program.kernels.empty());
-  ASSERT_TRUE(family.differentiated == 0 ||
+  ASSERT_TRUE(!family.has_training_kernels ||
               std::ranges::any_of(program.kernels, is_for_training, &Explanation::Kernel::name));
   backend::DiskCache cache(std::nullopt);
   for (const Explanation::Kernel& kernel : program.kernels) {
-    if (family.differentiated > 0 && !is_for_training(kernel.name)) continue;
+    if (family.has_training_kernels && !is_for_training(kernel.name)) continue;
     const Cubin cubin = compile(kernel.source, architecture, &cache);
     EXPECT_TRUE(Diagnostics::parse(cubin.log).clean()) << kernel.name << '\n' << cubin.log;
   }

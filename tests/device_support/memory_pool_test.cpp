@@ -42,9 +42,8 @@ TEST_F(Pool, CountsIdleBlocksAndBoundsThem) {
   const auto other = pool.allocate(256);
   EXPECT_EQ(pool.usage().current, 4096 + 256);
   pool.allocate(16384);
-  pool.release_idle();
-  EXPECT_EQ(pool.usage().current, 256);
-  EXPECT_EQ(device->held, 256);
+  EXPECT_EQ(pool.usage().current, 4096 + 256);
+  EXPECT_EQ(device->held, 4096 + 256);
   EXPECT_EQ(pool.usage().peak, 16384 + 4096 + 256);
 }
 

@@ -1,3 +1,6 @@
+import tempfile
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -26,3 +29,11 @@ def place(device):
     if device.name != "cpu" and not torch.cuda.is_available():
         pytest.skip("PyTorch has no CUDA here")
     return device.name
+
+
+@pytest.fixture
+def open_folder():
+    """An empty folder that any user can reach, unlike `tmp_path`."""
+    with tempfile.TemporaryDirectory() as name:
+        Path(name).chmod(0o755)
+        yield Path(name)

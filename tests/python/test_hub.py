@@ -10,7 +10,7 @@ import pytest
 
 import tegula as tg
 from mock_hub import MockHub
-from oracle import full_disk
+from oracle import full_disk, read_only
 
 MODEL = "owner/model"
 WEIGHTS = random.Random(0).randbytes(2_000_000)
@@ -143,6 +143,16 @@ def test_a_full_disk_is_named_and_the_download_resumes(hub, cache):
     assert not list(cache.rglob("model.safetensors"))
     assert contents(tg.hub.resolve(MODEL)) == NEEDED
     assert hub.storage.requests[-1].headers["Range"] == "bytes=1000-"
+
+
+def test_a_read_only_cache_serves_what_it_has(hub, open_folder, monkeypatch):
+    monkeypatch.setenv("HF_HOME", str(open_folder))
+    folder = tg.hub.resolve(MODEL)
+    with read_only(open_folder):
+        assert tg.hub.resolve(MODEL) == folder
+        hub.commit = "2" * 40
+        assert_fails("io", f"{open_folder}.*Permission denied")
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
 
 
 def test_processes_share_a_download(hub):

@@ -147,6 +147,32 @@ def test_errors_in_the_function_pass_through(device):
     assert tg.jit(lambda x: tg.jit(tg.negative)(x) + 3)(x).tolist() == [2, 2]
 
 
+def test_an_error_before_the_first_launch_spares_what_was_donated(device):
+    limited = tg.device(device.name, memory_limit=1 << 20)
+    step = tg.jit(lambda x, batch, n: (x + n, batch * 2), donate=[0])
+    x, one = tg.asarray(np.arange(64), tg.int8, limited), tg.ones(1, device=limited)
+    spoilt = tg.take(one, tg.asarray([7], device=limited))
+    with raises("out_of_range", "take"):
+        spoilt.numpy()
+    for code, words, batch, n in [
+        ("out_of_memory", "limit", tg.broadcast_to(one, 1 << 20), 1),
+        ("invalid_argument", "different devices", tg.ones(1, device=device), 1),
+        ("invalid_argument", "300 does not fit", one, 300),
+        ("out_of_range", "work that failed", spoilt, 1),
+    ]:
+        with raises(code, words):
+            step(x, batch, n)
+        assert x.tolist() == list(range(64))
+    assert step(x, one, 1)[0].tolist() == list(range(1, 65))
+
+
+def test_named_tuples_of_one_name_are_told_apart():
+    difference = tg.jit(lambda pair: pair.left - pair.right)
+    for fields in ("left right", "right left"):
+        pair = collections.namedtuple("Pair", fields)(left=tg.full(1, 5, device="cpu"), right=tg.ones(1, device="cpu"))
+        assert difference(pair).item() == 4
+
+
 def test_threads_share_a_function(device):
     x, a = normal((16, 16), tg.float32, device)
     scaled = tg.jit(lambda x, gain: (x * gain) @ x @ x @ x)

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import tegula as tg
-from oracle import full_disk, raises
+from oracle import full_disk, raises, read_only
 
 DTYPES = [
     "bool",
@@ -115,3 +115,16 @@ def test_a_disk_that_takes_no_more_is_named(tmp_path):
         tg.save(path / "x.safetensors", {"x": x})
     tg.save(path, {"x": x})
     assert tg.load(path, device="cpu")["x"].shape == (1000,)
+
+
+def test_a_read_only_folder_is_named_and_still_read(open_folder):
+    path, x = open_folder / "saved.safetensors", tg.arange(3, device="cpu")
+    tg.save(path, {"x": x})
+    with read_only(open_folder):
+        for save in (tg.save, tg.save_checkpoint):
+            with raises("io", "saved.safetensors.*Permission denied"):
+                save(path, {"x": x + 1})
+        assert tg.load(path, device="cpu")["x"].tolist() == [0, 1, 2]
+    assert list(open_folder.iterdir()) == [path]
+    tg.save(path, {"x": x + 1})
+    assert tg.load(path, device="cpu")["x"].tolist() == [1, 2, 3]

@@ -38,6 +38,12 @@ def test_a_number_is_not_rounded_to_a_half(device):
 def test_integers_are_made_exactly_or_refused():
     assert tg.asarray([2**63 + 1, 1], tg.uint64, "cpu").tolist() == [2**63 + 1, 1]
     assert_equal(tg.arange(1e9, 1e9 + 3, dtype=tg.int32, device="cpu"), np.arange(10**9, 10**9 + 3), tg.int32)
+    beyond = np.array([2**63 - 1, 2**63, 2**63 + 1], np.uint64)
+    assert_equal(tg.arange(2**63 - 1, 2**63 + 2, device="cpu"), beyond)
+    assert_equal(tg.arange(2**63 + 1, 2**63 - 2, -1, dtype=tg.float64, device="cpu"), np.full(3, 2.0**63))
+    assert_equal(tg.arange(0, 2**63, 2**62, device="cpu"), np.array([0, 2**62]))
+    with raises("invalid_argument", "arange: no dtype holds"):
+        tg.arange(-1, 2**64 - 1, 2**62, device="cpu")
     with raises("invalid_argument", "asarray.*300"):
         tg.asarray([300], tg.int8, "cpu")
     with raises("invalid_argument", "full.*-1 does not fit in uint8"):

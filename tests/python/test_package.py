@@ -5,9 +5,11 @@ import pickle
 import shutil
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import tegula as tg
 from oracle import cases, raises
@@ -61,6 +63,41 @@ def test_the_memory_limit(device):
         tg.arange(1 << 20, device=limited).numpy()
     assert tg.sum(tg.arange(100, device=limited)).item() == 4950
     assert 0 < limited.memory_usage().peak <= 1 << 20
+
+
+@pytest.fixture
+def ticks():
+    """A list that another thread adds to, whenever this one lets go of Python's lock by itself."""
+    counted, done = [], threading.Event()
+
+    def count():
+        while not done.wait(0.0005):
+            counted.append(None)
+
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(100)
+    thread = threading.Thread(target=count)
+    thread.start()
+    yield counted
+    done.set()
+    thread.join()
+    sys.setswitchinterval(usual)
+
+
+def test_other_threads_run_while_it_computes(ticks, tmp_path):
+    x = tg.ones((128, 128), device="cpu") + 1
+    borrowed = tg.from_dlpack(np.ones((128, 128), np.float32))
+    squared = tg.jit(lambda x: x @ x)
+    for name, work in {
+        "numpy": lambda: (x @ x).numpy(),
+        "item": lambda: tg.sum(x @ x).item(),
+        "eval": lambda: tg.eval(x @ x),
+        "jit": lambda: squared(x),
+        "save": lambda: tg.save(tmp_path / "x.safetensors", {"x": x @ x}),
+        "borrowed": lambda: borrowed @ borrowed,
+    }.items():
+        before = len(ticks)
+        assert any((work(), len(ticks) > before)[1] for _ in range(5000)), name
 
 
 def test_an_error_survives_pickling():

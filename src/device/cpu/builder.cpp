@@ -65,6 +65,27 @@ const Place& Builder::read(Value value) {
   return places_[value.id];
 }
 
+Places Builder::read(std::span<const Value> values) {
+  Places places;
+  for (const Value value : values) places.push_back(read(value));
+  return places;
+}
+
+void Builder::copy(const Place& to, Register from, Value value) {
+  emit(to.where.scalar ? extract_step(to.where.index, from, form(value).itemsize)
+                       : copy_step(home(to, form(value)), from, form(value)));
+}
+
+Place Builder::own_copy(Value value, const Place& source, std::span<const Place> others) {
+  if (const std::optional<Place> place = take_over(source, others)) {
+    emit(settle_step(home(*place, form(value))));
+    return *place;
+  }
+  Place place = allocate(value);
+  copy(place, source.where, value);
+  return place;
+}
+
 std::optional<Place> Builder::take_over(const Place& place, std::span<const Place> others) {
   if (!place.fills || !scratch_.spent(place.areas.front())) return {};
   if (std::ranges::any_of(others, [&](const Place& other) { return contains(other.areas, place.areas.front()); })) {

@@ -19,12 +19,15 @@ struct Place {
   bool fills = false;                    ///< It is dense, and all that its one area holds.
 };
 
+using Places = std::vector<Place>;
+
 /// Every use of a value is either given to `elementwise` or is one call of `read`. That is how memory is known to be
 /// free.
 class Builder {
  public:
   Builder(const ir::Kernel& kernel, const InstructionSet& instructions);
 
+  const ir::Type& type(ir::Value value) const { return kernel_.type(value); }
   Form form(ir::Value value) const { return Form::of(kernel_.type(value).shape, kernel_.type(value).dtype); }
   bool unused(ir::Value value) const { return uses_[value.id] == 0; }
 
@@ -38,8 +41,12 @@ class Builder {
   /// Computes `values`, if that was put off. It must come before any of them is read.
   void resolve(std::span<const ir::Value> values);
   const Place& read(ir::Value value);
-  /// A new register on the memory of `place`, if nothing will read that again and none of `others` lies in it.
-  std::optional<Place> take_over(const Place& place, std::span<const Place> others);
+  Places read(std::span<const ir::Value> values);
+
+  /// `value` gives the type of both.
+  void copy(const Place& to, Register from, ir::Value value);
+  /// A place that holds `value`, which was read from `source`, and may be overwritten without harm to `others`.
+  Place own_copy(ir::Value value, const Place& source, std::span<const Place> others);
 
   /// Puts the operation off, so that it can run with its neighbours.
   void elementwise(const ir::Op& op);
@@ -55,6 +62,8 @@ class Builder {
  private:
   using Ops = std::vector<const ir::Op*>;
 
+  /// A new register on the memory of `place`, if nothing will read that again and none of `others` lies in it.
+  std::optional<Place> take_over(const Place& place, std::span<const Place> others);
   void flush_scalars();
   void flush_chain(std::size_t index);
   Loop loop(const ir::Op& op) const;

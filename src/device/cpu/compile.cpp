@@ -1,14 +1,13 @@
 // Turns each operation of the tile IR into steps.
-#include <algorithm>
 #include <cstring>
 #include <limits>
 #include <numeric>
-#include <thread>
 #include <utility>
 
 #include "core/text.h"
 #include "device/cpu/access.h"
 #include "device/cpu/builder.h"
+#include "device/cpu/control.h"
 #include "device/cpu/ordering.h"
 #include "device/cpu/packed_product.h"
 #include "device/cpu/prepare.h"
@@ -23,20 +22,6 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 using Values = std::span<const Value>;
-using Places = std::vector<Place>;
-
-bool overlap(const Place& a, const Place& b) {
-  return a.where == b.where || std::ranges::find_first_of(a.areas, b.areas) != a.areas.end();
-}
-
-/// Whether a `while_` watches memory for another block's change.
-bool polls(const Op& loop) {
-  bool found = false;
-  for (const ir::Region& region : loop.regions) {
-    ir::walk(region, [&](const Op& op) { found |= op.code == Opcode::atomic && op.atomic.kind < ir::Atomic::add; });
-  }
-  return found;
-}
 
 class Compiler {
  public:
@@ -88,9 +73,9 @@ class Compiler {
       case Opcode::store: return builder_.emit(store_step(access(op, ir::Access::of(op).data)));
       case Opcode::atomic: return atomic(op);
       case Opcode::check: return check(op);
-      case Opcode::for_: return for_loop(op);
-      case Opcode::if_: return branch(op);
-      case Opcode::while_: return while_loop(op);
+      case Opcode::for_:
+      case Opcode::if_:
+      case Opcode::while_: return lower_control(op, builder_, [this](const ir::Region& region) { lower(region); });
       default: fail(ErrorCode::internal, to_string(op.location), "the CPU has no ", to_string(op.code));
     }
   }
@@ -100,27 +85,11 @@ class Compiler {
   bool is_scalar(Value value) const { return kernel_.type(value).shape.empty(); }
   Register read(Value value) { return builder_.read(value).where; }
 
-  Places read(Values values) {
-    Places places;
-    for (const Value value : values) places.push_back(builder_.read(value));
-    return places;
-  }
-
-  void define(Values values, const Places& places) {
-    for (std::size_t i = 0; i < values.size(); ++i) builder_.define(values[i], places[i]);
-  }
-
   /// Gives a tile memory of its own.
   Home define_fresh(Value value) {
     const Place place = builder_.allocate(value);
     builder_.define(value, place);
     return builder_.home(place, form(value));
-  }
-
-  /// `value` gives the type of both.
-  void copy(const Place& to, Register from, Value value) {
-    builder_.emit(to.where.scalar ? extract_step(to.where.index, from, form(value).itemsize)
-                                  : copy_step(builder_.home(to, form(value)), from, form(value)));
   }
 
   void iota(const Op& op) {
@@ -158,7 +127,7 @@ class Compiler {
     const Form to = form(op.result());
     if (is_scalar(op.result())) {
       const Place place = builder_.allocate(op.result());
-      copy(place, source.where, op.result());
+      builder_.copy(place, source.where, op.result());
       return builder_.define(op.result(), place);
     }
     // Adding and dropping axes of extent 1 leaves any tile where it is.
@@ -201,24 +170,13 @@ class Compiler {
     builder_.emit(fold_step(define_fresh(op.result()), read(op.operands[0]), form(op.operands[0]), fold));
   }
 
-  /// A place that holds `value`, which was read from `source`, and may be overwritten without harm to `others`.
-  Place own_copy(Value value, const Place& source, std::span<const Place> others) {
-    if (const std::optional<Place> place = builder_.take_over(source, others)) {
-      builder_.emit(settle_step(builder_.home(*place, form(value))));
-      return *place;
-    }
-    Place place = builder_.allocate(value);
-    copy(place, source.where, value);
-    return place;
-  }
-
   Loop find_loop(Opcode code, Value value, std::int64_t count) const {
     return cpu::find_loop(instructions_, code, dtype(value), dtype(value), count);
   }
 
   void cumsum(const Op& op) {
     const Value sums = op.result();
-    const Place place = own_copy(sums, builder_.read(op.operands[0]), {});
+    const Place place = builder_.own_copy(sums, builder_.read(op.operands[0]), {});
     builder_.emit(cumsum_step(builder_.home(place, form(sums)), form(sums), dtype(sums),
                               static_cast<int>(op.attributes[0]), find_loop(Opcode::add, sums, form(sums).count())));
     builder_.define(sums, place);
@@ -233,8 +191,8 @@ class Compiler {
 
   void scatter(const Op& op) {
     const Value table = op.result();
-    const Places operands = read(op.operands);
-    const Place place = own_copy(table, operands[0], std::span(operands).last(2));
+    const Places operands = builder_.read(op.operands);
+    const Place place = builder_.own_copy(table, operands[0], std::span(operands).last(2));
     const auto axis = static_cast<int>(op.attributes[0]);
     const auto code = static_cast<Opcode>(op.attributes[1]);
     const Loop for_rows = cpu::find_loop(instructions_, code, dtype(op.operands[2]), dtype(table), INT64_MAX);
@@ -245,9 +203,9 @@ class Compiler {
   }
 
   void packed_dot(const Op& op, const Packing& packing) {
-    Places operands = read(op.operands);
+    Places operands = builder_.read(op.operands);
     const Place initial = std::exchange(operands[2], {});
-    const Place sum = own_copy(op.operands[2], initial, operands);
+    const Place sum = builder_.own_copy(op.operands[2], initial, operands);
     const Form result = form(op.result());
     PackedProduct product{builder_.home(sum, result),
                           operands[0].where,
@@ -266,8 +224,8 @@ class Compiler {
 
   void dot(const Op& op) {
     if (const std::optional<Packing> packing = lang::packing_of(op)) return packed_dot(op, *packing);
-    const Places operands = read(op.operands);
-    const Place sum = own_copy(op.operands[2], operands[2], std::span(operands).first(2));
+    const Places operands = builder_.read(op.operands);
+    const Place sum = builder_.own_copy(op.operands[2], operands[2], std::span(operands).first(2));
     const Form result = form(op.result());
     builder_.emit(dot_step(builder_.home(sum, result), operands[0].where, operands[1].where, result.extents[0],
                            result.extents[1], form(op.operands[0]).extents[1],
@@ -311,7 +269,7 @@ class Compiler {
   void define_from_tile(Value value, const Place& place) {
     if (!is_scalar(value)) return builder_.define(value, place);
     const Place scalar = builder_.allocate(value);
-    copy(scalar, place.where, value);
+    builder_.copy(scalar, place.where, value);
     builder_.define(value, scalar);
   }
 
@@ -319,89 +277,6 @@ class Compiler {
     std::vector<Shown> shown;
     for (const Value value : Values(op.operands).subspan(1)) shown.push_back({read(value), dtype(value)});
     builder_.emit(check_step(read(op.operands[0]), form(op.operands[0]), op.text, std::move(shown)));
-  }
-
-  /// The variables of a loop, holding their first values.
-  Places carry(Values initial) {
-    builder_.flush();
-    Places others = read(initial);
-    Places variables;
-    for (std::size_t i = 0; i < initial.size(); ++i) {
-      const Place source = std::exchange(others[i], {});
-      variables.push_back(own_copy(initial[i], source, others));
-      others[i] = source;
-    }
-    return variables;
-  }
-
-  /// Assigns all at once: a value that lies in one of the variables is set aside first.
-  void assign(const Places& variables, Values values) {
-    Places sources = read(values);
-    std::vector<std::size_t> moving;
-    for (std::size_t i = 0; i < values.size(); ++i) {
-      const bool there =
-          sources[i].where == variables[i].where || (sources[i].fills && overlap(sources[i], variables[i]));
-      if (there) continue;
-      moving.push_back(i);
-      if (std::ranges::none_of(variables, [&](const Place& variable) { return overlap(sources[i], variable); }))
-        continue;
-      const Place aside = builder_.allocate(values[i]);
-      copy(aside, sources[i].where, values[i]);
-      sources[i] = aside;
-    }
-    for (const std::size_t i : moving) copy(variables[i], sources[i].where, values[i]);
-    builder_.scratch().sweep();
-  }
-
-  /// The steps of a region that takes `arguments` and leaves what it yields in `variables`.
-  Steps region_steps(const ir::Region& region, const Places& arguments, const Places& variables) {
-    std::vector<ScratchPlan::Area> carried;
-    for (const Place& variable : variables) carried.insert(carried.end(), variable.areas.begin(), variable.areas.end());
-    Steps outer = builder_.exchange_steps({});
-    builder_.scratch().enter(carried);
-    define(region.arguments, arguments);
-    lower(region);
-    assign(variables, region.yields);
-    builder_.scratch().leave(carried);
-    return builder_.exchange_steps(std::move(outer));
-  }
-
-  static Places prepend(Register scalar, Places places) {
-    places.insert(places.begin(), {scalar});
-    return places;
-  }
-
-  void for_loop(const Op& op) {
-    const Places variables = carry(Values(op.operands).subspan(3));
-    const Register index = builder_.new_scalar();
-    const Counter counter{index.index, read(op.operands[0]).index, read(op.operands[1]).index,
-                          read(op.operands[2]).index, dtype(op.operands[0])};
-    builder_.emit(for_step(counter, region_steps(op.regions[0], prepend(index, variables), variables)));
-    define(op.results, variables);
-  }
-
-  void branch(const Op& op) {
-    builder_.flush();
-    Places variables;
-    for (const Value result : op.results) {
-      variables.push_back(builder_.allocate(result));
-      if (!is_scalar(result)) builder_.emit(settle_step(builder_.home(variables.back(), form(result))));
-    }
-    Steps then = region_steps(op.regions[0], {}, variables);
-    Steps otherwise = region_steps(op.regions[1], {}, variables);
-    builder_.emit(if_step(read(op.operands[0]).index, std::move(then), std::move(otherwise)));
-    define(op.results, variables);
-  }
-
-  void while_loop(const Op& op) {
-    const Places variables = carry(op.operands);
-    const Register condition = builder_.new_scalar();
-    Steps test = region_steps(op.regions[0], variables, prepend(condition, variables));
-    Steps body = region_steps(op.regions[1], variables, variables);
-    // The block that this one waits for may need its core.
-    if (polls(op)) body.emplace_back([](Frame&) { std::this_thread::yield(); });
-    builder_.emit(while_step(condition.index, std::move(test), std::move(body)));
-    define(op.results, variables);
   }
 
   const ir::Kernel& kernel_;

@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "core/extent.h"
+#include "core/process.h"
 #include "core/text.h"
 #include "device/checks.h"
 #include "device/cpu/checked_device.h"
@@ -225,7 +226,6 @@ class CpuDevice final : public backend::Device {
 
 std::shared_ptr<tegula::backend::Device> tegula::backend::open_cpu(const DeviceOptions& options) {
   require(options.threads >= 0, "cpu: threads must not be negative, but is ", options.threads);
-  const auto device =
-      std::make_shared<cpu::CpuDevice>(options, options.threads > 0 ? options.threads : cpu::core_count());
+  const auto device = std::make_shared<cpu::CpuDevice>(options, options.threads > 0 ? options.threads : core_count());
   return options.checked ? cpu::open_checked(device->identity()) : device;
 }

@@ -1,26 +1,16 @@
 #include "device/cpu/host.h"
 
 #include <hwy/timer.h>
-#include <sched.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
-#include <thread>
 
 #include "core/text.h"
 
 namespace tegula::cpu {
-
-int core_count() {
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
-#endif
-  return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-}
 
 std::int64_t core_cache_bytes() {
 #ifdef _SC_LEVEL2_CACHE_SIZE

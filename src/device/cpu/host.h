@@ -8,8 +8,6 @@
 
 namespace tegula::cpu {
 
-/// The cores that this process may run on.
-int core_count();
 /// The size of the largest cache that a core has to itself.
 std::int64_t core_cache_bytes();
 std::string processor_name();

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "core/extent.h"
+#include "device/cpu/strided.h"
 
 namespace tegula::cpu {
 
 ScratchPlan::Area ScratchPlan::allocate(std::int64_t bytes) {
-  constexpr std::int64_t cache_line = 64;
   bytes = round_up(bytes, cache_line);
   std::int64_t offset = 0;
   auto next = live_.begin();

@@ -89,7 +89,6 @@ Diagnostics Diagnostics::parse(const std::string& log) {
   const auto says = [&](std::string_view words) { return log.find(words) != std::string::npos; };
   return {.registers = total_before(log, " registers"),
           .spill_bytes = total_before(log, " bytes spill "),
-          .stack_bytes = total_before(log, " bytes stack frame"),
           .wgmma_serialized = says("instructions are serialized"),
           .setmaxnreg_ignored = says("'setmaxnreg' ignored")};
 }

@@ -42,7 +42,6 @@ Cubin compile(const ir::Kernel& kernel, const Architecture& architecture, backen
 struct Diagnostics {
   int registers = 0;
   int spill_bytes = 0;  ///< Stores and loads together.
-  int stack_bytes = 0;
   bool wgmma_serialized = false;
   bool setmaxnreg_ignored = false;
 

@@ -1,3 +1,4 @@
+import signal
 import threading
 
 import pytest
@@ -116,6 +117,26 @@ def test_cancelled_from_another_thread(session, reference):
     generation.cancel()
     reader.join()
     assert results[0].stop_reason == "cancelled"
+    assert_works(session, reference)
+
+
+def test_works_after_ctrl_c(session, reference):
+    generation = session.generate(PROMPT)
+    generation.next_token()
+
+    def finish_with_a_signal_due():
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0.002)
+        generation.finish()
+
+    # Ctrl-C's own handler, on a timer that runs only while the process computes.
+    usual = signal.signal(signal.SIGVTALRM, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            finish_with_a_signal_due()
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
+        signal.signal(signal.SIGVTALRM, usual)
+    assert generation.next_token() is not None
     assert_works(session, reference)
 
 

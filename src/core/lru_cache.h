@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
-namespace tegula::runtime {
+namespace tegula {
 
 /// Keeps the `capacity` entries that were used last. Threads may share it.
 template <class T>
@@ -26,16 +26,18 @@ class LruCache {
     return found->second->second;
   }
 
-  /// An entry that is there already stays.
-  void insert(std::string key, std::shared_ptr<T> value) {
+  /// Gives the entry that the key then has: one that is there already stays.
+  std::shared_ptr<T> insert(std::string key, std::shared_ptr<T> value) {
     Entries evicted;  // Destroyed outside the lock: an entry may hold anything.
     const std::scoped_lock lock(mutex_);
-    if (index_.contains(key)) return;
-    entries_.emplace_front(std::move(key), std::move(value));
+    if (const auto found = index_.find(key); found != index_.end()) return found->second->second;
+    entries_.emplace_front(std::move(key), value);
     index_.emplace(entries_.front().first, entries_.begin());
-    if (entries_.size() <= capacity_) return;
-    index_.erase(entries_.back().first);
-    evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+    if (entries_.size() > capacity_) {
+      index_.erase(entries_.back().first);
+      evicted.splice(evicted.end(), entries_, std::prev(entries_.end()));
+    }
+    return value;
   }
 
   std::size_t size() const {
@@ -52,4 +54,4 @@ class LruCache {
   std::unordered_map<std::string_view, typename Entries::iterator> index_;
 };
 
-}  // namespace tegula::runtime
+}  // namespace tegula
