@@ -199,8 +199,34 @@ def callables(n):
     return functools.partial(Clamp(), top=6)(n) + power(n, 3)
 
 
+def assigns_in_order(n):
+    row, plain = tl.zeros(3, tg.int32) + n % 3 if isinstance(n, tl.Tile) else [n % 3] * 3, [1, 2]
+
+    def replace():
+        nonlocal plain
+        plain = [3, 4]
+        return 5
+
+    row[0], row[row[0]] = 2, 7
+    plain[0] = replace()
+    return row[0] + row[1] * 10 + row[2] * 100 + plain[0] * 1000 + plain[1] * 10000
+
+
+def changes_what_it_alone_holds(n):
+    row, pairs = [n, 1], enumerate([4, 5, 6])
+    for i in range(n):
+        row = [value + i for value in row]
+    for i, weight in pairs:
+        if i > n:
+            break
+        n += weight
+    row[1] += n
+    row.append(2)
+    return row[0] + row[1] * row[2]
+
+
 PROGRAMS = [branches, logic, arithmetic, aliases, ranges, collatz, jumps, unrolled_jumps, returns, endless, walrus]
-PROGRAMS += [containers, closures, widening, callables]
+PROGRAMS += [containers, closures, widening, callables, assigns_in_order, changes_what_it_alone_holds]
 
 
 @tl.kernel
@@ -299,6 +325,25 @@ def test_a_loop_counts_beyond_the_index_dtype(device, start):
     (y,) = tg.launch(count, 1, tg.asarray(np.array([start]), device=device), tg.out(2, tg.int64, 0))
     first = int(start)
     assert y.tolist() == [3 * first + 9, sum(range(first + 8, (first + 8) // 4 * 4, -1))]
+
+
+@cases("dtype", [tg.uint8, tg.uint32, tg.int8])
+def test_a_reversed_range_does_not_wrap(dtype):
+    @tl.kernel
+    def count(x, y):
+        for row, bounds in enumerate([(x[0],), (x[0], x[1]), (x[0], x[2], x[1])]):
+            for i in reversed(range(*bounds)):
+                y[row] = y[row] * 2 + i + 1
+                if i > 127:
+                    break
+
+    (y,) = tg.launch(count, 1, tg.asarray([0, 50, 127], dtype, "cpu"), tg.out(3, tg.int64, 0))
+    assert y.tolist() == [0, 49 * 2**50 + 1, 101 * 4 + 51 * 2 + 1]
+
+
+def test_numbers_in_min_and_max_are_not_rounded_before_they_meet_a_tile():
+    x = tg.asarray([1], tg.float64, "cpu")
+    assert tg.launch(lambda x, y: tl.store(y, 0, min(0.2, 0.1, x[0])), 1, x, tg.out(1, tg.float64))[0].item() == 0.1
 
 
 def test_powers_of_integers_are_exact():

@@ -71,6 +71,76 @@ def advances_an_iterator(x, y):
         y[i] = next(weights)  # 'weights' is changed
 
 
+def advances_an_iterator_of_tiles(x, y):
+    pairs = enumerate([x[0], x[1]])
+    for i in range(x.shape[0]):
+        y[i] = next(pairs)[1]  # 'pairs' is changed
+
+
+def advances_a_generator(x, y):
+    def weights():
+        yield from [1, 2, 3]
+
+    rest = weights()
+    next(rest)
+    for i in range(x.shape[0]):
+        y[i] = next(rest)  # 'rest' is changed
+
+
+def resumes_an_iterator(x, y):
+    weights = iter([1, 2, 3])
+    for i, weight in enumerate(weights):
+        if weight > x[i]:
+            break
+    y[0] = sum(weights)  # 'weights' is an iterator whose loop the device may have left early
+
+
+def makes_a_global(x, y):
+    global SEEN
+    if x[0] > 0:
+        SEEN = True  # 'globals()' is changed
+
+
+def makes_a_class_attribute(x, y):
+    class State:
+        pass
+
+    if x[0] > 0:
+        State.seen = True  # 'State' is changed
+
+
+def changes_a_picked_list(x, y):
+    evens, odds = [0], [0]
+    picked = odds if x[0] % 2 else evens
+    picked[0] += 1  # whether another name shares this list is decided on the device
+    y[0] = odds[0]
+
+
+def changes_what_a_loop_may_have_kept(x, y):
+    best = first = {"at": 0}
+    for i in range(x[0]):
+        best = {"at": i}
+    first["at"] = -1  # whether another name shares this dict
+    y[0] = best["at"]
+
+
+def asks_which_list(x, y):
+    evens, odds = [0], [1]
+    y[0] = (odds if x[0] % 2 else evens) is odds  # whether these two are one object
+
+
+def asks_for_two_flags(x, y):
+    y[0] = (x[0] > 0) is (x[1] > 0)  # a tile has no value until the kernel runs, so `is`
+
+
+def chains_an_identity(x, y):
+    y[0] = (x[0] > 0) is True is not None  # a tile has no value until the kernel runs, so `is`
+
+
+def branches_on_a_range(x, y):
+    y[0] = 1 if range(x[0]) else 0  # this range runs on the device
+
+
 def draws_a_number(x, y):
     for i in range(x.shape[0]):
         y[i] = random.random()  # 'random.random' is changed

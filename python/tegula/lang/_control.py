@@ -7,6 +7,7 @@ from types import CellType
 from typing import Any
 
 from .._core import Dtype, _lang
+from ._aliases import refuse_changes
 from ._merge import UNBOUND, Plan, Slot, build, merge, presume, slots_of
 from ._recording import Lost, Region, current, pin, refuse
 from ._snapshot import Snapshot
@@ -64,6 +65,7 @@ def audit() -> None:
             f"'{path}' is changed under a for, while or if that runs on the device. Python runs this line while the "
             "kernel is recorded, not when the device reaches it; bind a local variable instead"
         )
+    refuse_changes()
 
 
 def _append(statement: str, operands: list[_lang.Value], *regions: Region) -> list[Tile]:

@@ -5,7 +5,7 @@ import functools
 import operator
 import types
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 from .._core import Dtype, _lang
 from ._control import Step, Variables, branch, record_step
@@ -16,6 +16,7 @@ from ._tile import Tile, TileLike, elementwise, handles
 type Block = Callable[[], None]
 
 _MOST_UNROLLED_STEPS = 4096
+_SPENT = Lost("is an iterator whose loop the device may have left early; make it a list")
 
 
 class Range:
@@ -29,22 +30,40 @@ class Range:
             refuse("range: the step must not be 0")
 
     def __iter__(self) -> Iterator[Tile]:
-        refuse("this range runs on the device, so only a for statement can take it")
+        self._refuse()
+
+    def __bool__(self) -> NoReturn:
+        self._refuse()
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Range | range):
+            self._refuse()
+        return False
+
+    __hash__ = object.__hash__
 
     def __reversed__(self) -> "Range":
-        start, stop, step = self._bounds
+        start, stop, stride = self._counted()
+        step = stride if isinstance(self._bounds[2], Tile) else self._bounds[2]
         sign = elementwise("where", step < 0, -1, 1) if isinstance(step, Tile) else -1 if step < 0 else 1
         return Range(start + (stop - start - sign) // step * step, start - sign, -step)
 
     def ascending(self) -> tuple[list[Tile], Callable[[Tile], Tile]]:
         """The bounds of a loop that counts up, and what its counter stands for."""
-        pin()
-        bounds = [Tile(bound) for bound in _lang.loop_bounds(*handles(self._bounds))]
+        bounds = self._counted()
         step = self._bounds[2]
         if not isinstance(step, Tile) and step > 0:
             return bounds, operator.pos
         sign = elementwise("where", bounds[2] < 0, -1, 1)
         return [bound * sign for bound in bounds], lambda counter: counter * sign
+
+    def _counted(self) -> list[Tile]:
+        """The bounds in the counter's dtype, which has a sign."""
+        pin()
+        return [Tile(bound) for bound in _lang.loop_bounds(*handles(self._bounds))]
+
+    def _refuse(self) -> NoReturn:
+        refuse("this range runs on the device, so only a for statement can take it")
 
 
 def truth(value: object) -> Tile | bool:
@@ -66,6 +85,10 @@ class Jump(enum.IntEnum):
 
 def _nothing() -> None:
     pass
+
+
+def _cells_of(function: Any) -> dict[str, types.CellType]:
+    return dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
 
 
 class Flow:
@@ -104,14 +127,15 @@ class Flow:
             (then if condition else otherwise)()
 
     def for_(
-        self, names: tuple[str, ...], items: Any, body: Callable[[Any], None], otherwise: Block = _nothing
+        self, names: tuple[str, ...], items: Any, head: Block, body: Callable[[Any], None], otherwise: Block = _nothing
     ) -> None:
+        """`head` is a closure of the variables that `items` was made from."""
         variables = self._variables(names, body, otherwise)
         self._skipped.append({})
         if isinstance(items, Range):
             self._count(variables, items, body)
         else:
-            self._unroll(variables, iter(items), body)
+            self._unroll(variables, iter(items), Variables(_cells_of(head), []), body)
         self._leave(variables, otherwise)
 
     def while_(
@@ -153,7 +177,7 @@ class Flow:
         self._leave(variables, otherwise)
 
     def _variables(self, names: tuple[str, ...], *blocks: Any) -> Variables:
-        cells = dict(zip(blocks[0].__code__.co_freevars, blocks[0].__closure__ or (), strict=True))
+        cells = _cells_of(blocks[0])
         own = {"the jump": self._jump, "the result": self._result}
         return Variables({name: cells[name] for name in names} | own, blocks)
 
@@ -216,12 +240,12 @@ class Flow:
         else:
             self._split(Jump.BREAK, variables, broke, lambda: self._unless_jumped(variables, otherwise))
 
-    def _unroll(self, variables: Variables, items: Iterator[Any], body: Callable[[Any], None]) -> None:
+    def _unroll(self, variables: Variables, items: Iterator[Any], head: Variables, body: Callable[[Any], None]) -> None:
         steps = _UnrolledSteps()
-        exhausted = False
+        exhausted = may_overshoot = False
 
         def step(is_certain: bool) -> None:
-            nonlocal exhausted
+            nonlocal exhausted, may_overshoot
             item = next(items, UNBOUND)
             exhausted = item is UNBOUND
             if exhausted:
@@ -230,11 +254,14 @@ class Flow:
             if is_certain:
                 body(item)
             else:
+                may_overshoot = True
                 Variables(variables.cells, [*variables.code, item]).run(lambda: body(item))
             self._land(Jump.CONTINUE)
 
         while not exhausted and Jump.NONE in self._possible:
             self._unless_jumped(variables, functools.partial(step, len(self._possible) == 1))
+        if may_overshoot:
+            head.write([_SPENT if isinstance(value, Iterator) else value for value in head.read()])
 
     def _record_step(self, variables: Variables, counter_dtype: Dtype, body: Callable[[Tile], Any]) -> Step:
         def step(counter: Tile) -> Any:

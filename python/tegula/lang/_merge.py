@@ -6,6 +6,7 @@ from typing import Any
 
 from .._core import Dtype, _lang
 from .._error import Error
+from ._aliases import link
 from ._recording import Lost, pin
 from ._snapshot import identity
 from ._tile import NUMBERS, Provisional, Tile, TileLike, handle, record
@@ -51,6 +52,7 @@ class Container:
     kind: type[Any]
     keys: tuple[Any, ...]
     parts: tuple["Plan", ...]
+    sources: list[Any] = field(compare=False)
 
 
 type Plan = Slot | Kept | Container | Lost
@@ -64,8 +66,9 @@ def _keys(value: Any) -> tuple[Any, ...] | None:
     return tuple(range(len(value))) if rebuildable else None
 
 
-def _container(model: Any, keys: tuple[Any, ...], parts: list[Plan]) -> Plan:
-    return next((part for part in parts if isinstance(part, Lost)), Container(type(model), keys, tuple(parts)))
+def _container(sources: list[Any], keys: tuple[Any, ...], parts: list[Plan]) -> Plan:
+    container = Container(type(sources[0]), keys, tuple(parts), sources)
+    return next((part for part in parts if isinstance(part, Lost)), container)
 
 
 def _slot(a: Any, b: Any, is_provisional: bool = False) -> Plan:
@@ -97,7 +100,7 @@ def merge(a: Any, b: Any) -> Plan:
     given = [x for x in (a, b) if x is not ANYTHING]
     keys = _keys(given[0])
     if keys is not None and type(given[0]) is type(given[-1]) and keys == _keys(given[-1]):
-        return _container(given[0], keys, [merge(*(x if x is ANYTHING else x[key] for x in (a, b))) for key in keys])
+        return _container(given, keys, [merge(*(x if x is ANYTHING else x[key] for x in (a, b))) for key in keys])
     if len(given) == 1:
         return _slot(a, b) if isinstance(given[0], Tile) and not given[0]._region.is_open else Kept(given[0])
     return _slot(a, b) if all(isinstance(x, (Tile, *NUMBERS)) for x in given) else _conflict(a, b)
@@ -108,7 +111,7 @@ def presume(value: Any) -> Plan:
     if isinstance(value, (Tile, *NUMBERS)):
         return _slot(value, value, is_provisional=not isinstance(value, Tile) or isinstance(value, Provisional))
     if (keys := _keys(value)) is not None:
-        return _container(value, keys, [presume(value[key]) for key in keys])
+        return _container([value], keys, [presume(value[key]) for key in keys])
     return value if isinstance(value, Lost) else Kept(value)
 
 
@@ -131,7 +134,9 @@ def build(plan: Plan, tiles: Iterator[Tile]) -> Any:
             return plan.value
         case Container():
             parts = [build(part, tiles) for part in plan.parts]
-            if plan.kind is dict:
-                return dict(zip(plan.keys, parts, strict=True))
-            return getattr(plan.kind, "_make", plan.kind)(parts)
+            if issubclass(plan.kind, tuple):
+                return getattr(plan.kind, "_make", plan.kind)(parts)
+            merged = dict(zip(plan.keys, parts, strict=True)) if plan.kind is dict else parts
+            link(merged, plan.sources)
+            return merged
     return plan

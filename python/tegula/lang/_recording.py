@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FrameType
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 from weakref import WeakSet
 
 from .._core import ErrorCode, _lang
 from .._error import Error
 
 if TYPE_CHECKING:
+    from ._aliases import Alias
     from ._snapshot import Snapshot
 
 
@@ -52,6 +53,7 @@ class Recording:
     # The cells of lost variables are empty, so that Python itself refuses to read them. These are by the cell's id.
     lost: dict[int, tuple[CellType, Lost]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # By the variable's name.
+    aliases: dict[int, "Alias"] = field(default_factory=dict)  # By the container's id.
 
 
 class _Thread(threading.local):
@@ -91,6 +93,18 @@ def _user_frame() -> FrameType:
 def user_line() -> tuple[str, int]:
     frame = _user_frame()
     return frame.f_code.co_filename, frame.f_lineno
+
+
+def user_variables() -> Iterator[tuple[str, Any]]:
+    """Those of the kernel and of the calls that are under way in it, and the globals that they name."""
+    frame: FrameType | None = _user_frame()
+    while frame is not None:
+        if frame.f_globals.get("__package__") != __package__:
+            yield from frame.f_locals.items()
+            yield from ((name, frame.f_globals.get(name)) for name in frame.f_code.co_names)
+        elif frame.f_code.co_qualname == "Kernel._record":
+            return
+        frame = frame.f_back
 
 
 def pin() -> Recording:

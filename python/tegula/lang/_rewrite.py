@@ -98,7 +98,7 @@ def _binds(*nodes: ast.AST) -> bool:
 class _Rewriter(ast.NodeTransformer):
     def __init__(self, parameters: ast.arguments, body: list[ast.stmt]) -> None:
         self._body = body
-        self._parameters = [node.arg for node in ast.walk(parameters) if isinstance(node, ast.arg)]
+        self._parameters = [node.arg for node in _walk(parameters) if isinstance(node, ast.arg)]
         self._globals = {name for node in _walk(*body) if isinstance(node, ast.Global) for name in node.names}
         self._nonlocals = {name for node in _walk(*body) if isinstance(node, ast.Nonlocal) for name in node.names}
         self._locals = _bound(*body) - self._globals - self._nonlocals - set(self._parameters)
@@ -138,7 +138,7 @@ class _Rewriter(ast.NodeTransformer):
         self, method: str, whole: Sequence[ast.AST], heads: list[ast.expr], *blocks: list[ast.stmt] | ast.expr
     ) -> list[ast.stmt]:
         """A function for each of `blocks` that is not empty, and the call that takes them."""
-        rebound = {node.id for statement in _walk(*whole) for node in self._subscripted(statement)}
+        rebound = {name for node in _walk(*whole) if (name := self._subscripted(node))}
         names = (_bound(*whole) | rebound | self._shared) - self._globals
         functions = []
         for number, block in enumerate(block for block in blocks if block):
@@ -155,7 +155,9 @@ class _Rewriter(ast.NodeTransformer):
             case ast.For():
                 bind = _at(node, ast.Assign([node.target], _load(f"{RUNTIME}_item")))
                 body = [bind, *node.body]
-                return self._hand_over("for_", body + node.orelse, [self.visit(node.iter)], body, node.orelse)
+                named: list[ast.expr] = [_load(part.id) for part in _walk(node.iter) if isinstance(part, ast.Name)]
+                heads = [self.visit(node.iter), _deferred(ast.Tuple(named, ast.Load()))]
+                return self._hand_over("for_", body + node.orelse, heads, body, node.orelse)
             case ast.While():
                 return self._hand_over("while_", [node], [], node.test, node.body, node.orelse)
             case ast.Return():
@@ -172,24 +174,14 @@ class _Rewriter(ast.NodeTransformer):
                 return self._statement(_at(node, ast.Assign([node.target], value)))
             case ast.Try() | ast.TryStar() if _may_jump(node) and (node.orelse or node.finalbody):
                 raise Unsupported
-        variables = self._subscripted(node)
-        holders = {variable.id: f"{RUNTIME}_holder_{variable.id}" for variable in variables}
-        for variable in variables:
-            variable.id = holders[variable.id]
-        return [
-            *(_assign(holder, _call(RUNTIME, "Subscripted", _load(name))) for name, holder in holders.items()),
-            self.visit(node),
-            *(_assign(name, ast.Attribute(_load(holder), "value", ast.Load())) for name, holder in holders.items()),
-            ast.Expr(_call(RUNTIME, "audit")),
-        ]
+        return [self.visit(node), ast.Expr(_call(RUNTIME, "audit"))]
 
-    def _subscripted(self, node: ast.AST) -> list[ast.Name]:
-        """The local variables whose subscripts a statement assigns to."""
-        if not isinstance(node, ast.Assign | ast.AugAssign | ast.AnnAssign):
-            return []
-        stores = (part for part in _walk(node) if isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store))
-        candidates = self._locals - _bound(node)
-        return [store.value for store in stores if isinstance(store.value, ast.Name) and store.value.id in candidates]
+    def _subscripted(self, node: ast.AST) -> str | None:
+        """The local variable, if `node` assigns to the subscript of one."""
+        match node:
+            case ast.Subscript(value=ast.Name(id=name), ctx=ast.Store()) if name in self._locals:
+                return name
+        return None
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
         if isinstance(node, _SCOPES):
@@ -218,6 +210,13 @@ class _Rewriter(ast.NodeTransformer):
         rest = _deferred(self._join(node, op, values[1:]))
         return _at(node, _call(RUNTIME, "both" if isinstance(op, ast.And) else "either", values[0], rest))
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        rebinds = self._subscripted(node)
+        self.generic_visit(node)
+        if rebinds:
+            node.value = _at(node, _call(RUNTIME, "Subscripted", _deferred(node.value)))
+        return node
+
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
         keep = _binds(*node.values[1:])
         self.generic_visit(node)
@@ -242,7 +241,7 @@ class _Rewriter(ast.NodeTransformer):
         if len(node.ops) == 1 or _binds(*node.comparators[1:]):
             return self.generic_visit(node)
         left, middle = f"{RUNTIME}_left", f"{RUNTIME}_middle"
-        first = ast.Compare(_load(left), node.ops[:1], [_load(middle)])
+        first = self.visit(_at(node, ast.Compare(_load(left), node.ops[:1], [_load(middle)])))
         rest = self.visit(_at(node, ast.Compare(_load(middle), node.ops[1:], node.comparators[1:])))
         chain = ast.Lambda(_parameters(left, middle), self._join(node, ast.And(), [first, rest]))
         return _at(node, ast.Call(chain, [self.visit(node.left), self.visit(node.comparators[0])], []))

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._core import Dtype, _lang
+from ._aliases import may_be_one
 from ._control import Variables, branch
 from ._control import audit as audit
 from ._flow import Flow as Flow
@@ -59,6 +60,10 @@ def is_(left: object, right: object) -> bool:
     for tile, number in [(left, right), (right, left)]:
         if isinstance(tile, Tile) and isinstance(number, NUMBERS):
             with_identity(tile)
+    if left is not right and all(isinstance(side, Tile) and side.dtype is Dtype.bool for side in (left, right)):
+        with_identity(left)
+    if may_be_one(left, right):
+        refuse("whether these two are one object is decided on the device, so `is` cannot test it")
     return left is right
 
 
@@ -66,7 +71,7 @@ def with_identity[Value](value: Value) -> Value:
     """`value`, of which Python is about to ask whether it, or a part of it, is a certain number."""
     if isinstance(value, Tile) and not value.shape:
         refuse("a tile has no value until the kernel runs, so `is` and `case` cannot test it; compare it with ==")
-    for part in value if isinstance(value, tuple | list) else ():
+    for part in value.values() if isinstance(value, dict) else value if isinstance(value, tuple | list) else ():
         with_identity(part)
     return value
 
@@ -74,17 +79,19 @@ def with_identity[Value](value: Value) -> Value:
 class Subscripted:
     """A local variable while its subscript is assigned to. A tile never changes, so it is replaced."""
 
-    def __init__(self, value: Any) -> None:
-        self.value = value
+    def __init__(self, read: Any) -> None:
+        """`read` is a closure of the variable alone."""
+        self._value = read()
+        (self._cell,) = read.__closure__
 
     def __getitem__(self, key: Any) -> Any:
-        return self.value[key]
+        return self._value[key]
 
     def __setitem__(self, key: Any, part: Any) -> None:
-        if isinstance(self.value, Tile):
-            self.value = with_part(self.value, key, part)
+        if isinstance(self._value, Tile):
+            self._cell.cell_contents = with_part(self._cell.cell_contents, key, part)
         else:
-            self.value[key] = part
+            self._value[key] = part
 
 
 def _range(*bounds: Any) -> Any:
@@ -92,10 +99,13 @@ def _range(*bounds: Any) -> Any:
 
 
 def _extreme(plain: Callable[..., Any], name: str) -> Callable[..., Any]:
+    def of_two(a: Any, b: Any) -> Any:
+        return elementwise(name, a, b) if isinstance(a, Tile) or isinstance(b, Tile) else plain(a, b)
+
     def extreme(*values: Any, **options: Any) -> Any:
         if len(values) < 2 or options or not any(isinstance(value, Tile) for value in values):
             return plain(*values, **options)
-        return functools.reduce(functools.partial(elementwise, name), values)
+        return functools.reduce(of_two, values)
 
     return extreme
 

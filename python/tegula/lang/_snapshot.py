@@ -7,14 +7,16 @@ runs, from changing anything but its variables.
 import dis
 import enum
 import functools
+import gc
 import importlib.util
+import io
 import operator
 import pickle
 import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
 from itertools import chain
 from typing import Any
 
@@ -80,7 +82,9 @@ def _function_parts(function: types.FunctionType) -> tuple[Any, ...]:
 
 def _generator_state(generator: "types.GeneratorType[Any, Any, Any]") -> tuple[Any, ...]:
     frame = generator.gi_frame
-    return () if frame is None else (frame.f_lasti, *frame.f_locals.values())
+    # Its own loops keep their iterators on its stack.
+    iterators = (part for part in gc.get_referents(generator) if isinstance(part, Iterator))
+    return () if frame is None else (frame.f_lasti, *frame.f_locals.values(), *iterators)
 
 
 def _slots(value: object) -> tuple[Any, ...]:
@@ -89,7 +93,18 @@ def _slots(value: object) -> tuple[Any, ...]:
 
 
 def _pickled(value: object) -> tuple[Any, ...]:
-    return (pickle.dumps(value),)
+    """Its bytes, and the tiles and the code within it, which have none."""
+    parts: list[object] = []
+
+    class Pickler(pickle.Pickler):
+        def persistent_id(self, part: object) -> int | None:
+            if not (_is_ours(type(part).__module__) or isinstance(part, types.FunctionType | types.GeneratorType)):
+                return None
+            parts.append(part)
+            return len(parts)
+
+    Pickler(file := io.BytesIO()).dump(value)
+    return file.getvalue(), *parts
 
 
 # The parts of what can change, and of what cannot.
@@ -131,6 +146,13 @@ class Snapshot:
                 for name in (self._names & namespace.keys()) - known:
                     known.add(name)
                     self._watch_entry(f"{path}.{name}", namespace, name)
+        for path, namespace, known in self._namespaces:
+            # A module gains names as its parts are imported.
+            if isinstance(namespace, types.MappingProxyType):
+                self._watch_absent(path, namespace, self._names - known)
+
+    def reaches(self, value: object) -> bool:
+        return id(value) in self._seen
 
     def changed(self) -> str | None:
         """The path to something that is no longer as it was."""
@@ -150,7 +172,12 @@ class Snapshot:
     def _watch_entry(self, path: str, namespace: Any, name: str) -> None:
         self._watch(path, lambda names: (names.get(name),), namespace)
 
+    def _watch_absent(self, path: str, namespace: Any, absent: Collection[str]) -> None:
+        self._watch(path, lambda names: (names.keys().isdisjoint(absent),), namespace)
+
     def _visit(self, path: str, value: Any) -> None:
+        if isinstance(value, enum.Enum):
+            value = type(value)  # For its methods.
         if isinstance(value, _ATOMS) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
@@ -179,6 +206,7 @@ class Snapshot:
         self._names |= names
         for name in names & function.__globals__.keys():
             self._watch_entry(name, function.__globals__, name)
+        self._watch_absent("globals()", function.__globals__, names - function.__globals__.keys())
         for name in _imports_in(function.__code__):
             self._visit_import(name, function.__globals__.get("__package__"))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
