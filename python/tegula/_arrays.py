@@ -19,7 +19,14 @@ def from_dlpack(x: Any, /) -> Tensor:
         return x
     if not hasattr(x, "__dlpack__"):
         raise Error(ErrorCode.invalid_argument, f"from_dlpack: {type(x).__name__} has no __dlpack__")
+    if is_negated(x):
+        raise Error(ErrorCode.invalid_argument, "from_dlpack: the array is a negated view; call its resolve_neg")
     return _core._from_capsule(capsule_of(x, _core._dlpack_stream(device_of(x))))
+
+
+def is_negated(array: Any) -> bool:
+    """PyTorch may only note that a view is negated, and DLPack does not pass that on."""
+    return hasattr(array, "resolve_neg") and array.is_neg()
 
 
 def device_of(array: Any) -> Device:
@@ -45,7 +52,7 @@ def asarray(obj: Any, /, dtype: Dtype | str | None = None, device: Device | str 
     if isinstance(obj, np.ndarray | np.generic):
         return _from_numpy(np.asarray(obj), dtype, device)
     if hasattr(obj, "__dlpack__"):
-        return _copy(from_dlpack(obj), dtype, device)
+        return _copy(from_dlpack(obj.resolve_neg() if is_negated(obj) else obj), dtype, device)
     # Asked for integers, NumPy checks that each fits, and takes none through a float.
     wanted = None if dtype is None else _core.result_type(dtype).name
     try:

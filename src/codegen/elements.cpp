@@ -7,10 +7,12 @@ namespace {
 
 using ir::Opcode;
 
-Reg unpack(Emitter& out, Reg word, int half, Dtype format) {
+/// For a `bitcast`, no back end may flush a subnormal half.
+Reg unpack(Emitter& out, Reg word, int half, Dtype format, Opcode purpose = Opcode::cast) {
   if (const auto known = out.bits(word))
     return out.constant(from_bits(*known >> (16 * half) & 0xffff, format), float32);
-  return out.value({.kind = Kind::unpack, .arguments = {word}, .immediate = half, .format = format}, float32);
+  return out.value({.kind = Kind::unpack, .arguments = {word}, .immediate = half, .opcode = purpose, .format = format},
+                   float32);
 }
 
 /// The word that `element` was unpacked from, if it was that `half` of one.
@@ -65,12 +67,33 @@ Reg narrow(Emitter& out, Reg value, Dtype dtype) {
   return is_integer(dtype) && itemsize(dtype) < 4 ? extract(out, value, 0, dtype) : value;
 }
 
+/// Clears the lowest `dropped` bits. If any was set, it sets the next, which still breaks a later tie.
+Reg round_to_odd(Emitter& out, Reg bits, int dropped) {
+  const std::int64_t low = (std::int64_t{1} << dropped) - 1;
+  const Reg carry = out.compute(Opcode::add, out.compute(Opcode::bit_and, bits, low), low);
+  return out.compute(Opcode::bit_and, out.compute(Opcode::bit_or, {bits, carry}), ~low);
+}
+
+/// A number that rounds to `half` as `value` does, and is not rounded on its way through float32.
+Reg shorten(Emitter& out, Reg value, Dtype from, Dtype half) {
+  if (from == float64) return out.bitcast(round_to_odd(out, out.bitcast(value, uint64), 40), float64);
+  // An integer that float32 would round is infinite as a float16.
+  if (!is_integer(from) || half == float16) return value;
+  // Each step leaves from 11 to 24 digits of the numbers that the next does not take.
+  for (int dropped = 14; dropped + 10 < 8 * itemsize(from); dropped += 14) {
+    const Reg is_short =
+        out.compute(Opcode::less, out.compute(Opcode::abs, {value}), std::int64_t{1} << (dropped + 10));
+    value = out.select(is_short, value, round_to_odd(out, value, dropped));
+  }
+  return value;
+}
+
 Reg cast(Emitter& out, Reg value, Dtype from, Dtype to) {
   if (from == to) return value;
   if (to == bool_) return out.compute(Opcode::not_equal, value, 0);
   const Dtype held = register_dtype(to);
   if (from == bool_) return out.select(value, out.constant(1, held), out.constant(0, held));
-  const Reg wide = out.cast(value, held);
+  const Reg wide = out.cast(is_half(to) ? shorten(out, value, from, to) : value, held);
   if (!is_floating(from) || !is_integer(to) || held == to) return narrow(out, wide, to);
   return out.compute(Opcode::minimum, out.compute(Opcode::maximum, wide, lowest(to)), highest(to));
 }
@@ -92,6 +115,7 @@ Dtype register_dtype(Dtype dtype) {
 Reg compute_element(Emitter& out, Opcode opcode, Dtype from, Dtype to, const Regs& operands) {
   if (opcode == Opcode::cast) return cast(out, operands[0], from, to);
   if (opcode == Opcode::bitcast) {
+    if (to == float16) return unpack(out, to_words(out, operands, from)[0], 0, to, opcode);
     return itemsize(to) >= 4 ? out.bitcast(operands[0], to) : from_words(out, to_words(out, operands, from), to, 1)[0];
   }
   const Reg result = out.compute(opcode, operands);

@@ -30,6 +30,14 @@ std::uint64_t encode(double value, HalfFormat format) {
   return sign | std::min(field + static_cast<std::uint64_t>(significand), format.infinity_bits());
 }
 
+/// An integer too long for a double is rounded to odd, so that the digits which it loses still break a later tie.
+double without_new_ties(Scalar value) {
+  if (is_floating(value.dtype()) || std::abs(value.to<double>()) < 0x1p53) return value.to<double>();
+  constexpr std::uint64_t low = 0x7ff;
+  const auto bits = value.to<std::uint64_t>();
+  return from_bits((bits | ((bits & low) + low)) & ~low, value.dtype()).to<double>();
+}
+
 double decode(std::uint64_t bits, HalfFormat format) {
   const std::uint64_t magnitude = bits & 0x7fff;
   if (magnitude > format.infinity_bits()) return std::numeric_limits<double>::quiet_NaN();
@@ -55,7 +63,7 @@ std::uint64_t to_bits(Scalar value, Dtype dtype) {
   if (dtype == bool_) return value.to<bool>() ? 1 : 0;
   if (dtype == float64) return std::bit_cast<std::uint64_t>(value.to<double>());
   if (dtype == float32) return std::bit_cast<std::uint32_t>(value.to<float>());
-  if (is_half(dtype)) return encode(value.to<double>(), half_format(dtype));
+  if (is_half(dtype)) return encode(without_new_ties(value), half_format(dtype));
   if (is_floating(value.dtype())) value = saturate(value.to<double>(), dtype);
   return value.to<std::uint64_t>() & all_ones(dtype);
 }

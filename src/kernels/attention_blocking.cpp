@@ -6,6 +6,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/axes.h"
 #include "kernels/blocking.h"
 #include "kernels/tuning.h"
 
@@ -124,7 +125,7 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
   tile.packed = packed;
   tile.grid = {q[0] * heads, ceil_div(sizes.rows, tile.rows), ceil_div(sizes.value_dim, tile.width)};
   if (may_split) {
-    const std::int64_t room = tile.resident * target.compute_units / (tile.grid.x * tile.grid.y * tile.grid.z);
+    const std::int64_t room = tile.resident * summing_units(target) / (tile.grid.x * tile.grid.y * tile.grid.z);
     const std::int64_t runs = sizes.keys / std::max(tile.keys, 4 * tile.rows);
     tile.splits = std::clamp<std::int64_t>(std::min(room, runs), 1, most_attention_splits(target));
     tile.grid.z *= tile.splits;
@@ -148,7 +149,7 @@ AttentionBlocking AttentionBlocking::for_key_gradient(const Attention& problem, 
   // Under a causal mask the longest block does twice the mean work, so a compute unit needs about two.
   const std::int64_t group = problem.q.shape[1] / k[1];
   const std::int64_t blocks = tile.grid.x * tile.grid.y * tile.grid.z;
-  const auto are_few = [&] { return 2 * blocks * tile.splits < std::int64_t{3} * target.compute_units; };
+  const auto are_few = [&] { return 2 * blocks * tile.splits < std::int64_t{3} * summing_units(target); };
   while (tile.splits < group && (group % tile.splits != 0 || are_few())) ++tile.splits;
   tile.grid.x *= tile.splits;
   return tile;

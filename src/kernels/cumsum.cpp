@@ -65,8 +65,9 @@ std::int64_t choose_splits(const Cumsum& cumsum, const Target& target) {
   const Shape extent = choose_extent(shape, target);
   const std::int64_t tiles = ceil_div(shape[1], extent[1]);
   const std::int64_t blocks = tile_count(shape, extent) / tiles;
-  const bool fills = tiles <= few_tiles || blocks >= target.compute_units * (target.max_threads == 1 ? 1 : 2);
-  const std::int64_t to_fill = fills ? 1 : std::min(ceil_div(std::int64_t{16} * target.compute_units, blocks), tiles);
+  const int units = is_floating(cumsum.dtype) ? summing_units(target) : target.compute_units;
+  const bool fills = tiles <= few_tiles || blocks >= std::int64_t{units} * (target.max_threads == 1 ? 1 : 2);
+  const std::int64_t to_fill = fills ? 1 : std::min(ceil_div(std::int64_t{16} * units, blocks), tiles);
   return ceil_div(tiles, ceil_div(tiles, std::max(to_fill, ceil_div(tiles, longest_run))));
 }
 

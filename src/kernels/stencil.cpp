@@ -109,7 +109,14 @@ Grid stencil(Stencil problem) {
       return so_far + where(chosen == i * index_parameter(across.taps) + j, values, 0);
     }
     if (!w) return problem.pooling == Pooling::max ? maximum(so_far, values) : so_far + values;
-    return so_far + values * reshape(astype(load(*w, {filter, i, j, channel}, {extent[0]}), dtype), {extent[0], 1, 1});
+    const Tile weights = reshape(astype(load(*w, {filter, i, j, channel}, {extent[0]}), dtype), {extent[0], 1, 1});
+    const Tile sum = so_far + values * weights;
+    if (!transposed || (down.stride == 1 && across.stride == 1)) return sum;
+    // A tap that falls between the elements adds nothing, even if its weight is infinite.
+    const Tile on_a_row = down.stride == 1 ? Tile(true) : rows >= 0;
+    const Tile on_a_column =
+        across.stride == 1 ? Tile(true) : tap_positions(across, true, origin[4], extent, 2, j) >= 0;
+    return where(on_a_row && on_a_column, sum, so_far);
   };
 
   const std::int64_t taps = down.taps * across.taps;

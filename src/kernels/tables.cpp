@@ -88,11 +88,13 @@ std::optional<Shape> choose_part(const Scatter& scatter, const Target& target) {
   const bool sparse = shape[1] > 4 * scatter.updates.shape[1];
   if (target.max_threads > 1 || scatter.combination == Combination::replace || sparse || shape[2] > room) return {};
 
-  const std::int64_t share = std::min(room, ceil_div(element_count(shape), target.compute_units));
-  const std::int64_t rows = std::min(shape[1], ceil_div(share, shape[2]));
   // Each part looks at every index, and converts every update that is narrow. Too much of that costs more than a sort.
+  // A sort adds in another order, so the threads have no say in that choice.
   const bool narrow = scatter.target.dtype != scatter.wide_dtype();
-  if (ceil_div(shape[1], rows) > (narrow ? 4 : std::max<std::int64_t>(32, shape[2] / 2))) return {};
+  const std::int64_t fewest_rows = ceil_div(shape[1], narrow ? 4 : std::max<std::int64_t>(32, shape[2] / 2));
+  if (fewest_rows > ceil_div(room, shape[2])) return {};
+  const std::int64_t share = std::min(room, ceil_div(element_count(shape), target.compute_units));
+  const std::int64_t rows = std::clamp(ceil_div(share, shape[2]), fewest_rows, shape[1]);
   return Shape{std::clamp<std::int64_t>(share / (rows * shape[2]), 1, shape[0]), rows, shape[2]};
 }
 

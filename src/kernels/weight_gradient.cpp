@@ -103,6 +103,11 @@ Blocking choose_blocking(const ExpertGradient& problem, const Target& target) {
   return {problem.x, problem.d_out, experts, ceil_div(problem.order.shape[0], experts), target};
 }
 
+std::int64_t splits_of(const auto& problem, Target target) {
+  target.compute_units = summing_units(target);
+  return choose_blocking(problem, target).splits;
+}
+
 /// The length of a step that stays within a row of `width` places, if that wastes little. A copy engine can load it.
 std::optional<std::int64_t> run_length(std::int64_t width, std::int64_t step) {
   const std::int64_t run = target().bulk_copy ? std::clamp(ceil_pow2(width), std::min(least_side, step), step) : step;
@@ -113,12 +118,10 @@ std::optional<std::int64_t> run_length(std::int64_t width, std::int64_t step) {
 
 std::int64_t choose_splits(FilterGradient problem, const Target& target) {
   absorb_taps_across(problem);
-  return choose_blocking(problem, target).splits;
+  return splits_of(problem, target);
 }
 
-std::int64_t choose_splits(const ExpertGradient& problem, const Target& target) {
-  return choose_blocking(problem, target).splits;
-}
+std::int64_t choose_splits(const ExpertGradient& problem, const Target& target) { return splits_of(problem, target); }
 
 Grid weight_gradient(FilterGradient problem, Operand parts) {
   absorb_taps_across(problem);

@@ -99,6 +99,15 @@ Tensor pow_slope(const Point& at) {
   return at.g * at.y * log(where(logical_and(base == 0, exponent >= 0), 1, base));
 }
 
+bool is_weak_integer(const TensorLike& x) {
+  return is_weak(x) && is_integer(x.tensor() ? x.tensor()->dtype() : x.scalar()->dtype());
+}
+
+Tile whole_pow(const Tile& base, const Tile& exponent) {
+  lang::check(exponent >= 0, "pow: an integer to the power of {} is a fraction; make the base a float", {exponent});
+  return lang::pow(base, exponent);
+}
+
 Tensor shared_if_tied(const Point& at) { return where(at.x() == at.other(), 0.5 * at.g, at.g); }
 
 /// A tie goes to the tensor that is clipped.
@@ -319,6 +328,11 @@ Tensor greater_equal(const TensorLike& x, const TensorLike& y) {
 }
 
 Tensor pow(const TensorLike& x, const TensorLike& y) {
+  // Outside `jit`, Python makes a fraction of two such numbers if the exponent is negative.
+  if (is_weak_integer(x) && is_weak_integer(y)) {
+    if (y.tensor()) return binary("whole_pow", Domain::numbers, x, y, whole_pow, nullptr, dear);
+    if (x.tensor() && y.scalar()->to<double>() < 0) return pow(x, y.scalar()->to<double>());
+  }
   if (y.scalar() == nullptr || y.scalar()->to<double>() != 2)
     return binary("pow", Domain::numbers, x, y, lang::pow, pow_slope, dear);
   return weak_if(is_weak(x), square(meet("pow", Domain::numbers, {x, y}).front()));

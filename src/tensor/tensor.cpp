@@ -39,9 +39,13 @@ void require_bytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& s
   require(std::ssize(bytes) == wanted, "from_bytes: ", dtype, shape, " takes ", wanted, " bytes, not ", bytes.size());
 }
 
-/// NumPy takes any byte but 0 for true, and Pillow's masks hold 255. Kernels count on 1.
+/// NumPy takes any byte but 0 for true, and Pillow's masks hold 255. C++ and PyTorch count on 1.
 bool has_loose_bools(std::span<const std::byte> bytes, Dtype dtype) {
   return dtype == bool_ && std::ranges::any_of(bytes, [](std::byte byte) { return byte > std::byte{1}; });
+}
+
+void tighten_bools(std::span<std::byte> bytes) {
+  for (std::byte& byte : bytes) byte = std::min(byte, std::byte{1});
 }
 
 /// `x` in the dtype that `options` ask for, without keeping both in memory.
@@ -116,6 +120,7 @@ void Tensor::copy_to(std::span<std::byte> bytes) const {
   const Tensor ready = evaluated(contiguous(*this));
   const graph::Node& node = *ready.node();
   runtime::download(*node.value->storage, node.layout.offset * itemsize(dtype()), bytes, ready.device());
+  if (dtype() == bool_) tighten_bools(bytes);
 }
 
 void Tensor::convert_to(Dtype dtype, std::span<std::byte> bytes) const {
@@ -137,8 +142,8 @@ Tensor from_bytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& sh
   constexpr std::size_t few_bytes = 1 << 16;
   std::vector<std::byte> on_host;
   if (has_loose_bools(bytes, dtype)) {
-    on_host.resize(bytes.size());
-    std::ranges::transform(bytes, on_host.begin(), [](std::byte byte) { return std::min(byte, std::byte{1}); });
+    on_host.assign(bytes.begin(), bytes.end());
+    tighten_bools(on_host);
     bytes = on_host;
   } else if (wanted != dtype && (bytes.size() <= few_bytes || dtype == float64)) {
     on_host.resize(element_count(shape) * itemsize(wanted));

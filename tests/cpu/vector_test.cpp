@@ -1,21 +1,46 @@
-// The vector loops, in the best instruction set and in the baseline.
+// The vector loops, in each instruction set that they were compiled for and that this processor has.
 #include <gtest/gtest.h>
+#include <hwy/targets.h>
 
+#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <limits>
 #include <numeric>
 #include <random>
+#include <span>
+#include <string_view>
 
 #include "core/bits.h"
 #include "cpu/harness.h"
+#include "device/cpu/loops.h"
+#include "lang/packed.h"
 
 namespace tegula::test {
 namespace {
 
 using namespace lang;
 
-class CpuVectors : public testing::TestWithParam<bool> {
+/// Makes Highway pick one of its targets, for as long as this lives.
+class OnlyTarget {
+ public:
+  explicit OnlyTarget(std::int64_t target) { hwy::SetSupportedTargetsForTest(target); }
+  OnlyTarget(const OnlyTarget&) = delete;
+  OnlyTarget& operator=(const OnlyTarget&) = delete;
+  ~OnlyTarget() { hwy::SetSupportedTargetsForTest(0); }
+};
+
+std::vector<std::int64_t> runnable_targets() {
+  std::vector<std::int64_t> targets;
+  for (std::int64_t rest = hwy::SupportedTargets(); rest != 0; rest &= rest - 1) {
+    const std::int64_t target = rest & -rest;
+    const OnlyTarget only(target);
+    if (std::string_view(cpu::instruction_set(false).name) == hwy::TargetName(target)) targets.push_back(target);
+  }
+  return targets;
+}
+
+class CpuVectors : public testing::TestWithParam<std::int64_t> {
  protected:
   template <class To, class From>
   std::vector<To> map(std::vector<From> x, Dtype from, Dtype to, const std::function<Tile(const Tile&)>& function) {
@@ -32,9 +57,11 @@ class CpuVectors : public testing::TestWithParam<bool> {
 
   template <class Bits>
   void expect_product(Dtype dtype, std::int64_t m, std::int64_t n, std::int64_t k, int order);
+  template <class T>
+  void expect_as_in_scalars(const std::vector<T>& values, Dtype dtype);
 
- private:
-  Cpu cpu_{{.threads = 1, .baseline = GetParam()}};
+  const OnlyTarget only_{GetParam()};
+  Cpu cpu_{{.threads = 1}};
 };
 
 /// Every exponent and sign, with the ties of both halves and their neighbours.
@@ -151,8 +178,136 @@ TEST_P(CpuVectors, ProductsKeepInfiniteHalves) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, CpuVectors, testing::Bool(),
-                         [](const auto& info) { return info.param ? "baseline" : "best"; });
+/// On every pair of `values`. Scalars take the portable loops.
+template <class T>
+void CpuVectors::expect_as_in_scalars(const std::vector<T>& values, Dtype dtype) {
+  using Binary = Tile (*)(const Tile&, const Tile&);
+  std::vector<Binary> functions{lang::operator+,
+                                lang::operator-,
+                                lang::operator*,
+                                lang::operator/,
+                                minimum,
+                                maximum,
+                                lang::operator==,
+                                lang::operator<,
+                                lang::operator<=,
+                                [](const Tile& a, const Tile& b) { return where(a < b, -a, b); },
+                                [](const Tile& a, const Tile& /*b*/) { return sqrt(a); },
+                                [](const Tile& a, const Tile& /*b*/) { return rsqrt(a); },
+                                [](const Tile& a, const Tile& /*b*/) { return astype(a, int32); },
+                                [](const Tile& a, const Tile& /*b*/) { return astype(a, float32); }};
+  if (is_integer(dtype)) {
+    functions.insert(functions.end(),
+                     {lang::operator&, lang::operator|, lang::operator^, lang::operator<<, lang::operator>> });
+  }
+  const std::int64_t count = std::ssize(values), pairs = count * count;
+  std::vector<T> a, b;
+  for (std::int64_t i = 0; i < pairs; ++i) {
+    a.push_back(values[i / count]);
+    b.push_back(values[i % count]);
+  }
+  std::vector<double> got(pairs), want(pairs);
+  const Operand left = cpu_.bind(a, dtype, {pairs}), right = cpu_.bind(b, dtype, {pairs});
+  const Operand of_vectors = cpu_.bind(got, float64, {pairs}), of_scalars = cpu_.bind(want, float64, {pairs});
+  for (std::size_t number = 0; number < functions.size(); ++number) {
+    const auto compute = [&](const Operand& result, const Tile& at, const Shape& shape) {
+      store(output(result), {at}, functions[number](load(input(left), {at}, shape), load(input(right), {at}, shape)));
+    };
+    cpu_.run({}, [&] {
+      compute(of_vectors, 0, {pairs});
+      for (const Tile i : range(pairs)) compute(of_scalars, i, {});
+    });
+    for (std::int64_t i = 0; i < pairs; ++i) {
+      ASSERT_TRUE(std::isnan(want[i]) ? std::isnan(got[i])
+                                      : got[i] == want[i] && std::signbit(got[i]) == std::signbit(want[i]))
+          << "function " << number << " of " << a[i] << " and " << b[i] << " in " << to_string(dtype) << " is "
+          << got[i] << ", not " << want[i];
+    }
+  }
+}
+
+TEST_P(CpuVectors, ArithmeticIsThatOfScalars) {
+  constexpr float infinity = std::numeric_limits<float>::infinity(), nan = std::numeric_limits<float>::quiet_NaN();
+  expect_as_in_scalars<float>({0, -0.0F, 1, -2.5F, 0.1F, 3e38F, 1e-40F, infinity, -infinity, nan, 3e9F}, float32);
+  expect_as_in_scalars<double>({0, -0.0, 0.1, -7, 1e300, -1e-300, 0x1.000001p0, -infinity, nan}, float64);
+  expect_as_in_scalars<std::int32_t>({0, 1, -1, 31, 32, 46341, -77, INT32_MIN, INT32_MAX}, int32);
+  expect_as_in_scalars<std::uint32_t>({0, 1, 7, 31, 32, 33, 0x9e3779b9, 1U << 31, UINT32_MAX}, uint32);
+  expect_as_in_scalars<std::int64_t>({0, -1, 5, 1LL << 31, 1LL << 32, -(1LL << 40), (1LL << 32) + 1, INT64_MIN, 64},
+                                     int64);
+}
+
+TEST_P(CpuVectors, ReductionsCountEachElementOnce) {
+  for (const std::int64_t length : {2, 3, 7, 16, 37, 64, 131, 4133}) {
+    // Each row has one element that stands out, at another place.
+    const std::vector<float> odd{1e4F, -1e4F, std::numeric_limits<float>::quiet_NaN()};
+    const std::int64_t rows = 3 * std::min<std::int64_t>(length, 70);
+    std::vector<float> x(rows * length), got(3 * rows);
+    for (std::int64_t i = 0; i < std::ssize(x); ++i) x[i] = static_cast<float>(i / length % 2 * 20 - 17 + i % 7);
+    for (std::int64_t row = 0; row < rows; ++row) x[(row + 1) * length - 1 - row / 3] = odd[row % 3];
+    const Operand in = cpu_.bind(x, float32, {rows, length}), out = cpu_.bind(got, float32, {rows, 3});
+    cpu_.run({rows}, [&] {
+      const Tile row = load(input(in), {block_id(0), 0}, {length});
+      int column = 0;
+      for (const Tile& result : {sum(row), min(row), max(row)}) store(output(out), {block_id(0), column++}, result);
+    });
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const auto terms = std::span(x).subspan(row * length, length);
+      const float total = std::accumulate(terms.begin(), terms.end(), 0.0F);
+      int column = 0;
+      for (const float want : {total, std::ranges::min(terms), std::ranges::max(terms)}) {
+        ASSERT_TRUE(agree(got[3 * row + column++], std::isnan(total) ? total : want, 0)) << row << " of " << length;
+      }
+    }
+  }
+}
+
+/// `unpack` is made of ordinary operations on tiles, and the tests of GGUF files hold it to their format.
+TEST_P(CpuVectors, PackedProductsUseTheUnpackedWeights) {
+  constexpr std::int64_t n = 13, k = 768;
+  for (const Packing packing :
+       {Packing{4, 8}, Packing{4, 0, 32, true}, Packing{5, 16}, Packing{5, 0, 32, true}, Packing{8, 128},
+        Packing{4, 0, 256, true}, Packing{5, 0, 256, true}, Packing{6, 32, 256}}) {
+    const Packing::Row row = packing.row(k);
+    std::minstd_rand random(packing.bits);
+    std::vector<std::uint32_t> words(n * row.end / 4);
+    for (std::uint32_t& word : words) word = random() ^ random() << 16;
+    for (std::int64_t at = 0; at < n * row.end; at += 2) {
+      // Scales stay finite, and half of them are subnormal.
+      if (at % row.end >= row.scales && at % row.end < row.multipliers) words[at / 4] &= ~(0x7800U << at % 4 * 8);
+    }
+    for (const std::int64_t m : {1, 3, 9}) {
+      std::vector<float> x(m * k), weights(n * k), got(m * n);
+      for (float& value : x) value = static_cast<float>(random() % 9) - 4;
+      const Operand packed = cpu_.bind(words, uint32, {n, row.end / 4}), left = cpu_.bind(x, float32, {m, k});
+      const Operand plain = cpu_.bind(weights, float32, {n, k}), result = cpu_.bind(got, float32, {m, n});
+      cpu_.run({}, [&] {
+        const PackedTile tile = PackedView(packed, packing, k).load({0, 0}, n, k);
+        store(output(plain), {0, 0}, unpack(tile));
+        store(output(result), {0, 0}, dot_packed(load(input(left), {0, 0}, {m, k}), tile, zeros({m, n}, float32)));
+      });
+      for (std::int64_t at = 0; at < m * n; ++at) {
+        double want = 0, size = 0;
+        for (std::int64_t p = 0; p < k; ++p) {
+          const double term = double{x[at / n * k + p]} * weights[at % n * k + p];
+          want += term;
+          size += std::abs(term);
+        }
+        ASSERT_GT(size, 0);
+        ASSERT_NEAR(got[at], want, 1e-6 * size) << m << " rows by " << to_string(packing);
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(, CpuVectors, testing::ValuesIn(runnable_targets()),
+                         [](const auto& info) { return hwy::TargetName(info.param); });
+
+TEST(CpuBaseline, IsAmongTheInstructionSetsThatAreRun) {
+  const auto is_baseline = [](std::int64_t target) {
+    return std::string_view(cpu::instruction_set(true).name) == hwy::TargetName(target);
+  };
+  EXPECT_TRUE(std::ranges::any_of(runnable_targets(), is_baseline));
+}
 
 }  // namespace
 }  // namespace tegula::test

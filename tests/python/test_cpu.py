@@ -20,6 +20,10 @@ def on_cpu(*arrays, threads=0):
     return [tg.asarray(x, device=tg.device("cpu", threads=threads)) for x in arrays]
 
 
+def gradient(function):
+    return tg.grad(lambda *inputs: tg.sum(tg.sin(function(*inputs))), argnums=1)
+
+
 SUMS = {
     "whole": (tg.sum, lambda: [normal(700_001)]),
     "columns": (lambda x: tg.sum(x, axis=0), lambda: [normal(3001, 70)]),
@@ -27,6 +31,14 @@ SUMS = {
     "product": (tg.matmul, lambda: [normal(250, 300), normal(300, 2000)]),
     "scatter": (tg.scatter_add, lambda: [normal(9, dtype=float), indices(10**5, 9), normal(10**5, dtype=float)]),
     "scattered rows": (tg.scatter_add, lambda: [normal(50, 33), indices(5000, 50), normal(5000, 33)]),
+    "scattered narrow rows": (tg.scatter_add, lambda: [normal(4000, 8), indices(5000, 50), normal(5000, 8)]),
+    "running sums": (tg.cumsum, lambda: [normal(100_001)]),
+    "attention": (lambda q, k: tg.attention(q, k, k), lambda: [normal(1, 4, 1, 16), normal(1, 2, 4100, 16)]),
+    "gradient of keys": (
+        gradient(lambda q, k: tg.attention(q, k, k)),
+        lambda: [normal(1, 4, 20, 16), normal(1, 1, 30, 16)],
+    ),
+    "gradient of filters": (gradient(tg.conv2d), lambda: [normal(4, 4, 40, 40), normal(4, 4, 1, 1)]),
 }
 
 
@@ -34,7 +46,7 @@ SUMS = {
 def test_threads_change_no_bit(name):
     function, make = SUMS[name]
     arrays = make()
-    assert len({function(*on_cpu(*arrays, threads=threads)).numpy().tobytes() for threads in (1, 2, 13)}) == 1
+    assert len({function(*on_cpu(*arrays, threads=threads)).numpy().tobytes() for threads in (1, 2, 37)}) == 1
 
 
 @pytest.mark.parametrize("shape", [(2053, 2051), (47, 90_001)])

@@ -188,6 +188,37 @@ def test_halves_round_to_nearest_even(device, dtype):
     assert_equal(x.astype(dtype), put(a, dtype, device)[1], dtype)
 
 
+@cases("dtype, digits", [(tg.float16, 11), (tg.bfloat16, 8)])
+def test_doubles_are_rounded_to_halves_once(device, dtype, digits):
+    need(device, tg.float64)
+    step, hair = 2.0 ** (1 - digits), 2.0**-50
+    given = np.array(
+        [1 + step / 2 + hair, 1 + step / 2, 1 + 3 * step / 2 - hair, 2 - step / 2 - hair, 0, 1e300, np.nan]
+    )
+    want = np.array([1 + step, 1, 1 + step, 2 - step, 0, np.inf, np.nan])
+    scales = np.array([[1], [-(2.0**15)], [2.0**-14]])
+    assert_equal(tg.asarray(given * scales, device=device).astype(dtype), want * scales, dtype)
+
+
+@cases("dtype", [tg.int32, tg.uint32, tg.int64, tg.uint64])
+def test_integers_are_rounded_to_bfloat16_once(device, dtype):
+    limits = np.iinfo(dtype.name)
+    pairs = [(limits.min, limits.min), (limits.max, limits.max + 1)]
+    for top in range(9, limits.max.bit_length()):
+        low, step = 2**top, 2 ** (top - 7)
+        near_ties = [(low + step // 2 + 1, low + step), (low + step // 2, low), (low + 3 * step // 2 - 1, low + step)]
+        pairs += near_ties + [(-given, -want) for given, want in near_ties if limits.min < 0]
+    given, want = np.array([pair[0] for pair in pairs], dtype.name), [float(pair[1]) for pair in pairs]
+    assert tg.asarray(given, device=device).astype(tg.bfloat16).tolist() == want
+    assert tg.asarray(given, tg.bfloat16, device).tolist() == want  # On the host.
+
+
+def test_a_bitcast_keeps_subnormal_halves(device):
+    bits = np.arange(2**16, dtype=np.uint16)
+    widen = tg.jit(lambda x: tg.bitcast(x, tg.float16).astype(tg.float32))
+    assert_equal(widen(tg.asarray(bits, device=device)), bits.view(np.float16).astype(np.float32))
+
+
 @cases("dtype", INTEGERS)
 def test_floats_saturate_as_integers(device, dtype):
     x, a = put(

@@ -85,6 +85,23 @@ def test_dlpack_shares_strided_memory_both_ways(place, dtype):
     assert (back.data_ptr(), back.stride(), back.dtype) == (theirs.data_ptr(), theirs.stride(), dtype)
 
 
+def test_any_byte_but_zero_is_a_true_bool(place):
+    flags = torch.tensor([0, 1, 2, 255] * 5, dtype=torch.uint8, device=place)
+    x, want = tg.from_dlpack(flags.view(torch.bool)), np.array([0, 1, 1, 1] * 5, np.uint8)
+    others = tg.asarray(want, tg.bool, x.device)
+    assert tg.sum(x).item() == 15
+    for same in [x, x & others, tg.sort(x[:, None])[:, 0], tg.take(x, tg.arange(20, device=x.device))]:
+        np.testing.assert_array_equal(same.numpy().view(np.uint8), want)
+    assert (tg.all(x == others).item(), (x[3] + 1).item()) == (True, 2)
+
+
+def test_a_negated_view_keeps_its_sign():
+    negated = torch.tensor([1 + 2j, 3 + 4j]).conj().imag
+    assert tg.asarray(negated, device="cpu").tolist() == [-2, -4]
+    with raises("invalid_argument", "negated view"):
+        tg.from_dlpack(negated)
+
+
 def test_dlpack_exports_results(device, place):
     x, a = normal((5, 6), tg.float32, device)
     for ours, want in [(x + x, a + a), (x[::-1, 2:], a[::-1, 2:]), (x[0, 0], a[0, 0]), (x[:0], a[:0])]:

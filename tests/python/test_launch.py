@@ -1,5 +1,6 @@
 """A kernel of Python's as an operator: its arguments, `jit`, the cache of recordings, and other libraries' arrays."""
 
+import enum
 import functools
 import sys
 import types
@@ -185,6 +186,19 @@ def test_a_kernel_sees_changes_through_its_own_imports_and_subclasses(monkeypatc
 
     for settings.gain, table.bias in [(1, 10), (2, 10), (2, 20)]:
         assert tg.launch(total, 1, tg.out(1, tg.int32), device="cpu")[0].item() == settings.gain + table.bias
+
+
+def test_a_kernel_sees_changes_through_the_methods_of_an_enum(monkeypatch):
+    class Mode(enum.Enum):
+        SCALED = 1
+
+        def gain(self):
+            return SCALE
+
+    kernel = tl.kernel(lambda y, mode: tl.store(y, 0, mode.gain()))
+    for scale in (2, 3):
+        monkeypatch.setitem(globals(), "SCALE", scale)
+        assert tg.launch(kernel, 1, tg.out(1, tg.int32), Mode.SCALED, device="cpu")[0].item() == scale
 
 
 def test_what_cannot_be_watched_is_recorded_each_time():

@@ -35,6 +35,15 @@ def test_a_number_is_not_rounded_to_a_half(device):
     assert_close(tg.jit(lambda x, n: x * 65536 * n)(x, 1e-8), a * 65536 * 1e-8, tg.float16)
 
 
+def test_a_negative_power_of_numbers_is_not_truncated(device):
+    x = tg.ones(3, device=device)
+    assert tg.jit(lambda x, n: x * n**-1)(x, 4).tolist() == [0.25] * 3
+    scale = tg.jit(lambda x, n: x * 2 ** (n - 1))
+    assert scale(x, 4).tolist() == [8] * 3
+    with raises("out_of_range", "pow: an integer to the power of -3"):
+        scale(x, -2).tolist()
+
+
 def test_integers_are_made_exactly_or_refused():
     assert tg.asarray([2**63 + 1, 1], tg.uint64, "cpu").tolist() == [2**63 + 1, 1]
     assert_equal(tg.arange(1e9, 1e9 + 3, dtype=tg.int32, device="cpu"), np.arange(10**9, 10**9 + 3), tg.int32)
@@ -48,6 +57,8 @@ def test_integers_are_made_exactly_or_refused():
         tg.asarray([300], tg.int8, "cpu")
     with raises("invalid_argument", "full.*-1 does not fit in uint8"):
         tg.full(2, -1, dtype=tg.uint8, device="cpu")
+    with raises("invalid_argument", "pad.*-1 does not fit in uint8"):
+        tg.pad(tg.asarray([1], tg.uint8, "cpu"), 1, constant_values=-1)
 
 
 def test_equality_with_an_array_is_no_silent_false():

@@ -156,7 +156,8 @@ To saturate(From value) {
 }
 
 /// Rounds an inexact value to its odd neighbour, so that rounding that to a half gives what one rounding would.
-float round_to_odd(double value) {
+template <class Real>
+float round_to_odd(Real value) {
   const auto nearest = static_cast<float>(value);
   if (nearest == value || std::isnan(value)) return nearest;
   const std::uint32_t overshot = std::abs(nearest) > std::abs(value) ? 1 : 0;
@@ -168,13 +169,15 @@ Loop cast_loop(Dtype to) {
   if (to == bool_) return lift<Bool, T>([](T a) { return a != 0; });
   if (to == float32) return lift<float, T>([](T a) { return a; });
   if (to == float64) return lift<double, T>([](T a) { return a; });
+  using Half = std::uint16_t;
+  if (to == bfloat16) {
+    using Real = std::conditional_t<std::is_integral_v<T>, long double, T>;
+    return lift<Half, T>([](Real a) { return std::bit_cast<Half>(hwy::BF16FromF32(round_to_odd(a))); });
+  }
   if constexpr (std::is_integral_v<T>) {
     return with_word(itemsize(to), []<class To>(To) { return lift<To, T>([](T a) { return a; }); });
   } else {
-    using Half = std::uint16_t;
     if (to == float16) return lift<Half, T>([](T a) { return std::bit_cast<Half>(hwy::F16FromF32(round_to_odd(a))); });
-    if (to == bfloat16)
-      return lift<Half, T>([](T a) { return std::bit_cast<Half>(hwy::BF16FromF32(round_to_odd(a))); });
     return with_integer(to, []<class To>(To) { return lift<To, T>([](T a) { return saturate<To>(a); }); });
   }
 }

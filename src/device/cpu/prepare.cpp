@@ -40,6 +40,10 @@ class Rewriter {
       replacements_[op.result().id] = broadcast(op.operands[0], shape(op.result()));
     } else if (code == Opcode::iota) {
       replacements_[op.result().id] = iota(op);
+    } else if (code == Opcode::load && dtype(op.result()) == bool_) {
+      // Another library's memory may hold any byte but 0 for true, where steps count on 1.
+      const Value bytes = ops_.emplace_back(std::move(op)).result();
+      replacements_[bytes.id] = emit(Opcode::cast, {bool_, shape(bytes)}, {bytes});
     } else if (ir::has_combiner(code) && !(code == Opcode::reduce ? folds_rows(op) : is_running_sum(op))) {
       const Values results = code == Opcode::reduce ? reduce_by_halves(op) : scan_by_doubling(op);
       for (std::size_t i = 0; i < results.size(); ++i) replacements_[op.results[i].id] = results[i];
@@ -114,10 +118,10 @@ class Rewriter {
   Value cast(Value value, Dtype to) {
     const Dtype from = dtype(value);
     if (from == to) return value;
-    // Each detour is exact, so the value is still rounded once.
+    // Each detour is exact within the half's range, so the value is still rounded once.
     if (is_half(from) && to != float32) {
       value = cast(value, float32);
-    } else if (is_half(to) && !is_floating(from)) {
+    } else if (is_half(to) && !is_floating(from) && (itemsize(from) < 8 || to == float16)) {
       value = cast(value, itemsize(from) <= 2 ? float32 : float64);
     }
     return emit(Opcode::cast, {to, shape(value)}, {value});

@@ -11,6 +11,12 @@ fn pack_float16(x: f32) -> u32 {
   return select(rounded | ((bitcast<u32>(x) >> 16u) & 0x8000u), 0x7fffu, is_nan_f32(x));
 }
 
+// unpack2x16float may flush subnormals, as the scales of quantised weights often are.
+fn float16_from_bits(bits: u32) -> f32 {
+  let subnormal = bitcast<u32>(f32(bits & 0x3ffu) * 0x1p-24f) | ((bits & 0x8000u) << 16u);
+  return bitcast<f32>(select(bitcast<u32>(unpack2x16float(bits).x), subnormal, (bits & 0x7c00u) == 0u));
+}
+
 // A 64-bit integer as two words, the low one first.
 
 fn widen(x: i32) -> vec2u { return vec2u(u32(x), u32(x >> 31u)); }
