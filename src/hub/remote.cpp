@@ -15,6 +15,10 @@ bool is_unreserved(unsigned char letter) {
   return (letter < 0x80 && std::isalnum(letter) != 0) || letter == '-' || letter == '_' || letter == '.';
 }
 
+bool is_hash(std::string_view text, std::size_t digits) {
+  return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
+}
+
 std::string escape(std::string_view text, bool keep_slashes) {
   constexpr std::string_view digits = "0123456789ABCDEF";
   std::string escaped;
@@ -57,9 +61,7 @@ std::int64_t first_offset(const Response& response) {
 
 }  // namespace
 
-bool is_commit(std::string_view revision) {
-  return revision.size() == 40 && revision.find_first_not_of("0123456789abcdef") == std::string_view::npos;
-}
+bool is_commit(std::string_view revision) { return is_hash(revision, 40); }
 
 RemoteFile Remote::look_up(const std::string& revision, const std::string& name) {
   const Response response = follow({.url = url_of(revision, name), .timeout = settings_.lookup_timeout});
@@ -75,7 +77,8 @@ RemoteFile Remote::look_up(const std::string& revision, const std::string& name)
     fail(ErrorCode::unavailable, settings_.endpoint,
          " does not answer as a model hub: it gives no valid commit and ETag for ", name);
   }
-  return {name, commit, true, etag, size_of(response)};
+  // A plain ETag may be the storage's own, which has as many digits and is another hash.
+  return {name, commit, true, etag, size_of(response), response.headers.contains("x-linked-etag") && is_hash(etag, 64)};
 }
 
 void Remote::read(const RemoteFile& file, std::int64_t offset, const Sink& sink) {

@@ -18,6 +18,7 @@ struct RemoteFile {
   bool exists = false;
   std::string etag;  ///< Names the content.
   std::optional<std::int64_t> size;
+  bool etag_is_sha256 = false;
 };
 
 bool is_commit(std::string_view revision);

@@ -10,6 +10,7 @@
 #include "hub/cache.h"
 #include "hub/remote.h"
 #include "hub/settings.h"
+#include "hub/sha256.h"
 #include "tegula/hub.h"
 
 namespace tegula::hub {
@@ -117,9 +118,21 @@ class Resolver {
     return file.exists;
   }
 
-  // Tries again for as long as that gets further.
   void download(const RemoteFile& file, const OpenFile& part) {
     if (!file.size || std::cmp_greater(part.size(), *file.size)) empty(part);
+    const bool resumes = part.size() > 0;
+    download_with_retries(file, part);
+    if (!file.etag_is_sha256) return;
+    const std::string found = sha256(part.path(), options_.stop);
+    if (found == file.etag) return;
+    empty(part);
+    // The fault may lie in what an earlier attempt left, as after a power cut.
+    if (resumes) return download(file, part);
+    fail(ErrorCode::unavailable, file.name, " arrived damaged: its SHA-256 is ", found, ", not ", file.etag);
+  }
+
+  // Tries again for as long as that gets further.
+  void download_with_retries(const RemoteFile& file, const OpenFile& part) {
     std::size_t furthest = part.size();
     for (int fruitless = 0;;) {
       try {

@@ -23,6 +23,7 @@ class MockHub:
         self.etag: str | None = None
         self.cut_after: int | None = None  # Storage hangs up after so many bytes.
         self.honours_ranges = True
+        self.damages = False  # Storage sends other bytes, but as many.
         self.front, self.storage = Server(self, "127.0.0.1"), Server(self, "localhost")
 
     def downloads(self) -> list[str]:
@@ -60,7 +61,7 @@ class Handler(BaseHTTPRequestHandler):
         content = hub.files[self.name]
         etag = f'"{hub.etag or hashlib.sha256(content).hexdigest()}"'
         if self.server is hub.storage:
-            return self.send_content(content, {"ETag": '"of-the-storage"'}, hub.cut_after)
+            return self.send_content(content[::-1] if hub.damages else content, {"ETag": '"its-own"'}, hub.cut_after)
         if not self.name.endswith(".safetensors"):
             return self.send_content(content, {"ETag": "W/" + etag, "X-Repo-Commit": hub.commit}, None)
         link = {"X-Linked-Etag": etag, "X-Linked-Size": len(content), "X-Repo-Commit": hub.commit}

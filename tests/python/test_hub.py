@@ -1,3 +1,4 @@
+import hashlib
 import json
 import random
 import subprocess
@@ -153,6 +154,22 @@ def test_a_read_only_cache_serves_what_it_has(hub, open_folder, monkeypatch):
         hub.commit = "2" * 40
         assert_fails("io", f"{open_folder}.*Permission denied")
     assert contents(tg.hub.resolve(MODEL)) == NEEDED
+
+
+def test_damaged_weights_never_enter_the_cache(hub, cache):
+    hub.damages = True
+    assert_fails("unavailable", f"safetensors arrived damaged: .*, not {hashlib.sha256(WEIGHTS).hexdigest()}")
+    assert not list(cache.rglob("model.safetensors"))
+    hub.damages = False
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+
+
+def test_a_damaged_part_is_downloaded_again(hub, cache):
+    with full_disk():
+        assert_fails("io", "cannot write")
+    next(cache.rglob("*.incomplete")).write_bytes(bytes(1000))
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    assert [request.headers["Range"] for request in hub.storage.requests][-2:] == ["bytes=1000-", None]
 
 
 def test_processes_share_a_download(hub):
