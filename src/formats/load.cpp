@@ -12,7 +12,7 @@ Tensor to_tensor(const StoredTensor& stored, const std::optional<Device>& device
 }
 
 std::map<std::string, Tensor> load(const std::string& path, const LoadOptions& options) {
-  if (path.ends_with(".npy") || path.ends_with(".npz")) return read_numpy(path, options.device);
+  if (is_numpy(path)) return read_numpy(path, options.device);
   std::map<std::string, Tensor> tensors;
   for (const auto& [name, stored] : is_gguf(path) ? read_gguf(path).tensors : read_safetensors(path)) {
     tensors.emplace(name, to_tensor(stored, options.device));

@@ -114,6 +114,13 @@ std::string without_suffix(const std::string& name) { return name.substr(0, name
 
 }  // namespace
 
+bool is_numpy(const std::string& path) {
+  if (path.ends_with(".npy") || path.ends_with(".npz")) return true;
+  if (!is_file(path)) return false;
+  const MappedFile file(path);
+  return file.text().starts_with(magic) || first_name_in_zip(file.text()).ends_with(".npy");
+}
+
 std::map<std::string, Tensor> read_numpy(const std::string& path, const std::optional<Device>& device) {
   const MappedFile file(path);
   refuse_impostor(file.text(), path);

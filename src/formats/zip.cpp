@@ -75,6 +75,14 @@ std::string inflate(const Record& packed, std::uint64_t size) {
 
 }  // namespace
 
+std::string_view first_name_in_zip(std::string_view archive) {
+  constexpr std::size_t length_at = 26, name_at = 30;
+  if (!archive.starts_with("PK\3\4") || archive.size() < name_at) return {};
+  std::uint16_t length = 0;
+  std::memcpy(&length, &archive[length_at], sizeof length);
+  return archive.substr(name_at, length);
+}
+
 void read_zip(std::string_view archive, const std::string& source,
               const std::function<void(const std::string&, std::string_view)>& visit) {
   const Record whole{archive, &source};

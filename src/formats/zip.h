@@ -10,4 +10,7 @@ namespace tegula {
 void read_zip(std::string_view archive, const std::string& source,
               const std::function<void(const std::string& name, std::string_view contents)>& visit);
 
+/// Empty if it is no archive.
+std::string_view first_name_in_zip(std::string_view archive);
+
 }  // namespace tegula
