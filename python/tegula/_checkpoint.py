@@ -4,16 +4,19 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from ._arrays import asarray
 from ._core import Dtype, _training
-from ._tree import leaves_of, map_leaves, with_leaves
+from ._tree import NUMBERS, leaves_of, map_leaves, with_leaves
 
 
 def _with_numbers_as_tensors(caller: str, tree: Any) -> Any:
     def convert(leaf: Any) -> Any:
-        if not isinstance(leaf, int | float):
+        if not isinstance(leaf, NUMBERS):
             return leaf
-        return asarray(leaf, Dtype.float64 if isinstance(leaf, float) else None, "cpu")
+        number = leaf.item() if isinstance(leaf, np.number) else leaf
+        return asarray(number, Dtype.float64 if isinstance(number, float) else None, "cpu")
 
     return map_leaves(caller, convert, tree)
 
@@ -34,7 +37,7 @@ def load_checkpoint[Tree](path: str | os.PathLike[str], like: Tree) -> Tree:
     """
 
     def restore(leaf: Any, loaded: Any) -> Any:
-        return loaded.item() if isinstance(leaf, int | float) else loaded
+        return loaded.item() if isinstance(leaf, NUMBERS) else loaded
 
     model = _with_numbers_as_tensors("load_checkpoint", like)
     names, [tensors] = leaves_of("load_checkpoint", model)

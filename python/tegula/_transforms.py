@@ -4,16 +4,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from . import _core
-from ._core import ErrorCode, Tensor
+from ._core import Dtype, ErrorCode, Tensor
 from ._error import Error
-from ._tree import Constant, Structure, flatten, unflatten
+from ._tree import NUMBERS, Constant, Structure, flatten, unflatten
 
 Function = Callable[..., Any]
-
-_NUMBERS = (int, float, np.number)
 
 
 def _refuse(message: str) -> Error:
@@ -25,12 +21,18 @@ def _as_tensor(leaf: Any) -> Tensor:
     return leaf if isinstance(leaf, Tensor) else _core.multiply(leaf, 1)
 
 
+def _as_precise_as(x: Tensor, leaf: Any) -> Tensor:
+    if x.dtype == Dtype.float64 and not isinstance(leaf, Tensor):
+        return _core.full((), leaf, dtype=x.dtype, device=x.device)
+    return _as_tensor(leaf)
+
+
 class _Tree:
     """The tensors in some containers, and the way to put others in their places."""
 
     def __init__(self, tree: Any, numbers: bool = False) -> None:
         leaves: list[Any] = []
-        self.structure = flatten(tree, (Tensor, *_NUMBERS) if numbers else (Tensor,), leaves)
+        self.structure = flatten(tree, (Tensor, *NUMBERS) if numbers else (Tensor,), leaves)
         self.tensors = [_as_tensor(leaf) for leaf in leaves]
 
     def holding(self, tensors: Sequence[Tensor]) -> Any:
@@ -42,9 +44,9 @@ class _Tree:
 
     def match_tensors(self, other: Any, what: str) -> list[Tensor]:
         found = self.match(other, what)
-        if wrong := [leaf for leaf in found if not isinstance(leaf, (Tensor, *_NUMBERS))]:
+        if wrong := [leaf for leaf in found if not isinstance(leaf, (Tensor, *NUMBERS))]:
             raise _refuse(f"{what} must be tensors, not {type(wrong[0]).__name__}")
-        return [_as_tensor(leaf) for leaf in found]
+        return [_as_precise_as(x, leaf) for x, leaf in zip(self.tensors, found, strict=True)]
 
 
 def _match(structure: Structure, other: Any, what: str) -> list[Any]:

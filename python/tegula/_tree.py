@@ -4,6 +4,8 @@ import enum
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ._core import Device, ErrorCode, Tensor
 from ._error import Error
 
@@ -21,6 +23,7 @@ class Branch(NamedTuple):
 # None stands for a leaf. Two structures are the same if their `repr` is.
 Structure = Branch | Constant | None
 
+NUMBERS = (int, float, np.number)
 _CONSTANTS = (type(None), str, bytes, bool, int, float, enum.Enum, Device)
 
 

@@ -5,7 +5,8 @@ Under `jit`, with the parameters and the state donated, a step is one pass over 
 
 from typing import Any, NamedTuple
 
-from ._core import Tensor, _training
+from ._core import ErrorCode, Tensor, _training
+from ._error import Error
 from ._tree import leaves_of, with_leaves
 
 
@@ -30,6 +31,9 @@ class Optimizer:
         self, parameters: Tree, gradients: Tree, state: State, /, lr: Tensor | float | None = None
     ) -> tuple[Tree, State]:
         """The parameters and the state after one step. `lr` replaces the optimiser's own."""
+        if not (isinstance(state, tuple | list) and len(state) == 2 and isinstance(state[0], Tensor)):
+            complaint = f"the third argument must be the state that init or update gave, not {type(state).__name__}"
+            raise Error(ErrorCode.invalid_argument, f"{type(self).__name__}: {complaint}")
         step, trees = state
         names, [tensors, slopes, *moments] = leaves_of(type(self).__name__, parameters, gradients, *trees)
         tensors, (step, moments) = self._core.update(names, tensors, slopes, (step, moments), lr)

@@ -139,7 +139,8 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   blocking.tile_channels = target.max_threads == 1 ? ceil_div(channels, ceil_div(channels, tile.k))
                                                    : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
   blocking.hints = tile.hints;
-  if (!blocking.in_runs && target.bulk_copy && !by_threads) suit_producer(blocking, shape[1] * element_count(blocking.phases) * places, filters, target);
+  if (!blocking.in_runs && target.bulk_copy && !by_threads)
+    suit_producer(blocking, shape[1] * element_count(blocking.phases) * places, filters, target);
   return blocking;
 }
 

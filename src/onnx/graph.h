@@ -77,6 +77,10 @@ struct File {
   std::set<std::string> refusals;
 };
 
+/// Stands for Resize's `align_corners` in PyTorch's models. PyTorch aligns the last element of the result. ONNX's tests
+/// align the length that the scale gives before it is rounded down.
+inline constexpr const char* pytorch_align_corners = "pytorch_align_corners";
+
 /// External data is looked for in `folder`, if there is one.
 File read(std::span<const std::byte> bytes, const std::string& source, const std::optional<std::string>& folder,
           const Device& device);

@@ -81,6 +81,7 @@ class Reader {
       : file_(file), folder_(std::move(folder)), device_(device) {}
 
   void read_model(const onnx_ModelProto* model) {
+    is_from_pytorch_ = text(onnx_ModelProto_producer_name(model)) == "pytorch";
     import_opsets(each(model, onnx_ModelProto_opset_import));
     file_.graph = graph(onnx_ModelProto_graph(model), true);
     for (const onnx_FunctionProto* proto : each(model, onnx_ModelProto_functions)) {
@@ -211,7 +212,10 @@ class Reader {
     switch (onnx_AttributeProto_type(proto)) {
       case onnx_AttributeProto_INT: return onnx_AttributeProto_i(proto);
       case onnx_AttributeProto_FLOAT: return double{onnx_AttributeProto_f(proto)};
-      case onnx_AttributeProto_STRING: return text(onnx_AttributeProto_s(proto));
+      case onnx_AttributeProto_STRING: {
+        const std::string value = text(onnx_AttributeProto_s(proto));
+        return is_from_pytorch_ && value == "align_corners" ? pytorch_align_corners : value;
+      }
       case onnx_AttributeProto_INTS: return std::vector<std::int64_t>(ints.begin(), ints.end());
       case onnx_AttributeProto_FLOATS: return std::vector<double>(floats.begin(), floats.end());
       case onnx_AttributeProto_STRINGS: return texts(each(proto, onnx_AttributeProto_strings));
@@ -261,6 +265,7 @@ class Reader {
   File& file_;
   std::optional<std::string> folder_;
   Device device_;
+  bool is_from_pytorch_ = false;
   std::int64_t opset_ = 0;
   std::map<std::string, MappedFile> mapped_;
 };

@@ -63,7 +63,8 @@ class Matmul : public Product {
     std::optional<kernels::Formula> prologue;
     // Packed weights take so few bytes that beyond this, repeating the left operand's maths outweighs a launch.
     const bool may_repeat = !packed() || terms <= 1 << 23;
-    if (auto fused = may_repeat ? find_prologue(op.inputs[0], scheduler.bindings_left(bound), scheduler) : std::nullopt) {
+    if (auto fused =
+            may_repeat ? find_prologue(op.inputs[0], scheduler.bindings_left(bound), scheduler) : std::nullopt) {
       prologue = std::move(fused->formula);
       step.ops.insert(step.ops.end(), fused->ops.begin(), fused->ops.end());
     }

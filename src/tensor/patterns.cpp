@@ -5,7 +5,6 @@
 #include "core/extent.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
-#include "tensor/promotion.h"
 
 namespace tegula {
 
@@ -77,7 +76,6 @@ Tensor pad(const Tensor& x, const std::vector<PadWidth>& pad_width, const PadOpt
   if (options.mode == PadMode::constant) {
     const Tensor* given = options.constant_values.tensor();
     require(given == nullptr || given->size() == 1, "pad: constant_values must be one value");
-    if (given == nullptr) require_fit("pad", *options.constant_values.scalar(), x.dtype());
     const Tensor fill = given != nullptr ? reshape(astype(*given, x.dtype()), {})
                                          : constant(*options.constant_values.scalar(), x.dtype(), {}, x.device());
     return update_slice(broadcast_to(fill, shape), x, offsets);

@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 from safetensors import safe_open
 
 import tegula as tg
@@ -28,6 +29,12 @@ def test_a_tree_comes_back_as_it_was(tmp_path, device):
         assert file.metadata() == {"run": "first", "tegula.checkpoint": "1"}
         names = {"parameters.layers.0.w", "state.0", "state.1.0.layers.0.w", "key", *(f"numbers.{i}" for i in "012")}
         assert set(file.keys()) == names
+
+
+def test_numpy_scalars_are_numbers(tmp_path):
+    path = tmp_path / "run.safetensors"
+    tg.save_checkpoint(path, {"best": np.float32(0.25), "epoch": np.int32(3)})
+    assert tg.load_checkpoint(path, {"best": np.inf, "epoch": np.int64(0)}) == {"best": 0.25, "epoch": 3}
 
 
 def test_a_file_that_does_not_fit_is_refused(tmp_path):

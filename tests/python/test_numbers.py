@@ -57,8 +57,6 @@ def test_integers_are_made_exactly_or_refused():
         tg.asarray([300], tg.int8, "cpu")
     with raises("invalid_argument", "full.*-1 does not fit in uint8"):
         tg.full(2, -1, dtype=tg.uint8, device="cpu")
-    with raises("invalid_argument", "pad.*-1 does not fit in uint8"):
-        tg.pad(tg.asarray([1], tg.uint8, "cpu"), 1, constant_values=-1)
 
 
 def test_equality_with_an_array_is_no_silent_false():

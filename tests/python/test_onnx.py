@@ -136,6 +136,49 @@ def test_recurrent_layers_in_both_directions(kind, gates, options):
     agree(text, "cpu", weights | {"x": floats(4, 2, 5), "n": np.int32([4, 2])})
 
 
+@cases(
+    ("shape", "window"),
+    [
+        ((1, 2, 5, 6, 4), "kernel_shape = [3, 3, 2], pads = [1, 1, 1, 1, 1, 0]"),
+        ((1, 2, 8, 9), "kernel_shape = [3, 2], pads = [1, 1, 2, 1], dilations = [2, 1], strides = [1, 2]"),
+    ],
+)
+def test_an_average_counts_the_padding_of_every_axis(shape, window):
+    text = f"g (float{list(shape)} x) => (y) {{ y = AveragePool<count_include_pad = 1, {window}>(x) }}"
+    agree(text, "cpu", {"x": floats(*shape)}, opset=19)
+
+
+@cases("hidden", [-np.inf, np.finfo(np.float32).min, -1e4])
+def test_a_soft_cap_leaves_keys_masked(hidden):
+    text = """g (float[1, 1, 4, 8] x, float[4] mask) => (y) {
+        y = Attention<softcap = 2.0, is_causal = 1, scale = 1.0>(x, x, x, mask)
+    }"""
+    x, mask = floats(1, 1, 4, 8), np.float32([0, 0, hidden, 0])
+    weights = np.tril(np.exp(2 * np.tanh(x @ x.mT / 2))) * (mask == 0)
+    assert_close(load(text, opset=23)(x=x, mask=mask)["y"], weights / weights.sum(-1, keepdims=True) @ x, tg.float32)
+
+
+@cases(("producer", "last"), [("pytorch", 4), ("other", 4 / 1.5)])
+def test_corners_are_aligned_as_the_exporter_meant(producer, last):
+    model = parse("""g (float[5] x) => (y) <float[1] half = {0.5}> {
+        y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , half)
+    }""")
+    model.producer_name = producer
+    (y,) = backend.run_model(model, np.arange(5, dtype=np.float32))
+    np.testing.assert_allclose(y, [0, last], rtol=1e-6)
+
+
+@cases(("parts", "length"), [(1, 20), (2, 15)])
+def test_short_time_fourier_transform(device, parts, length):
+    text = f"""g (float[2, 63, {parts}] x, float[n] window) => (y) <int64 step = {{5}}> {{
+        y = STFT<onesided = {int(parts == 1)}>(x, step, window)
+    }}"""
+    x, window = floats(2, 63, parts), floats(length)
+    frames = np.lib.stride_tricks.sliding_window_view(x @ np.array([1, 1j][:parts]), length, 1)[:, ::5]
+    want = np.fft.fft(frames * window)[..., : length // 2 + 1 if parts == 1 else length]
+    assert_close(load(text, device)(x=x, window=window)["y"], np.stack([want.real, want.imag], -1), tg.float32)
+
+
 def test_filters_are_laid_out_at_load(device):
     text = """g (float[1, 16, 6, 5] x) => (float[1, 16, 6, 5] y) <float[16, 16, 3, 3] w = {WEIGHTS}> {
         a = KIND<pads = [1, 1, 1, 1]>(x, w)  b = Relu(a)  c = KIND<pads = [1, 1, 1, 1]>(b, w)  y = Add(c, b)
@@ -183,6 +226,16 @@ def test_wrong_inputs_are_told_beside_the_right_ones():
     ]:
         with raises("invalid_argument", fault + r"; the model takes x: float32\[batch, 3\]"):
             model(inputs)
+    with raises("invalid_argument", r"inputs go by name.*bare ndarray; the model takes \[x: float32"):
+        model(floats(2, 3))
+
+
+def test_a_model_loads_from_any_buffer():
+    proto = parse("g (float x) => (float y) { y = Neg(x) }")
+    for kind in [bytearray, memoryview]:
+        assert tg.onnx.load(kind(proto.SerializeToString()), device="cpu")(x=np.float32(2))["y"].item() == -2
+    with raises("invalid_argument", "SerializeToString"):
+        tg.onnx.load(proto)
 
 
 def test_faulty_models():

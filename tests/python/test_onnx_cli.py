@@ -40,6 +40,14 @@ def test_npy_both_ways(tmp_path, version):
         np.testing.assert_array_equal(np.load(tmp_path / "y.npy"), array, strict=True)
 
 
+@cases("name", ["x.NPY", "x.bin", "x"])
+@cases("save", [np.save, lambda file, x: np.savez(file, x=x)])
+def test_a_file_is_known_by_its_contents(tmp_path, name, save):
+    with (tmp_path / name).open("wb") as file:
+        save(file, X)
+    assert_equal(tg.load(tmp_path / name, device="cpu")["x"], X)
+
+
 def test_faulty_files(tmp_path):
     for array in [np.array([{}]), np.array(["text"]), np.array([1j]), np.zeros(1, [("a", "f4")])]:
         np.save(tmp_path / "x.npy", array)

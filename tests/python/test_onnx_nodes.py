@@ -18,7 +18,7 @@ CASES = {case.name.removeprefix("test_"): case for case in load_model_tests(kind
 REFUSED = set(Path(__file__).with_name("onnx_refusals.txt").read_text().split())
 # What these expect is one draw of NumPy's generator.
 RANDOM = {"bernoulli_expanded", "bernoulli_double_expanded", "bernoulli_seed_expanded"}
-# These expect an overflow to wrap round, where the specification says that it saturates.
+# These hold 20 where the exact result is -236. The specification saturates it, and so does ONNX Runtime.
 WRAPPED = {f"qlinearmatmul_{rank}D_int8_float{bits}" for rank in [2, 3] for bits in [16, 32]}
 
 
@@ -46,7 +46,8 @@ def check(name, device):
         if name in RANDOM:
             assert np.isin(got[0], [0, 1]).all()
         elif name in WRAPPED:
-            assert ((got[0] == want[0]) | (got[0] == -128) & (want[0] > 0)).all()
+            assert (want[0][..., -1, -1] == 20).all()
+            np.testing.assert_array_equal(got[0], np.where(want[0] == 20, -128, want[0]))
         else:
             Runner.assert_similar_outputs(want, got, case.rtol, case.atol)
 

@@ -114,6 +114,12 @@ def test_the_norm_of_halves_does_not_overflow():
     assert_close(clipped, [0.5] * 16, tg.float16)
 
 
+def test_a_state_in_the_wrong_place_is_named():
+    model, optimizer = {"w": tg.ones(2, device="cpu")}, tg.optim.AdamW()
+    with raises("invalid_argument", "AdamW: the third argument must be the state .* not dict"):
+        optimizer.update(model, optimizer.init(model), model)
+
+
 def test_tree_map():
     x = tg.ones(2, device="cpu")
     mapped = tg.tree_map(tg.subtract, {"a": [x, "kept"], "b": x * 5}, {"b": x, "a": (x * 3, "other")})

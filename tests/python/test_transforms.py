@@ -70,6 +70,12 @@ def test_vjp_and_jvp_take_containers_and_aux(x):
     assert_equal(tangent["order"], np.zeros(3, np.int64))
 
 
+def test_a_number_as_a_direction_keeps_its_digits():
+    x = tg.asarray(1, tg.float64, "cpu")
+    assert tg.jvp(tg.negative, (x,), (0.1,))[1].item() == -0.1
+    assert tg.vjp(tg.negative, x)[1](0.1)[0].item() == -0.1
+
+
 def test_casts_give_the_gradient_in_the_dtype_of_the_argument(x):
     gradient = tg.grad(lambda a: tg.sum(a.astype(tg.bfloat16) * 3 + a.astype(tg.int32)))(x)
     assert_equal(gradient, np.full(3, 3.0))

@@ -1,13 +1,14 @@
 """ONNX models, compiled through the same graph, fusion and kernels as any other function of tensors."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Buffer, Mapping
 from typing import Any
 
 from .._arrays import asarray
-from .._core import Device, Explanation, Target, Tensor, _onnx
+from .._core import Device, ErrorCode, Explanation, Target, Tensor, _onnx
 from .._core._onnx import TensorInfo as TensorInfo
 from .._core._onnx import supported_operators as supported_operators
+from .._error import Error
 
 
 class Model:
@@ -21,17 +22,26 @@ class Model:
 
     def __call__(self, inputs: Mapping[str, Any] | None = None, /, **named: Any) -> dict[str, Tensor]:
         """Takes tensors, or any library's arrays. It plans once for each set of shapes, and enqueues the work."""
-        results = self._compiled(self._tensors({**(inputs or {}), **named}))
+        results = self._compiled(self._tensors(inputs, **named))
         return {output.name: results[output.name] for output in self.outputs}
 
     def explain(self, inputs: Mapping[str, Any], *, emit: str = "graph", target: Target | None = None) -> Explanation:
         """The programs that a call would run, and the cuts between them. Those before a cut do run."""
         return self._compiled.explain(self._tensors(inputs), emit, target)
 
-    def _tensors(self, inputs: Mapping[str, Any]) -> dict[str, Tensor]:
-        return {name: x if isinstance(x, Tensor) else asarray(x, device=self.device) for name, x in inputs.items()}
+    def _tensors(self, inputs: Any = None, /, **named: Any) -> dict[str, Tensor]:
+        if inputs is not None and not hasattr(inputs, "keys"):
+            complaint = f"inputs go by name, as keywords or in a dict, not as a bare {type(inputs).__name__}"
+            raise Error(ErrorCode.invalid_argument, f"{complaint}; the model takes {self.inputs}")
+        given = {**(inputs or {}), **named}
+        return {name: x if isinstance(x, Tensor) else asarray(x, device=self.device) for name, x in given.items()}
 
 
-def load(model: str | os.PathLike[str] | bytes, *, device: Device | str | None = None) -> Model:
+def load(model: str | os.PathLike[str] | Buffer, *, device: Device | str | None = None) -> Model:
     """Reads a model from its path, or from the contents of its file, and copies its weights to the device."""
-    return Model(_onnx.load_bytes(model, device) if isinstance(model, bytes) else _onnx.load_path(model, device))
+    if isinstance(model, str | os.PathLike):
+        return Model(_onnx.load_path(model, device))
+    if not isinstance(model, Buffer):
+        advice = "a path, or the file's bytes, which a ModelProto's SerializeToString() gives"
+        raise Error(ErrorCode.invalid_argument, f"onnx.load takes {advice}, not a {type(model).__name__}")
+    return Model(_onnx.load_bytes(bytes(model), device))

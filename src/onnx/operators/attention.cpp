@@ -10,6 +10,8 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr std::int64_t max_fused_dim = 512;
+/// The mildest that exporters write for -∞ in a mask: -10000, in bfloat16.
+constexpr double masking_bias = -9984;
 
 /// `[batch, heads, length, dim]`, also from `[batch, length, heads * dim]`.
 Tensor with_heads(const Call& call, int input, const char* heads_attribute) {
@@ -83,7 +85,9 @@ Values attend(Call& call) {
   const std::optional<Tensor> bias = score_bias(call, q, k.shape(2), causal);
   const Tensor product = matmul(wide(q), matrix_transpose(shared_out(wide(k), q.shape(1)))) * scale;
   const Tensor biased = bias ? product + *bias : product;
-  const Tensor capped = cap > 0 ? tanh(biased / cap) * cap : biased;
+  Tensor capped = cap > 0 ? tanh(biased / cap) * cap : biased;
+  // The cap follows the bias, and would bring a masked key back.
+  if (cap > 0 && bias) capped = where(*bias <= masking_bias, biased, capped);
   const Tensor weights = astype(softmax(doubles ? astype(capped, float64) : capped), product.dtype());
   const Tensor y = astype(matmul(weights, shared_out(wide(v), q.shape(1))), q.dtype());
   const std::vector stages{product, biased, capped, weights};

@@ -1,5 +1,7 @@
 // Convolutions and pooling.
 #include <algorithm>
+#include <cmath>
+#include <numbers>
 
 #include "core/bits.h"
 #include "core/extent.h"
@@ -103,6 +105,44 @@ Values convolve_transposed(Call& call) {
                             {a.dilation, b.dilation}})};
 }
 
+/// For each frequency, the filters that give its real and its imaginary part: `[2 * bins, parts, length]`.
+Tensor fourier_filters(std::int64_t bins, std::int64_t parts, std::int64_t length, const TensorOptions& options) {
+  std::vector<double> rotations;
+  for (std::int64_t i = 0; i < length; ++i) {
+    const double angle = 2 * std::numbers::pi * static_cast<double>(i) / static_cast<double>(length);
+    for (const double entry : {std::cos(angle), std::sin(angle), -std::sin(angle), std::cos(angle)}) {
+      // The sign of an imaginary part that should be 0 would decide a phase.
+      rotations.push_back(4 * i % length == 0 ? std::round(entry) : entry);
+    }
+  }
+  const Tensor table = slice(asarray(rotations, {length, 2, 2}, options), 2, {.stop = parts});
+  const TensorOptions integers{int32, options.device};
+  const Tensor turns = expand_dims(arange(bins, integers), 1) * arange(length, integers) % length;
+  const Tensor filters = take(table, turns, {.axis = 0, .mode = IndexMode::drop});
+  return reshape(permute_dims(filters, {0, 2, 3, 1}), {2 * bins, parts, length});
+}
+
+/// Frames are short, so their transforms are one convolution.
+Values short_time_fourier_transform(Call& call) {
+  constexpr std::int64_t longest_frame = 8192;
+  require_rank(call[0], 2, 3);
+  const Tensor x = wide(call[0].ndim() == 2 ? expand_dims(call[0], 2) : call[0]);
+  require(x.shape(2) == 1 || x.shape(2) == 2, "a signal of shape ", x.shape(), " is neither real nor complex");
+  const auto step = call.read_number(1).to<std::int64_t>();
+  const std::int64_t length = call.has(3) ? call.read_number(3).to<std::int64_t>() : call.value(2).size();
+  require(length > 0 && length <= x.shape(1), "a signal of ", x.shape(1), " has no frames of ", length);
+  if (length > longest_frame) refuse("a frame of more than ", longest_frame, " samples");
+
+  const std::int64_t bins = call.flag("onesided", true) ? length / 2 + 1 : length;
+  Tensor filters = fourier_filters(bins, x.shape(2), length, {x.dtype(), x.device()});
+  if (call.has(2)) {
+    require(call[2].shape() == Shape{length}, "a window of shape ", call[2].shape(), " is no frame of ", length);
+    filters = filters * wide(call[2]);
+  }
+  const Tensor y = swapaxes(conv1d(swapaxes(x, 1, 2), filters, {.stride = step}), 1, 2);
+  return {astype(reshape(y, {y.shape(0), y.shape(1), bins, 2}), call[0].dtype())};
+}
+
 std::vector<Window> pool_windows(const Call& call) {
   return windows(call, call[0], per_axis(call, "kernel_shape", call.integers("kernel_shape").size(), 1));
 }
@@ -157,8 +197,11 @@ Values average_pool(Call& call) {
   const Window &a = all.front(), &b = all.back();
   const bool ceil_mode = call.flag("ceil_mode"), counts_padding = call.flag("count_include_pad");
   if (!suits_kernel(all) || a.dilation > 1 || b.dilation > 1) {
-    const Tensor cells = ones({x.shape().begin() + 2, x.shape().end()}, {.device = x.device()});
-    const Tensor counts = slide(cells, all, ceil_mode, add, 0, counts_padding ? 1 : 0);
+    Tensor counts = ones({}, {.device = x.device()});
+    for (int axis = 2; axis < x.ndim(); ++axis) {
+      const Tensor cells = ones({x.shape(axis)}, {.device = x.device()});
+      counts = counts * along(slide(cells, {all[axis - 2]}, ceil_mode, add, 0, counts_padding ? 1 : 0), axis, x.ndim());
+    }
     return {astype(slide(wide(x), all, ceil_mode, add, 0) / counts, x.dtype())};
   }
   if (all.size() == 1) return {avg_pool1d(x, a.size, {a.stride, a.padding(), ceil_mode, counts_padding})};
@@ -200,6 +243,7 @@ constexpr Operator rows[] = {
     {"LRN", local_response_normalization, "alpha beta bias size"},
     // `storage_order` bears only on the indices.
     {"MaxPool", max_pool, "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
+    {"STFT", short_time_fourier_transform, "onesided"},
 };
 
 }  // namespace

@@ -32,6 +32,7 @@ double source_of(const std::string& mode, const Stretch& stretch, double positio
   if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
   if (mode == "asymmetric") return position / stretch.scale;
   if (mode == "align_corners") return fraction * (from - 1);
+  if (mode == pytorch_align_corners) return to > 1 ? position * (from - 1) / (to - 1) : 0;
   if (mode != "tf_crop_and_resize") refuse("coordinate_transformation_mode=", mode);
   return std::lerp(stretch.region_start, stretch.region_end, to > 1 ? fraction : 0.5) * (from - 1);
 }
