@@ -34,7 +34,13 @@ def explain(*tensors: Any, emit: Emit = "graph", target: Target | None = None) -
 
 def profile(work: Callable[[], object], /) -> Profile:
     """Times each launch that `work` makes on this thread, with those that compute the tensors that it returns."""
-    return _core._profile(lambda: eval(work()))
+
+    def compute() -> None:
+        results: list[Any] = []
+        flatten(work(), None, results)
+        _core._eval([x for x in results if isinstance(x, Tensor)])
+
+    return _core._profile(compute)
 
 
 class _Call(NamedTuple):

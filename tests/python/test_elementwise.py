@@ -83,6 +83,15 @@ def test_gelu_by_tanh(device):
         tg.gelu(x, approximate="cubic")
 
 
+@cases("dtype, digits", [(tg.float16, 11), (tg.bfloat16, 8)])
+def test_gelu_of_every_half_is_nearly_rounded_right(device, dtype, digits):
+    x = tg.bitcast(tg.asarray(np.arange(2**16, dtype=np.uint16), device=device), dtype)
+    got, a = (y.astype(tg.float32).numpy().astype(float) for y in (tg.gelu(x), x))
+    # The absolute part is half a step of a subnormal float16, or all of one where a GPU flushes those.
+    floor = 2.0**-14 if dtype == tg.float16 and device.name.startswith("webgpu") else 2.0**-24
+    np.testing.assert_allclose(got, gelu(a), rtol=1.1 * 2.0**-digits, atol=floor)
+
+
 @cases("dtype", [tg.float16, tg.bfloat16, tg.float64])
 @cases("name", ["exp", "log", "tanh", "sin", "gelu"])
 def test_unary_in_other_floats(device, name, dtype):

@@ -213,7 +213,8 @@ def assigns_in_order(n):
 
 
 def changes_what_it_alone_holds(n):
-    row, pairs = [n, 1], enumerate([4, 5, 6])
+    row = first = [n, 1]
+    pairs = enumerate([4, 5, first[1]])
     for i in range(n):
         row = [value + i for value in row]
     for i, weight in pairs:

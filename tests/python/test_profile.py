@@ -44,6 +44,11 @@ def test_a_profiled_kernel_with_atomics_runs_once(device):
     assert results == [6]
 
 
+def test_the_work_may_return_anything():
+    x = tg.asarray(np.ones(4, np.float32), device="cpu")
+    assert len(tg.profile(lambda: {"sum": x + x, "other": object()}).launches) == 1
+
+
 def test_a_trace_lays_the_launches_end_to_end():
     x = tg.asarray(np.ones((8, 8), np.float32), device="cpu")
     profile = tg.profile(lambda: (x @ x) @ x)

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ._recording import current, refuse, user_variables
+from ._recording import current, refuse, live_variables
 from ._snapshot import Snapshot
 
 
@@ -40,13 +40,13 @@ def may_be_one(a: object, b: object) -> bool:
 
 
 def refuse_changes() -> None:
-    """To any of them, while the kernel can still reach another."""
+    """To any of them, while the kernel may still read another."""
     aliases = current().aliases
     for key, alias in list(aliases.items()):
         now = _contents(alias.container)
         if len(now) != len(alias.contents) or not all(map(operator.is_, now, alias.contents)):
             alias.contents = now
-            state = Snapshot(user_variables())
+            state = Snapshot(live_variables())
             if any(alias.may_be(other) and state.reaches(other.container) for other in aliases.values()):
                 kind = type(alias.container).__name__
                 refuse(f"whether another name shares this {kind} is decided on the device; change a copy of it")

@@ -1,5 +1,6 @@
 """The recording that is under way on this thread, and the user's line within it."""
 
+import dis
 import sys
 import threading
 from collections.abc import Iterator
@@ -95,13 +96,23 @@ def user_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def user_variables() -> Iterator[tuple[str, Any]]:
-    """Those of the kernel and of the calls that are under way in it, and the globals that they name."""
+def _names_read(code: CodeType, first_line: int) -> Iterator[str]:
+    for step in dis.get_instructions(code):
+        if isinstance(step.argval, CodeType):
+            yield from _names_read(step.argval, first_line)
+        elif step.opname.startswith(("LOAD_FAST", "LOAD_DEREF", "LOAD_GLOBAL")):
+            line = step.positions and step.positions.lineno
+            if line is None or line >= first_line:
+                yield from step.argval if isinstance(step.argval, tuple) else [step.argval]
+
+
+def live_variables() -> Iterator[tuple[str, Any]]:
+    """Those that the kernel, or a call that is under way in it, reads in the statement that it has reached or later."""
     frame: FrameType | None = _user_frame()
     while frame is not None:
         if frame.f_globals.get("__package__") != __package__:
-            yield from frame.f_locals.items()
-            yield from ((name, frame.f_globals.get(name)) for name in frame.f_code.co_names)
+            scope = {**frame.f_globals, **frame.f_locals}
+            yield from ((name, scope.get(name)) for name in _names_read(frame.f_code, frame.f_lineno))
         elif frame.f_code.co_qualname == "Kernel._record":
             return
         frame = frame.f_back
