@@ -126,6 +126,8 @@ void Lowering::lower_for(const ir::Op& op) {
     if (overlapped && inner.code == Opcode::await) slots_held_[inner.result()] = out_.variable(out_.constant(0));
     if (const auto sum = overlapped && inner.code == Opcode::dot ? facts_.running_sum(op, inner) : std::nullopt) {
       running_sums_[inner.operands[2]] = running_sums_[inner.result()] = carriers[*sum].variables;
+      // Left to itself, the compiler sets them anew on the path that skips the loop, and ptxas then serialises it.
+      pin(out_, carriers[*sum].variables);
     }
   }
 
