@@ -7,6 +7,7 @@ import onnx
 import onnx.parser
 import onnxruntime
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import tegula as tg
 from oracle import assert_close, assert_equal, cases, generator, raises
@@ -145,7 +146,10 @@ def test_recurrent_layers_in_both_directions(kind, gates, options):
 )
 def test_an_average_counts_the_padding_of_every_axis(shape, window):
     text = f"g (float{list(shape)} x) => (y) {{ y = AveragePool<count_include_pad = 1, {window}>(x) }}"
-    agree(text, "cpu", {"x": floats(*shape)}, opset=19)
+    # ONNX Runtime miscounts where the padding at the end is the longer.
+    x = floats(*shape)
+    (want,) = ReferenceEvaluator(parse(text, 19)).run(None, {"x": x})
+    assert_close(load(text, opset=19)(x=x)["y"], want, tg.float32)
 
 
 @cases("hidden", [-np.inf, np.finfo(np.float32).min, -1e4])

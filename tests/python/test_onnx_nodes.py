@@ -18,7 +18,7 @@ CASES = {case.name.removeprefix("test_"): case for case in load_model_tests(kind
 REFUSED = set(Path(__file__).with_name("onnx_refusals.txt").read_text().split())
 # What these expect is one draw of NumPy's generator.
 RANDOM = {"bernoulli_expanded", "bernoulli_double_expanded", "bernoulli_seed_expanded"}
-# These hold 20 where the exact result is -236. The specification saturates it, and so does ONNX Runtime.
+# These expect an overflow to wrap round, where the specification and ONNX Runtime saturate.
 WRAPPED = {f"qlinearmatmul_{rank}D_int8_float{bits}" for rank in [2, 3] for bits in [16, 32]}
 
 
@@ -41,13 +41,15 @@ def check(name, device):
     case = CASES[name]
     model = backend.prepare(onnx.load(Path(case.model_dir, "model.onnx")), device)
     for folder in Path(case.model_dir).glob("test_data_set_*"):
-        got, want = model.run(arrays(folder, "input")), arrays(folder, "output")
+        inputs, want = arrays(folder, "input"), arrays(folder, "output")
+        got = model.run(inputs)
         assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in want]
         if name in RANDOM:
             assert np.isin(got[0], [0, 1]).all()
         elif name in WRAPPED:
-            assert (want[0][..., -1, -1] == 20).all()
-            np.testing.assert_array_equal(got[0], np.where(want[0] == 20, -128, want[0]))
+            a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (x.astype(float) for x in inputs)
+            exact = (a - a_zero) @ (b - b_zero) * a_scale * b_scale / scale + zero
+            np.testing.assert_array_equal(got[0], np.where(exact < -128, -128, want[0]))
         else:
             Runner.assert_similar_outputs(want, got, case.rtol, case.atol)
 

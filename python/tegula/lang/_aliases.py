@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from ._recording import current, refuse, live_variables
+from ._recording import current, live_variables, refuse
 from ._snapshot import Snapshot
 
 
