@@ -45,6 +45,7 @@ class Assigner {
     Value other;
     Embedding embedding;
     bool other_is_outer;
+    bool ends_reduction = false;  ///< `other` is its result, and is only stored.
   };
 
   struct Wish {
@@ -76,8 +77,8 @@ class Assigner {
     return layout;
   }
 
-  void link(Value inner, Value outer, const Embedding& embedding, bool both_ways = true) {
-    if (both_ways) links_[inner.id].push_back({outer, embedding, true});
+  void link(Value inner, Value outer, const Embedding& embedding) {
+    links_[inner.id].push_back({outer, embedding, true});
     links_[outer.id].push_back({inner, embedding, false});
   }
 
@@ -104,6 +105,15 @@ class Assigner {
     }
   }
 
+  /// The results follow the operands, and not the other way round.
+  void link_reduction(const ir::Op& op) {
+    const auto embedding = Embedding::of_broadcast(kernel_.type(op.result()).shape, kernel_.type(op.operands[0]).shape);
+    const bool ends = std::ranges::all_of(op.results, [&](Value result) { return facts_.is_only_stored(result); });
+    for (std::size_t i = 0; i < op.results.size(); ++i) {
+      links_[op.operands[i].id].push_back({op.results[i], embedding, false, ends});
+    }
+  }
+
   void link(const ir::Op& op) {
     if (is_view(op.code)) return link(op.operands[0], op.result(), view_embedding(kernel_, op));
     if (ir::is_elementwise(op.code) || op.code == Opcode::load) return tie(op.result(), op.operands);
@@ -116,13 +126,7 @@ class Assigner {
       case Opcode::scatter:
         tie(op.result(), std::span(op.operands).first(1));
         return tie(op.operands[2], std::span(op.operands).subspan(1, 1));
-      case Opcode::reduce:
-        tie(op.operands[0], op.operands);
-        for (std::size_t i = 0; i < op.results.size(); ++i) {
-          link(op.results[i], op.operands[i],
-               Embedding::of_broadcast(kernel_.type(op.result()).shape, kernel_.type(op.operands[0]).shape), false);
-        }
-        return;
+      case Opcode::reduce: tie(op.operands[0], op.operands); return link_reduction(op);
       case Opcode::for_:
       case Opcode::if_:
       case Opcode::while_: return tie_results(op);
@@ -169,12 +173,30 @@ class Assigner {
     pending_.emplace_back(value, layout);
   }
 
+  /// Threads that would each load and compute the same long run do better to take a part each, and then exchange them.
+  static bool is_better_shared(const Layout& layout) {
+    constexpr int long_run_bits = 4;
+    return layout.has_copies() && layout.threads[0] >= long_run_bits && layout.bits >= std::ssize(layout.threads) + 2;
+  }
+
+  /// Lanes that would hold copies take a share of the registers each, which spares shuffles and shortens what follows.
+  /// Neighbours stay together, to be stored as one word.
+  void spread_over_idle_lanes(Layout& layout) const {
+    int bit = layout.bits - 1;
+    for (int& lane : std::span(layout.threads).first(exact_log2(team_.lanes)) | std::views::reverse) {
+      while (bit > 0 && !layout.in_registers(bit)) --bit;
+      if (lane == no_bit && bit > 0) lane = bit;
+    }
+  }
+
   void spread() {
     for (; !pending_.empty(); pending_.pop_front()) {
       const auto [value, layout] = pending_.front();
       for (const Link& link : links_[value.id]) {
         if (!link.other_is_outer) {
-          offer(link.other, layout.to_inner(link.embedding));
+          Layout inner = layout.to_inner(link.embedding);
+          if (link.ends_reduction) spread_over_idle_lanes(inner);
+          if (inner.bits == layout.bits || !is_better_shared(inner)) offer(link.other, inner);
         } else if (link.embedding.outer_bits == layout.bits || !layout.has_copies()) {
           // Copies would leave threads idle on a larger tile.
           offer(link.other, layout.to_outer(link.embedding));

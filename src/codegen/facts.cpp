@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <ranges>
 
 #include "core/extent.h"
 
@@ -24,6 +25,17 @@ std::int64_t power_of_two_in(std::int64_t number) {
 Facts::Facts(const ir::Kernel& kernel) : kernel_(kernel), facts_(kernel.types.size()) {
   for (std::size_t id = 0; id < facts_.size(); ++id) facts_[id].free = element_count(kernel.types[id].shape) == 1;
   learn(kernel.body);
+  learn_from_users(kernel.body);
+}
+
+void Facts::learn_from_users(const ir::Region& region) {
+  for (const Value yield : region.yields) facts_[yield.id].only_stored = false;
+  for (const ir::Op& op : region.ops | std::views::reverse) {
+    for (const ir::Region& inner : op.regions) learn_from_users(inner);
+    const bool one_to_one = ir::is_elementwise(op.code) || (is_view(op.code) && op.code != Opcode::broadcast);
+    if (op.code == Opcode::store || (one_to_one && is_only_stored(op.result()))) continue;
+    for (const Value operand : op.operands) facts_[operand.id].only_stored = false;
+  }
 }
 
 void Facts::learn(const ir::Region& region) {

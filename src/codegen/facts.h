@@ -27,6 +27,8 @@ class Facts {
   /// A tile made of positions and scalars alone, so that it costs the same in every layout.
   bool is_free(ir::Value value) const { return facts_[value.id].free; }
   bool follows_dot(ir::Value value) const { return facts_[value.id].follows_dot; }
+  /// Each element goes through elementwise operations to memory, and nowhere else, so one thread's having it is enough.
+  bool is_only_stored(ir::Value value) const { return facts_[value.id].only_stored; }
 
   /// Whether `value` is a scalar, or a broadcast along `axis`.
   bool is_steady_along(ir::Value value, int axis) const;
@@ -49,9 +51,11 @@ class Facts {
     bool independent = false;
     bool free = false;
     bool follows_dot = false;
+    bool only_stored = true;
   };
 
   void learn(const ir::Region& region);
+  void learn_from_users(const ir::Region& region);
   std::int64_t multiple(ir::Value value) const { return facts_[value.id].multiple; }
   std::int64_t multiple_of_result(const ir::Op& op) const;
 

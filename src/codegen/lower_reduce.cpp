@@ -40,6 +40,29 @@ class Reduction {
     tiles_ = std::move(folded);
   }
 
+  /// Folds the bit that `lane` holds, and lets that lane hold `kept`, which was in registers. Partners trade the halves
+  /// that the other one is to combine.
+  void fold_and_share(int lane, int kept) {
+    const int bit = layout().threads[lane];
+    const Embedding rest = Embedding::without_bit(bit, layout().bits);
+    Layout traded = layout();
+    traded.threads[lane] = kept;
+    const Reg upper = has_thread_bit(out_, 1 << lane);
+    std::vector<Fragment> folded(tiles_.size(), {traded.to_inner(rest)});
+    for (int index = 0; index < folded[0].layout.register_count(); ++index) {
+      const std::int64_t element = rest.to_outer(folded[0].layout.element(index));
+      Regs arguments(2 * tiles_.size());
+      for (std::size_t i = 0; i < tiles_.size(); ++i) {
+        const Reg low = tiles_[i].at(element), high = tiles_[i].at(element | std::int64_t{1} << kept);
+        arguments[i] = out_.select(upper, high, low);
+        arguments[tiles_.size() + i] = shuffle(out_, out_.select(upper, low, high), std::int64_t{1} << lane);
+      }
+      const Regs combined = combine(out_, kernel_, combiner_, arguments);
+      for (std::size_t i = 0; i < folded.size(); ++i) folded[i].regs.push_back(combined[i]);
+    }
+    tiles_ = std::move(folded);
+  }
+
   /// Brings some bits of `axis` from threads into registers.
   void collect(SharedMemory& memory, const AxisBits& axis) {
     Layout wanted = layout();
@@ -76,6 +99,11 @@ class Reduction {
   std::vector<Fragment> tiles_;
 };
 
+/// Where a bit of the result lies while `axis` is still there.
+int operand_bit(int result_bit, const AxisBits& axis) {
+  return result_bit < axis.first ? result_bit : result_bit + axis.count;
+}
+
 }  // namespace
 
 void Lowering::lower_reduce(const ir::Op& op) {
@@ -86,19 +114,21 @@ void Lowering::lower_reduce(const ir::Op& op) {
 
   for (AxisBits axis(type(op.operands[0]).shape, static_cast<int>(op.attributes[0])); axis.count > 0;) {
     const Layout& layout = reduction.layout();
-    int next = no_bit;
-    for (int lane = 0; lane < std::min<int>(exact_log2(target_.lanes), exact_log2(team_.threads)); ++lane) {
-      if (axis.holds(layout.threads[lane])) next = layout.threads[lane];
-    }
-    for (int i = axis.count - 1; i >= 0; --i) {
-      if (layout.in_registers(axis[i])) next = axis[i];
-    }
-    if (next == no_bit) {
+    int own = 0, lane = exact_log2(team_.lanes) - 1;
+    while (own < axis.count && !layout.in_registers(axis[own])) ++own;
+    while (lane >= 0 && !axis.holds(layout.threads[lane])) --lane;
+    if (own == axis.count && lane < 0) {
       reduction.collect(memory_, axis);
-    } else {
-      reduction.fold(next);
-      --axis.count;
+      continue;
     }
+    if (own < axis.count) {
+      reduction.fold(axis[own]);
+    } else if (const int kept = operand_bit(layouts_[op.result().id].threads[lane], axis); layout.in_registers(kept)) {
+      reduction.fold_and_share(lane, kept);
+    } else {
+      reduction.fold(layout.threads[lane]);
+    }
+    --axis.count;
   }
   for (std::size_t i = 0; i < op.results.size(); ++i) set(op.results[i], reduction.tiles()[i]);
 }

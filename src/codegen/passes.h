@@ -25,6 +25,7 @@ void expand_thin_dots(ir::Kernel& kernel);
 /// Who works on a block.
 struct Team {
   int threads = 1;
+  int lanes = 1;  ///< The neighbours among which threads can shuffle.
   MatrixUnit unit = MatrixUnit::none;
   /// One product feeds another, so each warp keeps whole rows.
   bool chained = false;

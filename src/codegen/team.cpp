@@ -69,6 +69,7 @@ Team Team::choose(const ir::Kernel& kernel, const Target& target) {
   wanted = std::clamp<std::int64_t>(wanted, target.emulated ? 8 : warp_threads, 256);
   if (kernel.hints.threads > 0) wanted = std::max(kernel.hints.threads, target.lanes);
   team.threads = static_cast<int>(floor_pow2(std::min<std::int64_t>(wanted, target.max_threads)));
+  team.lanes = std::min(target.lanes, team.threads);
   return team;
 }
 
