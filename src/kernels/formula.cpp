@@ -160,6 +160,14 @@ class Evaluator::Pass {
     return tile.emplace(std::visit([&](const auto& kind) { return compute(kind, inputs); }, term.kind));
   }
 
+  std::vector<Tile> results() {
+    std::vector<Tile> tiles;
+    tiles.reserve(evaluator_.formula_.results.size());
+    for (const int result : evaluator_.formula_.results)
+      tiles.push_back(lang::broadcast_to(get(result), window_.extent));
+    return tiles;
+  }
+
  private:
   struct Inputs {
     const lang::View* view = nullptr;
@@ -256,11 +264,15 @@ void Evaluator::reduce_rows(const Window& window) {
 }
 
 std::vector<Tile> Evaluator::at(const Window& window, const std::vector<Tile>& given) const {
-  Pass pass(*this, window, given);
-  std::vector<Tile> results;
-  results.reserve(formula_.results.size());
-  for (const int result : formula_.results) results.push_back(lang::broadcast_to(pass.get(result), window.extent));
-  return results;
+  return Pass(*this, window, given).results();
+}
+
+std::vector<Tile> Evaluator::at_with_loads_first(const Window& window) const {
+  Pass pass(*this, window);
+  for (int i = 0; i < std::ssize(formula_.terms); ++i) {
+    if (std::holds_alternative<Formula::Load>(formula_.terms[i].kind)) pass.get(i);
+  }
+  return pass.results();
 }
 
 }  // namespace tegula::kernels

@@ -104,6 +104,8 @@ class Evaluator {
 
   /// The results, each of the window's extent.
   std::vector<lang::Tile> at(const Window& window, const std::vector<lang::Tile>& given = {}) const;
+  /// The same, but no load waits for a row reduction to end. Each holds its registers for longer.
+  std::vector<lang::Tile> at_with_loads_first(const Window& window) const;
 
  private:
   class Pass;

@@ -76,8 +76,14 @@ Grid matmul(const Matmul& problem) {
   }
 
   std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, is_half(sizes.dtype) ? float32 : sizes.dtype));
-  for (const Tile k : range(0, depth, tile.k)) {
+  const auto step = [&](const Tile& k) {
     b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums);
+  };
+  // Beside packed weights even a loop of one step is felt, unless the step is long.
+  if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
+    step(0);
+  } else {
+    for (const Tile k : range(0, depth, tile.k)) step(k);
   }
   problem.epilogue({at(row, column), {tile.m, tile.n}}, sums);
   return {rows * columns, sizes.batch};

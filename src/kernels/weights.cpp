@@ -17,17 +17,19 @@ Operand transposed(Operand x) {
 }
 
 // A thread takes one vector of codes from each of a few rows, which share its part of the left operand. Unpacking is
-// long, so more rows would take too many registers and instructions.
+// long, so more rows would take too many registers and instructions. Blocks are large, since each repeats a prologue.
 ProductBlocking packed_row_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target) {
   const std::int64_t vector = Packing::group * 4 / packing.code_words();
   if (target.emulated) return {1, 8, Packing::group, {.threads = static_cast<int>(8 * Packing::group / vector)}};
   const std::int64_t rows_a_unit = sizes.batch * sizes.m * sizes.n * sizes.products / target.compute_units;
-  // With rows to spare, each warp has its own and meets no barrier.
-  if (rows_a_unit >= 96) return {1, (rows_a_unit >= 512 ? 8 : 4) / sizes.products, 32 * vector, {.threads = 64}};
-  // Otherwise a block takes whole rows, so that all its loads are under way at once.
-  const std::int64_t threads =
-      std::clamp<std::int64_t>(ceil_pow2(sizes.k / vector), 32, std::min(256, target.max_threads));
-  return {1, (threads == 256 ? 4 : 2) / sizes.products, threads * vector, {.threads = static_cast<int>(threads)}};
+  const std::int64_t most_threads = std::min(256, target.max_threads);
+  // With rows to spare, each warp has its own. Otherwise a block takes whole rows, and starts all its loads at once.
+  const bool by_warps = rows_a_unit >= 512;
+  const std::int64_t along_row =
+      by_warps ? 32 : std::clamp<std::int64_t>(ceil_pow2(sizes.k / vector), 32, most_threads);
+  const std::int64_t threads = rows_a_unit >= 20 ? most_threads : std::max(along_row, most_threads / 2);
+  const std::int64_t rows = !by_warps && (rows_a_unit >= 96 || along_row == most_threads) ? 4 : 2;
+  return {1, threads / along_row * rows / sizes.products, along_row * vector, {.threads = static_cast<int>(threads)}};
 }
 
 }  // namespace

@@ -26,7 +26,7 @@ Grid record_matmul(kernels::Matmul problem, const std::optional<kernels::Formula
   if (prologue) {
     problem.prologue = [&, &evaluator = left.emplace(*prologue)](const kernels::Window& rows) -> kernels::Source {
       if (prologue->shape.back() > rows.extent.back()) evaluator.reduce_rows(rows);
-      return [&evaluator](const kernels::Window& window) { return evaluator.at(window).front(); };
+      return [&evaluator](const kernels::Window& window) { return evaluator.at_with_loads_first(window).front(); };
     };
   }
   problem.epilogue = rounding_epilogue(epilogue, problem.a.dtype);
@@ -62,7 +62,7 @@ class Matmul : public Product {
     }
     std::optional<kernels::Formula> prologue;
     // Packed weights take so few bytes that beyond this, repeating the left operand's maths outweighs a launch.
-    const bool may_repeat = !packed() || terms <= 1 << 23;
+    const bool may_repeat = !packed() || terms <= 1 << 25;
     if (auto fused =
             may_repeat ? find_prologue(op.inputs[0], scheduler.bindings_left(bound), scheduler) : std::nullopt) {
       prologue = std::move(fused->formula);
