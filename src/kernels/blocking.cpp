@@ -43,10 +43,11 @@ ProductBlocking thin_blocking(const ProductSizes& sizes, const Target& target) {
   const std::int64_t run = sizes.aligned ? vector : std::min<std::int64_t>(vector, 4);
   const std::int64_t k = fit(sizes.k, 32 * run, std::min(256, target.max_threads) * run);
   const Hints hints{.threads = static_cast<int>(k / run)};
-  // A thread has four loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A prologue
+  // A thread has a few loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A prologue
   // is repeated for fewer rows then, which is too dear where halves are rounded by hand.
   if (m == 1 && sizes.aligned && sizes.k >= 2 * k && !target.typed_memory) return {1, 2, 2 * k, hints};
-  return {m, std::max<std::int64_t>(4 / (m * sizes.products), 2), k, hints};
+  const std::int64_t rows = sizes.aligned || itemsize(sizes.dtype) < 4 ? 4 : 8;
+  return {m, std::max<std::int64_t>(rows / (m * sizes.products), 2), k, hints};
 }
 
 /// How far a tile may shrink, and how many blocks are enough.
