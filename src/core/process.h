@@ -5,6 +5,12 @@ namespace tegula {
 /// The cores that this process may run on.
 int core_count();
 
+/// The core that runs this thread, or -1 if the system does not tell.
+int current_core();
+
+/// If this thread is on `core`, moves it to another that it may run on. The system is free to move it back.
+void leave_core(int core);
+
 /// Changes in the child of each fork, which has none of its parent's threads.
 int process_generation();
 

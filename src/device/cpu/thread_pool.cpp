@@ -51,6 +51,7 @@ class ThreadPool::Crew {
 
   void run(const Job& job) {
     job_ = &job;
+    callers_core_ = current_core();
     attendance_ = open;
     announce();
     job(0);
@@ -77,6 +78,8 @@ class ThreadPool::Crew {
       await_change(announcements_, seen);
       seen = announcements_;
       if (stopping_) return;
+      // Linux often wakes a thread on its waker's core, and leaves the two there for longer than a job takes.
+      leave_core(callers_core_);
       if (!join_job()) continue;
       (*job_)(number);
       if (--attendance_ == 0) attendance_.notify_one();
@@ -86,6 +89,7 @@ class ThreadPool::Crew {
   alignas(64) Signal announcements_ = 0;
   alignas(64) Signal attendance_ = 0;  // How many workers are in the job, and whether it is `open` to more.
   const Job* job_ = nullptr;
+  std::atomic<int> callers_core_ = -1;
   std::atomic<bool> stopping_ = false;
   int generation_ = process_generation();
   std::vector<std::thread> workers_;
