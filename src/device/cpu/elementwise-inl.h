@@ -303,20 +303,23 @@ inline Loop vector_loop(ir::Opcode code, Dtype from, Dtype to) {
 template <class Rule>
 Floats fold_lanes(const float* row, std::int64_t count) {
   constexpr std::int64_t stride = 4 * lanes;
-  if (count > 32 * stride) {
+  if (count > 128 * stride) {
     const std::int64_t half = count / (2 * stride) * stride;
     const Floats first = fold_lanes<Rule>(row, half);  // As an argument it may come second, and defeat prefetching.
     return Rule::combine(first, fold_lanes<Rule>(row + half, count - half));
   }
   const Floats identity = splat(Rule::identity);
   Floats a = identity, b = identity, c = identity, d = identity;
-  std::int64_t i = 0;
-  for (; i + stride <= count; i += stride) {
-    a = Rule::combine(a, load<float>(row, i));
-    b = Rule::combine(b, load<float>(row, i + lanes));
-    c = Rule::combine(c, load<float>(row, i + 2 * lanes));
-    d = Rule::combine(d, load<float>(row, i + 3 * lanes));
+  // The prefetcher follows one stream in each page, so quarters that fill pages of their own are read side by side.
+  const std::int64_t steps = count / stride;
+  const std::int64_t apart = steps >= 64 ? steps * lanes : lanes, forward = steps >= 64 ? lanes : stride;
+  for (std::int64_t first = 0; first < steps * forward; first += forward) {
+    a = Rule::combine(a, load<float>(row, first));
+    b = Rule::combine(b, load<float>(row, first + apart));
+    c = Rule::combine(c, load<float>(row, first + 2 * apart));
+    d = Rule::combine(d, load<float>(row, first + 3 * apart));
   }
+  std::int64_t i = steps * stride;
   for (; i + lanes <= count; i += lanes) a = Rule::combine(a, load<float>(row, i));
   if (i < count) b = Rule::combine(b, hn::LoadNOr(identity, Tag<float>(), row + i, count - i));
   return Rule::combine(Rule::combine(a, b), Rule::combine(c, d));
