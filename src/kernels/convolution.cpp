@@ -222,9 +222,10 @@ bool prefers_padded_rows(const Sweep& sweep, std::int64_t channels, std::int64_t
 
 bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int64_t width, const Target& target) {
   // A host's product packs its operands from anywhere, so long runs need no copy before it.
-  constexpr std::int64_t long_row = 512;
+  // But channels that are whole pages apart would share their cache sets.
+  constexpr std::int64_t long_row = 512, page = 1024;
   return target.max_threads == 1 && !sweep.transposed && sweep.across.stride == 1 && channels >= enough_channels &&
-         width >= long_row;
+         width >= long_row && width % page != 0;
 }
 
 std::int64_t choose_splits(Convolution problem, Target target) {
