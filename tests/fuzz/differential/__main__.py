@@ -20,6 +20,7 @@ def parse_arguments():
     parser.add_argument("--device", action="append", choices=DEVICES + STAND_INS, help="by default, all that are here")
     parser.add_argument("--one-mode", action="store_true", help="run each case in one mode, and not in all")
     parser.add_argument("--patience", type=float, default=120, help="processor seconds after which a run has hung")
+    parser.add_argument("--most-wgsl", type=int, metavar="BYTES", help="on WebGPU, skip the cases that take more")
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="the folder for cases that fail")
     return parser.parse_args()
 
@@ -44,7 +45,7 @@ def main():
         for language in options.language or RUNNERS
     )
     tally, faults = collections.Counter(), 0
-    with Checker(options.patience) as checker:
+    with Checker(options.patience, options.most_wgsl) as checker:
         for done, (seed, name, case) in enumerate(cases, 1):
             modes = RUNNERS[case.language].MODES
             modes = [modes[seed % len(modes)]] if options.one_mode else modes

@@ -23,12 +23,13 @@ STAND_INS = ["sources", "nvrtc"]
 
 
 class Outcome(NamedTuple):
-    kind: str  # "agreed", "refused" by name as the documentation allows, or a fault: "wrong", "error", "crash", "hang"
+    # "agreed", "skipped", "refused" by name as the documentation allows, or a fault: "wrong", "error", "crash", "hang"
+    kind: str
     detail: str = ""
 
     @property
     def is_fault(self):
-        return self.kind not in ("agreed", "refused")
+        return self.kind not in ("agreed", "skipped", "refused")
 
 
 def expect(case):
@@ -64,18 +65,28 @@ def is_available(device):
     return True
 
 
-def check(case, expected, device, mode):
-    run = RUNNERS[case.language].run
+def _pending_results(case, mode):
+    return RUNNERS[case.language].run(case, tg.device("cpu"), mode if case.language == "tile" else "lazy")
+
+
+def _wgsl_bytes(case, device, mode):
+    kernels = tg.explain(_pending_results(case, mode), emit="wgsl", target=open_device(device).target).kernels
+    return sum(len(kernel.source) for kernel in kernels)
+
+
+def check(case, expected, device, mode, most_wgsl=None):
     try:
+        if most_wgsl and device.startswith("webgpu") and _wgsl_bytes(case, device, mode) > most_wgsl:
+            return Outcome("skipped")
         if device in STAND_INS:
-            results = run(case, tg.device("cpu"), mode if case.language == "tile" else "lazy")
+            results = _pending_results(case, mode)
             kernels = tg.explain(results, emit="cuda").kernels
             if device == "sources":
                 tg.explain(results, emit="wgsl")
             for kernel in kernels if device == "nvrtc" else []:
                 _compile_cuda(kernel.source)
             return Outcome("agreed")
-        results = run(case, open_device(device), mode)
+        results = RUNNERS[case.language].run(case, open_device(device), mode)
         tg.eval(results)
         with np.errstate(all="ignore"):
             found = [f"{name} {how}" for name, want in expected.items() if (how := difference(results[name], want))]

@@ -10,24 +10,24 @@ from .check import Outcome, check, expect
 _expect = functools.lru_cache(maxsize=1)(expect)
 
 
-def _serve(connection, patience):
+def _serve(connection, patience, most_wgsl):
     while True:
         case, device, mode = connection.recv()
         signal.setitimer(signal.ITIMER_PROF, patience)
-        connection.send((check(case, _expect(case), device, mode), time.process_time()))
+        connection.send((check(case, _expect(case), device, mode, most_wgsl), time.process_time()))
 
 
 class Checker:
     CASES_A_PROCESS = 5000  # Devices keep the kernels that they have compiled.
 
-    def __init__(self, patience):
-        self._patience = patience
+    def __init__(self, patience, most_wgsl=None):
+        self._limits = patience, most_wgsl
         self._past_seconds = 0.0
 
     def __enter__(self):
         context = multiprocessing.get_context("spawn")
         self._connection, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, self._patience))
+        self._process = context.Process(target=_serve, args=(theirs, *self._limits))
         self._process.start()
         theirs.close()
         self._served, self._seconds = 0, 0.0
