@@ -44,3 +44,11 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch, language, module, long
     small = Case.parse(str(shrink(found, fails)))
     assert fails(small)
     assert len(small.lines) <= longest
+
+
+@pytest.mark.skipif(not is_available("webgpu"), reason="there is no webgpu here")
+def test_only_webgpu_skips_long_cases():
+    case, expected = draw("graph", 0)
+    assert check(case, expected, "webgpu", "lazy", most_wgsl=1).kind == "skipped"
+    assert check(case, expected, "webgpu", "lazy", most_wgsl=10**9).kind == "agreed"
+    assert check(case, expected, "cpu", "lazy", most_wgsl=1).kind == "agreed"

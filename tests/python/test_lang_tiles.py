@@ -216,3 +216,19 @@ def test_a_reduction_over_a_tile_that_is_longer_than_its_values(device):
     values[-1] = -9
     (result,) = tg.launch(largest_magnitude, 1, tg.asarray(values, device=device), tg.out((1,), tg.float32))
     assert result.item() == 9
+
+
+@cases("threads", [64, 128])
+def test_threads_share_a_long_row_and_part_the_sums(device, threads):
+    def project(codes, x, y):
+        tl.hint(threads=threads)
+        terms = codes[:16, :512].astype(tg.float32) * (x[:512] * 2 + 1)
+        y[:16] = tl.sum(terms, 1) + 1
+
+    codes = generator(threads).integers(-8, 8, (16, 512), np.int8)
+    x = generator(1).integers(-8, 8, 512).astype(np.float32)
+    given = tg.asarray(codes, device=device), tg.asarray(x, device=device)
+    (y,) = tg.launch(project, 1, *given, tg.out((16,), tg.float32))
+    # A row is a warp's, so its sum needs no barrier: this one is for `x`.
+    assert tg.explain(y, emit="cuda").kernels[-1].source.count("__syncthreads();") == 1
+    assert_equal(y, codes @ (x * 2 + 1) + 1)
