@@ -67,6 +67,12 @@ Scalar Call::read_number(int input) {
   return read(input).front();
 }
 
+std::int64_t Call::read_integer(int input) {
+  const Scalar number = read_number(input);
+  require(!is_floating(number.dtype()), "input ", input, " must be an integer, not ", value(input).dtype());
+  return number.to<std::int64_t>();
+}
+
 std::optional<Integers> Call::read_integers(int input, std::string_view attribute) {
   if (has(input)) return read_integers(input);
   return has(attribute) ? std::optional(integers(attribute)) : std::nullopt;

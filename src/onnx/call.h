@@ -59,6 +59,7 @@ class Call {
   Integers read_integers(int input);
   std::vector<double> read_reals(int input);
   Scalar read_number(int input);
+  std::int64_t read_integer(int input);
   /// A list that was an attribute before it became an input.
   std::optional<Integers> read_integers(int input, std::string_view attribute);
 

@@ -218,6 +218,21 @@ def test_all_that_is_unsupported_is_listed_at_load():
         load("g (float x) => (float y) { y = Neg(x) }", opset=99)
 
 
+@cases(
+    ("node", "fault"),
+    [
+        ("CumSum(x, n)", "input 1 must be an integer, not float32"),
+        ("Trilu(x, n)", "input 1 must be an integer, not float32"),
+        ("OneHot(x, n, x)", "the depth cannot be"),
+    ],
+)
+def test_a_float_is_no_axis_or_count(node, fault):
+    model = load(f"g (float[1, 2] x, float n) => (y) {{ y = {node} }}")
+    for number in [np.nan, 1e30]:
+        with raises("invalid_argument", fault):
+            model(x=floats(1, 2), n=np.array(number, np.float32))
+
+
 def test_wrong_inputs_are_told_beside_the_right_ones():
     model = load("g (float[batch, 3] x) => (float[batch, 3] y) { y = Neg(x) }")
     assert (model.inputs[0].name, model.inputs[0].dtype, model.inputs[0].shape) == ("x", tg.float32, ["batch", 3])

@@ -62,7 +62,7 @@ class Iterations {
 
 Values loop(Call& call) {
   Iterations iterations(call, 2, std::max(call.input_count() - 2, 0), 1);
-  const std::int64_t most = call.has(0) ? call.read_number(0).to<std::int64_t>() : INT64_MAX;
+  const std::int64_t most = call.has(0) ? call.read_integer(0) : INT64_MAX;
   // While it runs the condition is known to hold, so a body that only passes it on never waits for the device.
   const std::byte yes{1};
   const Value holds = Value::from_bytes({&yes, 1}, bool_, {}, call.device());

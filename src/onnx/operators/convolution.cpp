@@ -128,8 +128,8 @@ Values short_time_fourier_transform(Call& call) {
   require_rank(call[0], 2, 3);
   const Tensor x = wide(call[0].ndim() == 2 ? expand_dims(call[0], 2) : call[0]);
   require(x.shape(2) == 1 || x.shape(2) == 2, "a signal of shape ", x.shape(), " is neither real nor complex");
-  const auto step = call.read_number(1).to<std::int64_t>();
-  const std::int64_t length = call.has(3) ? call.read_number(3).to<std::int64_t>() : call.value(2).size();
+  const std::int64_t step = call.read_integer(1);
+  const std::int64_t length = call.has(3) ? call.read_integer(3) : call.value(2).size();
   require(length > 0 && length <= x.shape(1), "a signal of ", x.shape(1), " has no frames of ", length);
   if (length > longest_frame) refuse("a frame of more than ", longest_frame, " samples");
 

@@ -54,7 +54,10 @@ Values eye_like(Call& call) {
 }
 
 Values one_hot(Call& call) {
-  const auto depth = call.read_number(1).to<std::int64_t>();
+  // It alone of all counts may be a float.
+  const auto real_depth = call.read_number(1).to<double>();
+  require(real_depth >= 0 && real_depth < 0x1p53, "the depth cannot be ", real_depth);
+  const auto depth = static_cast<std::int64_t>(real_depth);
   const int rank = call[0].ndim() + 1;
   const int axis = call.axis(rank, -1);
   const Tensor indices = expand_dims(astype(call[0], int64), axis);

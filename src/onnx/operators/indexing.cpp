@@ -115,7 +115,7 @@ Values compress(Call& call) {
 }
 
 Values best(Call& call) {
-  const std::int64_t k = call.has("k") ? call.integer("k") : call.read_number(1).to<std::int64_t>();
+  const std::int64_t k = call.has("k") ? call.integer("k") : call.read_integer(1);
   const TopK found = top_k(call[0], k, {call.axis(call[0].ndim(), -1), call.flag("largest", true)});
   return {found.values, found.indices};
 }

@@ -167,7 +167,7 @@ Values space_to_depth(Call& call) {
 }
 
 Values trilu(Call& call) {
-  const std::int64_t k = call.has(1) ? call.read_number(1).to<std::int64_t>() : 0;
+  const std::int64_t k = call.has(1) ? call.read_integer(1) : 0;
   return {call.flag("upper", true) ? triu(call[0], k) : tril(call[0], k)};
 }
 

@@ -51,7 +51,7 @@ Values position(Call& call) {
 
 Values running_sum(Call& call) {
   const Tensor x = call[0];
-  const int axis = resolve_axis(call.read_number(1).to<std::int64_t>(), x.ndim());
+  const int axis = resolve_axis(call.read_integer(1), x.ndim());
   const auto oriented = [&](const Tensor& y) { return call.flag("reverse") ? flip(y, axis) : y; };
   const Tensor sums = cumulative_sum(oriented(x), {axis, x.dtype(), call.flag("exclusive")});
   return {oriented(slice(sums, axis, {.stop = x.shape(axis)}))};

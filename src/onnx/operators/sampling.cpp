@@ -64,7 +64,7 @@ Tensor take_clamped(const Tensor& x, int axis, const std::vector<double>& positi
 Tensor interpolate(const Call& call, const Tensor& x, const Stretch& stretch, const std::vector<double>& sources) {
   const std::string mode = call.text("mode");
   if (mode != "linear" && mode != "cubic") refuse("mode=", mode);
-  const double squeeze = call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1;
+  const double squeeze = call.flag("antialias") && stretch.to > 0 ? std::min(stretch.scale, 1.0) : 1;
   const double radius = std::ceil((mode == "cubic" ? 2 : 1) / squeeze);
   if (2 * radius * static_cast<double>(stretch.to) > 4 * max_table_size) refuse("shrinking an axis of ", stretch.from);
   const auto reach = static_cast<std::int64_t>(radius);
