@@ -44,6 +44,10 @@ def unrounded():
         _is_rounding = True
 
 
+def is_differentiating():
+    return not _is_rounding
+
+
 def kind(dtype):
     return 0 if dtype == "bool" else 1 if dtype in INTEGERS else 2
 

@@ -189,6 +189,8 @@ def layer_norm(x, weight, *, eps):
 def attention(q, k, v, *, causal, mask=None, window=None, key_length=None):
     require(q.ndim == 4 and k.shape == v.shape and q.size and k.size and q.shape[0] == k.shape[0])
     require(q.shape[3] <= 512 and q.shape[1] % k.shape[1] == 0 and q.dtype != "float64")
+    # Its derivatives are differences of products of keys and values, which cancel in float32 if those are large.
+    require(not arrays.is_differentiating() or max(np.abs(k.values).max(), np.abs(v.values).max()) <= 16)
     length = k.shape[2] if key_length is None else key_length.values.reshape(len(q.values), 1, 1, 1)
     key = np.arange(k.shape[2])
     ahead = key - (np.arange(q.shape[2])[:, None] + length - q.shape[2])
