@@ -1,8 +1,9 @@
 #include "codegen/wgsl/wgsl.h"
 
 #include "codegen/wgsl/expressions.h"
+#include "codegen/wgsl/global_memory.h"
 #include "codegen/wgsl/library.h"
-#include "codegen/wgsl/memory.h"
+#include "codegen/wgsl/workgroup_memory.h"
 #include "core/extent.h"
 #include "core/text.h"
 
@@ -13,10 +14,13 @@ namespace {
 class Printer {
  public:
   Printer(const Program& program, const Target& target)
-      : program_(program), expressions_(program, target), memory_(program, target, expressions_) {}
+      : program_(program),
+        expressions_(program, target),
+        global_(program, target, expressions_),
+        shared_(program, target, expressions_) {}
 
   std::string module() const {
-    return str(memory_.declarations(), "\n@compute @workgroup_size(", program_.threads, ")\n",
+    return str(global_.declarations(), shared_.declarations(), "\n@compute @workgroup_size(", program_.threads, ")\n",
                "fn main(@builtin(local_invocation_index) invocation: u32, @builtin(workgroup_id) group: vec3u) {\n",
                "  let thread = i32(invocation);\n", "  let block = group.y * launch.row_blocks + group.x;\n",
                "  if (block >= launch.blocks) { return; }\n", lines(program_.body, "  "), "}\n");
@@ -35,12 +39,12 @@ class Printer {
     switch (instruction.kind) {
       case Kind::variable: return str("var ", name(instruction.results[0]), " = ", argument(0), ';');
       case Kind::assign: return str(argument(0), " = ", argument(1), ';');
-      case Kind::load_global: return memory_.load_global(instruction);
-      case Kind::store_global: return memory_.store_global(instruction);
-      case Kind::atomic: return memory_.atomic(instruction);
-      case Kind::load_shared: return memory_.load_shared(instruction);
-      case Kind::store_shared: return memory_.store_shared(instruction);
-      case Kind::atomic_shared: return memory_.atomic_shared(instruction);
+      case Kind::load_global: return global_.load(instruction);
+      case Kind::store_global: return global_.store(instruction);
+      case Kind::atomic: return global_.atomic(instruction);
+      case Kind::load_shared: return shared_.load(instruction);
+      case Kind::store_shared: return shared_.store(instruction);
+      case Kind::atomic_shared: return shared_.atomic(instruction);
       case Kind::barrier:
         return instruction.immediate == 1 ? "storageBarrier(); workgroupBarrier();" : "workgroupBarrier();";
       case Kind::raise:
@@ -81,14 +85,15 @@ class Printer {
       case Kind::split: return str(words(), '.', "xy"[immediate]);
       case Kind::read: return argument(0);
       case Kind::shuffle: return str("subgroupShuffleXor(", argument(0), ", ", immediate, "u)");
-      case Kind::uniform: return Expressions::from_words(str(memory_.agreement(), "(thread, ", words(), ')'), dtype());
+      case Kind::uniform: return Expressions::from_words(str(shared_.agreement(), "(thread, ", words(), ')'), dtype());
       default: fail(ErrorCode::internal, "an instruction for CUDA reached the WGSL printer");
     }
   }
 
   const Program& program_;
   Expressions expressions_;
-  Memory memory_;
+  GlobalMemory global_;
+  WorkgroupMemory shared_;
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Loads and stores of bytes, on WGSL's arrays of one type each.
+// Loads and stores of buffers' bytes, on WGSL's arrays of one type each.
 #pragma once
 
 #include <functional>
@@ -10,23 +10,17 @@
 
 namespace tegula::codegen::wgsl {
 
-class Memory {
+class GlobalMemory {
  public:
-  Memory(const Program& program, const Target& target, const Expressions& expressions);
+  GlobalMemory(const Program& program, const Target& target, const Expressions& expressions);
 
-  /// The module's bindings, as `print_wgsl` lists them, and its workgroup memory.
+  /// The module's bindings, as `print_wgsl` lists them.
   std::string declarations() const;
 
   /// Each gives the statements of one instruction.
-  std::string load_global(const Instruction& load) const;
-  std::string store_global(const Instruction& store) const;
+  std::string load(const Instruction& load) const;
+  std::string store(const Instruction& store) const;
   std::string atomic(const Instruction& atomic) const;
-  std::string load_shared(const Instruction& load) const;
-  std::string store_shared(const Instruction& store) const;
-  std::string atomic_shared(const Instruction& atomic) const;
-
-  /// The function of the library that passes a value through workgroup memory, to show that it is uniform.
-  std::string_view agreement() const;
 
  private:
   /// A buffer's elements are as wide as its narrowest access, and wider accesses take several.
@@ -37,14 +31,14 @@ class Memory {
   /// Gives the statements that move the access's element number `piece`, which is at `place`.
   using Move = std::function<std::string(int piece, const std::string& place)>;
 
+  /// The low 32 bits of the byte address that lies `extra` bytes after the offset of `access`.
+  std::string low_address(const Instruction& access, std::uint64_t extra) const;
   std::string access(const Instruction& instruction, const Move& move) const;
-  std::string shared_place(const Instruction& instruction, int word) const;
 
   const Program& program_;
   const Target& target_;
   const Expressions& expressions_;
   std::vector<Array> arrays_;
-  bool atomic_words_ = false;  // Of workgroup memory.
 };
 
 }  // namespace tegula::codegen::wgsl
