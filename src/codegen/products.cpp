@@ -105,8 +105,11 @@ Regs multiply_run(Emitter& out, SharedMemory& memory, const Product& product, co
                   const SharedTile& b_tile, std::int64_t terms, Regs sums) {
   SharedMemory::Reader a(memory, a_tile, product.a_layout);
   SharedMemory::Reader b(memory, b_tile, product.b_layout);
+  const int columns = static_cast<int>(positions(product, 1, 1).size());
   for (std::int64_t k = 0; k < terms; ++k) {
-    for (int index = 0; index < std::ssize(sums); ++index) {
+    for (int turn = 0; turn < std::ssize(sums); ++turn) {
+      // Odd rows go backwards, so that each multiply-add has a factor in common with the one before.
+      const int index = (turn & columns) == 0 ? turn : turn ^ (columns - 1);
       const std::int64_t element = product.sum.layout.element(index);
       const Reg left = a.at(element / product.n * product.k + k);
       const Reg right = b.at(k * product.n + element % product.n);

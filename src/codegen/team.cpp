@@ -47,6 +47,9 @@ Layout plain_layout(const Shape& shape, const Team& team) {
                                                                                : columns[next_column++]);
   }
   layout.threads.resize(exact_log2(team.threads));
+  // Shared memory serves vectors twice as fast if each is wanted by two of four neighbouring lanes. So of the two
+  // lowest bits of a lane, one goes to each operand.
+  if (layout.threads.size() > 3) std::rotate(&layout.threads[1], &layout.threads[3], &layout.threads[3] + 1);
   return layout;
 }
 
