@@ -34,20 +34,31 @@ Value add_terms(Rewriter& out, Value sum, Value terms) {
   return out.apply(Opcode::add, {sum, out.reshape(out.sum(terms, 1), out.type(sum).shape)});
 }
 
+/// The terms of a product, with those along k that one thread holds added up. Of a transposed operand it holds one
+/// vector, or elements a block apart if the load is misaligned.
+Value sum_own_terms(const ir::Kernel& kernel, const Facts& facts, Rewriter& out, const ir::Op& dot) {
+  const Value all = terms(out, dot);
+  const ir::Op* transpose = facts.defined_by(dot.operands[1], Opcode::transpose);
+  if (transpose == nullptr) return all;
+  const Shape shape = out.type(all).shape;
+  const std::int64_t m = shape[0], k = shape[1], n = shape[2];
+  const Dtype dtype = out.type(dot.operands[1]).dtype;
+  const ir::Op* load = facts.defined_by(transpose->operands[0], Opcode::load);
+  const bool apart = load != nullptr && facts.aligned_run(ir::Access::of(*load), dtype) == 1;
+  const std::int64_t threads = kernel.hints.threads > 0 ? kernel.hints.threads : 256;
+  const std::int64_t own = std::clamp<std::int64_t>(apart ? k / threads : k, 1, 16 / itemsize(dtype));
+  const Value sums =
+      apart ? out.sum(out.reshape(all, {m, own, k / own, n}), 1) : out.sum(out.reshape(all, {m, k / own, own, n}), 2);
+  return out.reshape(sums, {m, k / own, n});
+}
+
 /// Makes `loop` carry the terms of the thin product `dot`, in place of its sum, and adds them up in `after`.
 void defer_sum(ir::Kernel& kernel, const Facts& facts, ir::Op& loop, const ir::Op& dot, std::size_t carried,
                Rewriter& before, Rewriter& after) {
   ir::Region& body = loop.regions[0];
   Rewriter inside(kernel, body.ops, dot.location);
-  const Value all = terms(inside, dot);
-  auto [dtype, shape] = kernel.type(all);
-  // A thread holds one vector of a transposed operand along k, and can sum that much alone.
-  const bool along_k = facts.defined_by(dot.operands[1], Opcode::transpose) != nullptr;
-  const std::int64_t run =
-      along_k ? std::min<std::int64_t>(16 / itemsize(kernel.type(dot.operands[1]).dtype), shape[1]) : 1;
-  shape[1] /= run;
-  const Value step = inside.reshape(inside.sum(inside.reshape(all, {shape[0], shape[1], run, shape[2]}), 2), shape);
-
+  const Value step = sum_own_terms(kernel, facts, inside, dot);
+  const auto [dtype, shape] = kernel.type(step);
   const Value initial = std::exchange(loop.operands[3 + carried], before.broadcast(before.constant(0, dtype), shape));
   body.arguments[1 + carried] = kernel.new_value({dtype, shape});
   body.yields[carried] = inside.apply(Opcode::add, {body.arguments[1 + carried], step});
