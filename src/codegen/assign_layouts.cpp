@@ -144,6 +144,8 @@ class Assigner {
     } else if (op.code == Opcode::stage) {
       const Value tile = op.operands[0];
       wishes_.push_back({tile, staging_layout(tile), INT64_MAX});
+    } else if (op.code == Opcode::for_) {
+      for (std::size_t i = 0; i < op.results.size(); ++i) initial_[op.regions[0].arguments[1 + i]] = op.operands[3 + i];
     } else if (op.code == Opcode::shift_right) {
       prefer_whole_words(op.operands[0]);
     } else if (op.code == Opcode::load || op.code == Opcode::store || op.code == Opcode::atomic) {
@@ -163,7 +165,9 @@ class Assigner {
     const ir::Op* broadcast = facts_.defined_by(words, Opcode::broadcast);
     const ir::Op* reshape = broadcast == nullptr ? nullptr : facts_.defined_by(broadcast->operands[0], Opcode::reshape);
     if (reshape == nullptr || kernel_.type(words).dtype != uint32) return;
-    const auto loaded = std::ranges::find(wishes_, reshape->operands[0], &Wish::value);
+    const auto carried = initial_.find(reshape->operands[0]);
+    const Value source = carried == initial_.end() ? reshape->operands[0] : carried->second;
+    const auto loaded = std::ranges::find(wishes_, source, &Wish::value);
     if (loaded != wishes_.end() && loaded->bytes < INT32_MAX) loaded->bytes += INT32_MAX;
   }
 
@@ -211,6 +215,7 @@ class Assigner {
   std::vector<std::vector<Link>> links_;
   std::vector<std::optional<Layout>> layouts_;
   std::vector<Wish> wishes_;
+  std::map<Value, Value> initial_;  // Of each value that a loop carries.
   std::deque<std::pair<Value, Layout>> pending_;
 };
 

@@ -117,9 +117,29 @@ void Lowering::count(const ir::Op& loop, const std::function<void()>& body, cons
   });
 }
 
+// A tile from outside that the steps need in another layout goes through shared memory once, not in each of them.
+void Lowering::convert_invariants(const ir::Region& body) {
+  constexpr int most_registers = 64;
+  for (const ir::Op& op : body.ops) {
+    if (!ir::is_elementwise(op.code) || is_lazy(op)) continue;
+    const Layout& layout = layouts_[op.result().id];
+    for (Value operand : op.operands) {
+      Layout needed = layout;
+      for (const ir::Op* view = facts_.definition(operand); view != nullptr && is_view(view->code);
+           view = facts_.definition(operand)) {
+        needed = needed.to_inner(view_embedding(kernel_, *view));
+        operand = view->operands[0];
+      }
+      const bool is_known = std::ranges::any_of(scopes_, [&](const auto& scope) { return scope.contains(operand); });
+      if (is_known && !facts_.is_free(operand) && needed.register_count() <= most_registers) get(operand, needed);
+    }
+  }
+}
+
 void Lowering::lower_for(const ir::Op& op) {
   if (const std::optional<Rotation> rotation = find_rotation(op)) return lower_rotated(op, *rotation);
   const ir::Region& body = op.regions[0];
+  convert_invariants(body);
   const std::vector<Carrier> carriers = open_carriers(op, std::span(op.operands).subspan(3));
   const bool overlapped = overlaps_steps(op);
   for (const ir::Op& inner : body.ops) {

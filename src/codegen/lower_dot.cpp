@@ -57,11 +57,9 @@ void Lowering::start_copies(const ir::Op& fetch, const SharedTile& tile, const L
   const ir::Access access = ir::Access::of(fetch);
   const ir::Type& fetched = type(fetch.result());
   const std::vector<Transfer> transfers = plan_transfers(access, fetched, layout);
-  const Reg origin = out_.value({.kind = Kind::buffer_address, .immediate = access.buffer}, uint64);
   out_.if_(is_owner(out_, layout), [&] {
     for (const Transfer& transfer : transfers) {
-      const Reg offset = out_.cast(out_.compute(Opcode::add, transfer.offset, transfer.immediate), uint64);
-      const Reg from = out_.add(origin, out_.compute(Opcode::multiply, offset, itemsize(fetched.dtype)));
+      const Reg from = address_of(transfer, access, fetched.dtype);
       // A source of no bytes is not read, and fills the vector with zeros.
       out_.ptx("cp.async.cg.shared.global [%0], [%1], 16, %2;",
                {memory_.pointer(tile, layout, layout.element(transfer.registers[0])), from,

@@ -99,6 +99,12 @@ std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& acces
   return transfers;
 }
 
+Reg Lowering::address_of(const Transfer& transfer, const ir::Access& access, Dtype dtype) {
+  const Reg origin = out_.value({.kind = Kind::buffer_address, .immediate = access.buffer}, uint64);
+  const Reg offset = out_.cast(out_.compute(Opcode::add, transfer.offset, transfer.immediate), uint64);
+  return out_.add(origin, out_.compute(Opcode::multiply, offset, itemsize(dtype)));
+}
+
 void Lowering::note_accesses(const ir::Op& op) {
   for (const ir::Region& region : op.regions) {
     for (const ir::Op& inner : region.ops) note_accesses(inner);

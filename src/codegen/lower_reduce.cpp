@@ -10,6 +10,8 @@ namespace {
 
 // After a trip through shared memory each thread combines 2 to this power of values.
 constexpr int bits_per_trip = 3;
+// Longer chains would round more than a tree, and leave a thread too little to do at once.
+constexpr int chained_bits = 4;
 
 /// Tiles in one layout, which lose the bits of one axis one at a time.
 class Reduction {
@@ -38,6 +40,30 @@ class Reduction {
       for (std::size_t i = 0; i < folded.size(); ++i) folded[i].regs.push_back(combined[i]);
     }
     tiles_ = std::move(folded);
+  }
+
+  /// Whether this is a sum of products that have just been made.
+  bool sums_products() const {
+    const Instruction* made = out_.made_by(tiles_[0].regs[0], Kind::compute);
+    return tiles_.size() == 1 && combiner_.ops.size() == 1 && combiner_.ops[0].code == ir::Opcode::add &&
+           made != nullptr && made->opcode == ir::Opcode::multiply;
+  }
+
+  /// Folds `count` bits from `first` on, all in registers, one term after another. Each product then joins the sum in
+  /// one multiply-add, which a tree does for only half of them.
+  void chain(int first, int count) {
+    Embedding rest = Embedding::identity(layout().bits);
+    rest.places.erase(rest.places.begin() + first, rest.places.begin() + first + count);
+    Fragment sums{layout().to_inner(rest)};
+    for (int index = 0; index < sums.layout.register_count(); ++index) {
+      const std::int64_t element = rest.to_outer(sums.layout.element(index));
+      Reg sum = tiles_[0].at(element);
+      for (std::int64_t term = 1; term < 1 << count; ++term) {
+        sum = combine(out_, kernel_, combiner_, {sum, tiles_[0].at(element | term << first)})[0];
+      }
+      sums.regs.push_back(sum);
+    }
+    tiles_ = {std::move(sums)};
   }
 
   /// Folds the bit that `lane` holds, and lets that lane hold `kept`, which was in registers. Partners trade the halves
@@ -119,6 +145,13 @@ void Lowering::lower_reduce(const ir::Op& op) {
     while (lane >= 0 && !axis.holds(layout.threads[lane])) --lane;
     if (own == axis.count && lane < 0) {
       reduction.collect(memory_, axis);
+      continue;
+    }
+    if (own < axis.count && reduction.sums_products()) {
+      int count = 1;
+      while (count < chained_bits && own + count < axis.count && layout.in_registers(axis[own + count])) ++count;
+      reduction.chain(axis[own], count);
+      axis.count -= count;
       continue;
     }
     if (own < axis.count) {

@@ -41,6 +41,9 @@ Lowering::Lowering(const ir::Kernel& kernel, const Team& team, const Rings& ring
 Program Lowering::run() {
   program_.ticketed = !target_.typed_memory && may_spin(kernel_, facts_);
   program_.starts_early = target_.bulk_copy;  // The same cards have both.
+  const bool has_producer = std::ranges::any_of(rings_, [](const auto& named) { return named.second.bulk; });
+  if (program_.starts_early && !program_.ticketed && !has_producer) prefetch_first_loads();
+  if (!target_.typed_memory) out_.effect({Kind::await_turn});
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, team_)) {
     // The shuffle changes nothing, but shows ptxas that a whole warp has one value.
@@ -48,10 +51,10 @@ Program Lowering::run() {
     warpgroup_ = out_.bitcast(out_.ptx("shfl.sync.idx.b32 %0, %1, 0, 31, -1;", {group}, 1)[0], int32);
   }
   open_rings();
-  if (bulk_rings_.empty()) {
-    compute();
-  } else {
+  if (has_producer) {
     split_roles();
+  } else {
+    compute();
   }
   program_.shared_bytes = {memory_.peak(vectors), memory_.peak(words)};
   out_.finish();

@@ -62,6 +62,7 @@ class Lowering {
   /// run at all ends with `last`.
   void count(const ir::Op& loop, const std::function<void()>& body, const std::function<void()>& first = {},
              const std::function<void()>& last = {});
+  void convert_invariants(const ir::Region& body);
   void lower_for(const ir::Op& op);
   void lower_while(const ir::Op& op);
   void lower_if(const ir::Op& op);
@@ -83,6 +84,7 @@ class Lowering {
     std::int64_t immediate = 0;
   };
   std::vector<Transfer> plan_transfers(const ir::Access& access, const ir::Type& tile, const Layout& layout);
+  Reg address_of(const Transfer& transfer, const ir::Access& access, Dtype dtype);
   Reg is_below(Reg position, Reg size);
   void note_accesses(const ir::Op& op);
   void order_all_accesses();
@@ -131,6 +133,12 @@ class Lowering {
   void release(ir::Value staged);
   bool overlaps_steps(const ir::Op& loop) const;
   bool is_bulk_fetch(const ir::Op& op) const;
+
+  // lower_prefetch.cpp
+  void prefetch_first_loads();
+  /// `by_block` has the values that follow from the arguments alone, and says whether each differs between blocks.
+  void prefetch(const ir::Region& region, std::map<ir::Value, bool>& by_block);
+  void prefetch(const ir::Op& load);
 
   // lower_producer.cpp
   void split_roles();

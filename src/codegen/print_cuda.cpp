@@ -162,8 +162,6 @@ class Printer {
     // `setmaxnreg` counts on a block having the multiprocessor's registers to itself.
     text_ = str(prelude, "\nextern \"C\" __global__ void __launch_bounds__(", program_.threads,
                 program_.threads > program_.team ? ", 1" : "", ") kernel(\n    ", join(parameters, ",\n    "), ") {\n");
-    if (program_.starts_early) await_last_launch();
-    if (program_.ticketed) text_ += draw_ticket;
     print(program_.body);
     return text_ + "}\n";
   }
@@ -177,9 +175,9 @@ class Printer {
   // Every block waits, even one that reads nothing, so that launches end in order.
   void await_last_launch() {
     for (std::size_t i = 0; i < program_.tensor_maps.size(); ++i) {
-      line(R"(  if (threadIdx.x == 0) asm volatile("prefetch.tensormap [%0];" :: "l"(&map)", i, "));");
+      line(R"(if (threadIdx.x == 0) asm volatile("prefetch.tensormap [%0];" :: "l"(&map)", i, "));");
     }
-    line(R"(  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
+    line(R"(asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" ::: "memory");)");
   }
 
   std::string declare(Reg reg) { return str(type_name(program_.dtype(reg)), ' ', names_[reg.id] = str('r', reg.id)); }
@@ -212,6 +210,10 @@ class Printer {
         line(program_.team == program_.threads
                  ? "__syncthreads();"
                  : str(R"(asm volatile("bar.sync 1, )", program_.team, R"(;" ::: "memory");)"));
+        break;
+      case Kind::await_turn:
+        if (program_.starts_early) await_last_launch();
+        if (program_.ticketed) text_ += draw_ticket;
         break;
       case Kind::raise:
         line("if (atomicCAS(report, 0, first_check + ", it.immediate, ") == 0) {");

@@ -68,6 +68,9 @@ enum class Kind : std::uint8_t {
   loop,          // blocks {body}, repeated until it is left
   break_unless,  // (bool): directly in a loop's body
 
+  // For CUDA alone, once, before any access to memory: waits for the launch before if the program starts early, and
+  // draws the ticket if it is ticketed.
+  await_turn,
   // Inline assembly, for CUDA alone. In `text`, %0... name the results, then the arguments. The first `immediate`
   // arguments are variables that it updates.
   ptx,
@@ -123,7 +126,7 @@ struct Program {
   /// The launch has at most as many blocks as are resident at once, and the program loops over the grid.
   bool persistent = false;
   /// Blocks are numbered in the order that they start, so one may wait for any earlier. Takes a word of shared memory
-  /// before the body runs.
+  /// at `await_turn`.
   bool ticketed = false;
   /// Its blocks may be placed while the launch before it still runs, and wait for that themselves.
   bool starts_early = false;

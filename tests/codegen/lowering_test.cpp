@@ -84,6 +84,19 @@ TEST(Lowering, OneRowMeetsTheOtherThreadsOnlyAfterTheLoop) {
   EXPECT_LT(source.find("\n  }", source.find("break;")), source.find("__shfl_xor_sync"));
 }
 
+TEST(Lowering, OneRowOfMisalignedWeightsHasNoShuffleInItsLoop) {
+  const std::string source = print_cuda(compile(hopper(), [] {
+    hint({.threads = 128});
+    Tile sum = zeros({1, 4}, float32);
+    for (const Tile k : range(0, input(matrix(0, 4093)).shape(1), 512)) {
+      const auto rows = [&](int slot, int count) { return load(input(matrix(slot, 4093)), {0, k}, {count, 512}); };
+      sum = dot(rows(0, 1), transpose(rows(1, 4)), sum);
+    }
+    store(output(matrix(2)), {0, 0}, sum);
+  }));
+  EXPECT_LT(source.find("\n  }", source.find("break;")), source.find("__shfl_xor_sync"));
+}
+
 TEST(Lowering, SumsFeedTheNextProductFromRegisters) {
   const Program program = compile(ampere(), [] {
     const auto tile = [](int slot) { return load(input(matrix(slot)), {0, 0}, {64, 64}); };
@@ -126,6 +139,31 @@ TEST(Lowering, AlignedTilesMoveAsVectors) {
   };
   EXPECT_EQ(count(copy(512), "uint4*"), 4);
   EXPECT_EQ(count(copy(511), "uint4*"), 0);
+}
+
+Program scale_rows(const Target& target) {
+  return compile(target, [] {
+    const Tile factors = load(input(matrix(0, 512, float32)), {0, 0}, {1, 512});
+    const Tile row = load(input(matrix(1, 512, float32)), {block_id(0), 0}, {1, 512});
+    store(output(matrix(2, 512, float32)), {block_id(0), 0}, row * factors);
+  });
+}
+
+TEST(Lowering, HopperPrefetchesWhatOnlyThisBlockReadsAndThenWaits) {
+  const Program program = scale_rows(hopper());
+  EXPECT_EQ(count(program, "prefetch.global.L2") * program.threads * 4, 512);
+  const std::string source = print_cuda(program);
+  EXPECT_LT(source.rfind("prefetch.global.L2"), source.find("griddepcontrol.wait"));
+  EXPECT_LT(source.find("griddepcontrol.wait"), source.find("uint4*"));
+  EXPECT_EQ(count(scale_rows(ampere()), "prefetch.global.L2"), 0);
+}
+
+TEST(Lowering, AnAddressFromMemoryIsNotPrefetched) {
+  const Program program = compile(hopper(), [] {
+    const Tile row = reshape(load(input(matrix(0, 512, int32)), {0, 0}, {1, 1}), {}) + block_id(0);
+    store(output(matrix(2)), {block_id(0), 0}, load(input(matrix(1)), {row, 0}, {1, 512}));
+  });
+  EXPECT_EQ(count(program, "prefetch.global.L2"), 0);
 }
 
 TEST(Lowering, RefusesWhatDoesNotFitAtItsLine) {
