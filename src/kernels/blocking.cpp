@@ -45,7 +45,10 @@ ProductBlocking thin_blocking(const ProductSizes& sizes, const Target& target) {
   const Hints hints{.threads = static_cast<int>(k / run)};
   // A thread has a few loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A prologue
   // is repeated for fewer rows then, which is too dear where halves are rounded by hand.
-  if (m == 1 && sizes.aligned && sizes.k >= 2 * k && !target.typed_memory) return {1, 2, 2 * k, hints};
+  if (m == 1 && sizes.aligned && sizes.k >= 2 * k) {
+    if (!target.typed_memory) return {1, 2, 2 * k, hints};
+    if (!sizes.has_prologue) return {1, 2, k, hints};
+  }
   const std::int64_t rows = sizes.aligned || itemsize(sizes.dtype) < 4 ? 4 : 8;
   return {m, std::max<std::int64_t>(rows / (m * sizes.products), 2), k, hints};
 }

@@ -16,6 +16,7 @@ struct ProductSizes {
   Dtype dtype = float32;
   bool k_is_contiguous = false;  ///< In the right operand.
   bool aligned = false;          ///< The rows of both operands start on 16 bytes.
+  bool has_prologue = false;     ///< Each block computes the left operand anew.
 };
 
 /// A block sums an [m, n] tile, `k` terms a step.

@@ -39,11 +39,15 @@ Grid matmul(const Matmul& problem) {
       .dtype = problem.a.dtype,
       .k_is_contiguous = first.strides[rank - 2] == 1,
       .aligned = has_aligned_rows(problem.a) && std::ranges::all_of(problem.b, has_aligned_rows),
+      .has_prologue = static_cast<bool>(problem.prologue),
   };
-  ProductBlocking tile = choose_blocking(sizes, problem.packed, target());
-  if (!is_thin(sizes.m)) tile.m = tunable("m", tile.m);
-  tile.n = tunable("n", tile.n);
-  tile.k = tunable("k", tile.k);
+  const std::optional<Passes> passes = choose_passes(sizes, problem.packed, target());
+  ProductBlocking tile = passes ? passes->tile : choose_blocking(sizes, problem.packed, target());
+  if (!passes) {
+    if (!is_thin(sizes.m)) tile.m = tunable("m", tile.m);
+    tile.n = tunable("n", tile.n);
+    tile.k = tunable("k", tile.k);
+  }
   const std::int64_t rows = ceil_div(sizes.m, tile.m);
   const std::int64_t columns = ceil_div(sizes.n, tile.n);
   hint(tile.hints);
@@ -79,8 +83,10 @@ Grid matmul(const Matmul& problem) {
   const auto step = [&](const Tile& k) {
     b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums);
   };
-  // Beside packed weights even a loop of one step is felt, unless the step is long.
-  if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
+  if (passes) {
+    sums = b.multiply_in_passes([&] { return a({at(row, 0), {tile.m, tile.k}}); }, *passes, at(0, column));
+  } else if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
+    // Beside packed weights even a loop of one step is felt, unless the step is long.
     step(0);
   } else {
     for (const Tile k : range(0, depth, tile.k)) step(k);

@@ -16,10 +16,12 @@ Operand transposed(Operand x) {
   return x;
 }
 
+std::int64_t weights_a_vector(const Packing& packing) { return Packing::group * 4 / packing.code_words(); }
+
 // A thread takes one vector of codes from each of a few rows, which share its part of the left operand. Unpacking is
 // long, so more rows would take too many registers and instructions. Blocks are large, since each repeats a prologue.
 ProductBlocking packed_row_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target) {
-  const std::int64_t vector = Packing::group * 4 / packing.code_words();
+  const std::int64_t vector = weights_a_vector(packing);
   if (target.emulated) return {1, 8, Packing::group, {.threads = static_cast<int>(8 * Packing::group / vector)}};
   const std::int64_t rows_a_unit = sizes.batch * sizes.m * sizes.n * sizes.products / target.compute_units;
   const std::int64_t most_threads = std::min(256, target.max_threads);
@@ -54,6 +56,22 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
   return tile;
 }
 
+// Where halves are rounded by hand and launches cannot overlap, what a block does before and after its products costs
+// as much as they do. So two blocks to a compute unit take all the rows that they can, two vectors a thread at a time.
+std::optional<Passes> choose_passes(const ProductSizes& sizes, const std::optional<Packed>& packed,
+                                    const Target& target) {
+  constexpr std::int64_t vectors_a_pass = 2, passes = 8;
+  if (!packed || !target.typed_memory || !is_thin(sizes.m) || sizes.products > vectors_a_pass) return {};
+  const std::int64_t threads = target.emulated ? 16 : std::min(256, target.max_threads);
+  const std::int64_t k = ceil_pow2(packed->length);
+  const std::int64_t along_row = k / weights_a_vector(packed->packing);
+  if (along_row > threads || 4 * packed->length < 3 * k) return {};
+  const std::int64_t width = threads / along_row * vectors_a_pass / sizes.products;
+  const std::int64_t blocks = sizes.batch * sizes.m * ceil_div(sizes.n, passes * width);
+  if (2 * blocks < 3 * target.compute_units) return {};
+  return Passes{{1, passes * width, k, {.threads = static_cast<int>(threads)}}, width};
+}
+
 std::int64_t whole_steps(std::int64_t k, const std::optional<Packed>& packed, const Target& target) {
   return packed ? round_up(k, target.max_threads == 1 ? packed->packing.block : Packing::group) : k;
 }
@@ -70,22 +88,51 @@ Weights::Weights(const std::vector<Operand>& operands, const std::optional<Packe
 
 Tile Weights::depth() const { return packed_ ? index_parameter(packed_->length) : views_.front().shape(-2); }
 
+std::vector<PackedTile> Weights::load_packed(const std::vector<Tile>& origin, std::int64_t k, std::int64_t n,
+                                             const Tile& wanted) const {
+  std::vector<Tile> by_rows(origin.begin(), origin.end() - 2);
+  by_rows.insert(by_rows.end(), origin.rbegin(), origin.rbegin() + 2);
+  std::vector<PackedTile> tiles;
+  tiles.reserve(packed_views_.size());
+  for (const PackedView& view : packed_views_) tiles.push_back(view.load(by_rows, n, k, wanted));
+  return tiles;
+}
+
 void Weights::multiply(const std::function<Tile()>& left, std::int64_t k, const std::vector<Tile>& origin,
                        std::vector<Tile>& sums) const {
   const std::int64_t n = sums.front().shape(1);
-  std::vector<Tile> by_rows(origin.begin(), origin.end() - 2);
-  by_rows.insert(by_rows.end(), origin.rbegin(), origin.rbegin() + 2);
   std::vector<Tile> plain;
-  std::vector<PackedTile> packed;
   plain.reserve(views_.size());
-  packed.reserve(packed_views_.size());
   for (const View& view : views_) plain.push_back(load(view, origin, {k, n}));
-  for (const PackedView& view : packed_views_) packed.push_back(view.load(by_rows, n, k));
+  const std::vector<PackedTile> packed = load_packed(origin, k, n);
 
   const Tile a = left();
   for (std::size_t i = 0; i < sums.size(); ++i) {
     sums[i] = packed_ ? dot_packed(a, packed[i], sums[i]) : dot(a, plain[i], sums[i]);
   }
+}
+
+// Each thread keeps its own part of every sum, so that threads meet only once, after the last pass.
+std::vector<Tile> Weights::multiply_in_passes(const std::function<Tile()>& left, const Passes& plan,
+                                              const std::vector<Tile>& origin) const {
+  const std::int64_t k = plan.tile.k, n = plan.tile.n, width = plan.width;
+  std::vector<PackedTile> weights = load_packed(origin, k, width);
+  const GroupedRow row(left());
+  const std::int64_t passes = n / width, count = weights.front().codes.shape(1) / 4;
+  std::vector<Tile> parts(weights.size(), zeros({count, passes, width}, float32));
+  for (const Tile pass : range(0, passes)) {
+    std::vector<Tile> further = origin;
+    further.back() = origin.back() + (pass + 1) * width;
+    const std::vector<PackedTile> next = load_packed(further, k, width, pass + 1 < passes);
+    for (std::size_t i = 0; i < parts.size(); ++i) {
+      parts[i] = where(iota({passes, 1}, 0) == pass, expand_dims(row.partial_dots(weights[i]), 1), parts[i]);
+      weights[i] = next[i];
+    }
+  }
+  std::vector<Tile> sums;
+  sums.reserve(parts.size());
+  for (const Tile& part : parts) sums.push_back(reshape(sum(reshape(part, {count, n}), {.axis = 0}), {1, n}));
+  return sums;
 }
 
 Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {

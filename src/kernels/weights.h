@@ -23,6 +23,16 @@ std::vector<lang::Operand> weight_bindings(const std::vector<lang::Operand>& ope
 /// A GPU takes the rows of a thin operand one at a time, if the weights are packed.
 ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>& packed, const Target& target);
 
+/// A block keeps one whole row of the left operand in registers, and takes its tile `width` columns at a time.
+struct Passes {
+  ProductBlocking tile;
+  std::int64_t width = 1;
+};
+
+/// Nothing if steps along k do better.
+std::optional<Passes> choose_passes(const ProductSizes& sizes, const std::optional<Packed>& packed,
+                                    const Target& target);
+
 /// `k`, or the next length of a step that packed rows can be cut into.
 std::int64_t whole_steps(std::int64_t k, const std::optional<Packed>& packed, const Target& target);
 
@@ -38,8 +48,15 @@ class Weights {
   /// weights are on their way while `left` is computed.
   void multiply(const std::function<lang::Tile()>& left, std::int64_t k, const std::vector<lang::Tile>& origin,
                 std::vector<lang::Tile>& sums) const;
+  /// The whole products of the row `left` with each packed operand's tile at `origin`. Each pass loads the weights of
+  /// the next.
+  std::vector<lang::Tile> multiply_in_passes(const std::function<lang::Tile()>& left, const Passes& plan,
+                                             const std::vector<lang::Tile>& origin) const;
 
  private:
+  std::vector<lang::PackedTile> load_packed(const std::vector<lang::Tile>& origin, std::int64_t k, std::int64_t n,
+                                            const lang::Tile& wanted = true) const;
+
   std::optional<Packed> packed_;
   std::vector<lang::View> views_;
   std::vector<lang::PackedView> packed_views_;

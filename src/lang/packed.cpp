@@ -69,19 +69,10 @@ Factors factors_of(const PackedTile& weights) {
   return {multiplied(low_half(scales), 0), multiplied(low_half(scales >> 16), 1)};
 }
 
-/// The factors stay outside the sums of the halves, which leaves a mask, a subtraction and a multiply-add to a weight.
-/// It gives the sum of each group, as [group, row].
-Tile dot_with_groups(const Tile& row, const PackedTile& weights) {
-  const Shape groups = rows_and_groups(weights);
-  const auto sum_halves = [&](const Tile& terms) {
-    const std::int64_t rows = terms.shape(0);
-    return reshape(sum(reshape(terms, {rows, groups[1], 2, 16}), {.axis = 3}), {rows, groups[1], 2, 1, 1});
-  };
-  const Tile x = reshape(astype(row, float32), {1, groups[1], 2, 4, 4});
-  const auto [scale, offset] = factors_of(weights);
-  const Tile scaled = sum_halves(code_values(weights) * x) * scale;
-  const Tile halves = offset ? fma(sum_halves(x), *offset, scaled) : scaled;
-  return sum(transpose(reshape(halves, {groups[0], groups[1], 2}), {1, 0, 2}), {.axis = 2});
+/// The sum of each half of a group, as [row, group, half, 1, 1].
+Tile sum_halves(const Tile& terms) {
+  const std::int64_t rows = terms.shape(0), groups = terms.shape(1);
+  return reshape(sum(reshape(terms, {rows, groups, 2, 16}), {.axis = 3}), {rows, groups, 2, 1, 1});
 }
 
 Tile record_dot(const Tile& a, const PackedTile& weights, const Tile& sum) {
@@ -117,12 +108,13 @@ std::vector<Operand> PackedView::bindings(const Operand& words, const Packing& p
   return {codes, words};
 }
 
-PackedTile PackedView::load(std::vector<Tile> origin, std::int64_t rows, std::int64_t length) const {
+PackedTile PackedView::load(std::vector<Tile> origin, std::int64_t rows, std::int64_t length,
+                            const Tile& wanted) const {
   const Tile start = origin.back();
   const auto part = [&](const View& plane, int weights, int elements) {
     origin.pop_back();
     origin.push_back(start / weights * elements);
-    return lang::load(plane, origin, {rows, ceil_div(length, weights) * elements});
+    return lang::load(plane, origin, {rows, ceil_div(length, weights) * elements}, {.mask = wanted});
   };
   const auto part_if = [&](bool present, const View& plane, int elements) {
     return present ? std::optional(part(plane, Packing::group, elements)) : std::nullopt;
@@ -139,12 +131,24 @@ Tile unpack(const PackedTile& weights) {
   return reshape(values, {groups[0], groups[1] * Packing::group});
 }
 
+GroupedRow::GroupedRow(const Tile& row)
+    : values_(reshape(astype(row, float32), {1, row.shape(1) / Packing::group, 2, 4, 4})), sums_(sum_halves(values_)) {}
+
+// The factors stay outside the sums of the halves, which leaves a mask, a subtraction and a multiply-add to a weight.
+Tile GroupedRow::partial_dots(const PackedTile& weights) const {
+  const auto [scale, offset] = factors_of(weights);
+  const Tile scaled = sum_halves(code_values(weights) * values_) * scale;
+  const Tile halves = offset ? fma(sums_, *offset, scaled) : scaled;
+  const std::int64_t rows = weights.codes.shape(0), vectors = weights.codes.shape(1) / 4;
+  return sum(transpose(reshape(halves, {rows, vectors, 2 * halves.shape(1) / vectors}), {1, 0, 2}), {.axis = 2});
+}
+
 Tile dot_packed(const Tile& a, const PackedTile& weights, const Tile& sum) {
   if (target().max_threads == 1) return record_dot(a, weights, sum);
   if (a.shape(0) == 1) {
-    // As a product, the sum over the groups is put off until the end of a loop.
-    const Tile groups = dot_with_groups(a, weights);
-    return dot(full({1, groups.shape(0)}, 1, float32), groups, sum);
+    // As a product, the sum of the parts is put off until the end of a loop.
+    const Tile parts = GroupedRow(a).partial_dots(weights);
+    return dot(full({1, parts.shape(0)}, 1, float32), parts, sum);
   }
   const Dtype dtype = target().matrix_unit == MatrixUnit::none ? float32 : a.dtype();
   return dot(a, transpose(astype(unpack(weights), dtype)), sum);

@@ -28,8 +28,8 @@ class PackedView {
   static std::vector<Operand> bindings(const Operand& words, const Packing& packing, std::int64_t length);
 
   /// `length` is whole blocks, or whole groups that divide one, and the origin's last entry is a multiple of it. Beyond
-  /// the matrix the weights are 0.
-  PackedTile load(std::vector<Tile> origin, std::int64_t rows, std::int64_t length) const;
+  /// the matrix, or unless `wanted`, the weights are 0.
+  PackedTile load(std::vector<Tile> origin, std::int64_t rows, std::int64_t length, const Tile& wanted = true) const;
 
  private:
   Packing packing_;
@@ -38,6 +38,19 @@ class PackedView {
 
 /// The weights, in float32, which holds them as exactly as their format defines them.
 Tile unpack(const PackedTile& weights);
+
+/// A tile [1, length], made ready for products with any number of tiles of weights, on a GPU.
+class GroupedRow {
+ public:
+  explicit GroupedRow(const Tile& row);
+
+  /// The part of the product that each 16 bytes of codes give, which one thread holds: [parts, rows of weights].
+  Tile partial_dots(const PackedTile& weights) const;
+
+ private:
+  Tile values_;
+  Tile sums_;  // Of each half of a group.
+};
 
 /// `sum + a · weightsᵀ`, in float32. A matrix unit takes the weights rounded to the dtype of `a`.
 ///

@@ -141,7 +141,8 @@ def test_logits(name, device, tmp_path):
     if name not in ("llama3", "qwen3moe"):
         need_hardware(device)
     converted = convert(name)
-    assert_matches(converted, converted.write(tmp_path), device, (1, 3, 21) if name in QUANTISED else (1, 21))
+    # Seven rows are thin, and yet make blocks enough for WebGPU to take the weights in passes.
+    assert_matches(converted, converted.write(tmp_path), device, (1, 3, 7, 21) if name in QUANTISED else (1, 21))
 
 
 @pytest.mark.parametrize("kind", QUANTISED)
