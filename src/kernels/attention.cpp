@@ -116,8 +116,10 @@ Grid attention(const Attention& problem) {
 }
 
 Grid merge_attention(const Attention& problem) {
-  constexpr int width = 32;
-  const std::int64_t splits = most_attention_splits(target());
+  // The time is all latency, so a block is small: one warp, which meets no barrier, where the splits are few enough.
+  constexpr int width = 16;
+  const std::int64_t splits = std::max<std::int64_t>(ceil_pow2(problem.partial->shape[0]), 8);
+  hint({.threads = std::min(std::max(static_cast<int>(splits), 32), target().max_threads)});
   Operand by_query = *problem.partial;
   for (Shape* axes : {&by_query.shape, &by_query.strides})
     std::rotate(axes->begin(), axes->begin() + 1, axes->end() - 1);

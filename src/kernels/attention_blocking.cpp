@@ -104,8 +104,6 @@ Blocking gradient_tiles(const Attention& problem, std::int64_t rows, int sums, c
 
 }  // namespace
 
-std::int64_t most_attention_splits(const Target& target) { return runs_on_host(target) ? 8 : 128; }
-
 AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Target& target) {
   const Shape& q = problem.q.shape;
   const Shape& v = problem.v.shape;
@@ -127,7 +125,10 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
   if (may_split) {
     const std::int64_t room = tile.resident * summing_units(target) / (tile.grid.x * tile.grid.y * tile.grid.z);
     const std::int64_t runs = sizes.keys / std::max(tile.keys, 4 * tile.rows);
-    tile.splits = std::clamp<std::int64_t>(std::min(room, runs), 1, most_attention_splits(target));
+    const std::int64_t most = std::clamp<std::int64_t>(std::min(room, runs), 1, runs_on_host(target) ? 8 : 128);
+    // The fewest that end as soon, since each is one more to merge.
+    const std::int64_t steps = ceil_div(sizes.keys, tile.keys);
+    tile.splits = ceil_div(steps, ceil_div(steps, most));
     tile.grid.z *= tile.splits;
   }
   tile.keys = tunable("keys", tile.keys);

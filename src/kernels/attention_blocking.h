@@ -29,6 +29,4 @@ struct AttentionBlocking {
   static AttentionBlocking for_key_gradient(const Attention& problem, const Target& target);
 };
 
-std::int64_t most_attention_splits(const Target& target);
-
 }  // namespace tegula::kernels
