@@ -78,11 +78,8 @@ std::string GlobalMemory::access(const Instruction& instruction, const Move& mov
   std::string text = expressions_.constant(guard) == 1 ? "{" : str("if (", name(guard), ") {");
   const int windows = program_.buffers[buffer].bindings;
   if (windows == 1) {
-    // Outside the guard, accesses that differ by whole elements can share the rest of the work.
-    const std::uint64_t within = extra % element_bytes;
-    return str("{ let at = ", low_address(instruction, within), "; let start = at & ~", element_bytes - 1, "u; ", text,
-               " let index = (start + ", expressions_.literal(uint32, extra - within), ") >> ",
-               exact_log2(element_bytes), "u;", move_all(0, 0), " } }");
+    text += str(" let at = ", low_address(instruction, extra), "; let index = at >> ", exact_log2(element_bytes), "u;");
+    return text + move_all(0, 0) + " }";
   }
 
   text += str(" let far = add_words(add_words(launch.origin", buffer, ", vec2u(", extra & 0xffffffff, "u, ",
