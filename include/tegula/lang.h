@@ -93,6 +93,7 @@ struct Hints {
   int threads = 0;          ///< Threads that share a block's tiles: a power of two.
   int stages = 0;           ///< How many steps of a loop hold their operands of `dot` on chip at once.
   bool persistent = false;  ///< Let resident blocks take the grid's in turn, loading for one while they store another.
+  bool prefetch = false;    ///< A block's first loads will miss the cache, so start them while the launch before ends.
 };
 void hint(const Hints& hints);
 

@@ -42,7 +42,7 @@ Program Lowering::run() {
   program_.ticketed = !target_.typed_memory && may_spin(kernel_, facts_);
   program_.starts_early = target_.bulk_copy;  // The same cards have both.
   const bool has_producer = std::ranges::any_of(rings_, [](const auto& named) { return named.second.bulk; });
-  if (program_.starts_early && !program_.ticketed && !has_producer) prefetch_first_loads();
+  if (kernel_.hints.prefetch && program_.starts_early && !program_.ticketed && !has_producer) prefetch_first_loads();
   if (!target_.typed_memory) out_.effect({Kind::await_turn});
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, team_)) {

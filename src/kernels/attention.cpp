@@ -6,6 +6,7 @@
 #include "core/extent.h"
 #include "kernels/attention_blocking.h"
 #include "kernels/attention_scores.h"
+#include "kernels/blocking.h"
 
 namespace tegula::kernels {
 namespace {
@@ -55,6 +56,7 @@ Grid attention(const Attention& problem) {
   const Dtype dtype = problem.q.dtype;
   const Dtype wide = is_half(dtype) ? float32 : dtype;
   hint(tile.hints);
+  hint({.prefetch = is_thin(problem.q.shape[2])});
 
   const Rows rows = find_rows(problem, tile);
   const Tile splits = tile.splits == 1 ? Tile(1) : index_parameter(tile.splits);

@@ -51,6 +51,7 @@ Grid matmul(const Matmul& problem) {
   const std::int64_t rows = ceil_div(sizes.m, tile.m);
   const std::int64_t columns = ceil_div(sizes.n, tile.n);
   hint(tile.hints);
+  hint({.prefetch = is_thin(sizes.m)});
 
   const auto [tile_row, tile_column] =
       is_thin(sizes.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))

@@ -48,6 +48,7 @@ void hint(const Hints& hints) {
   if (hints.threads != 0) kept.threads = hints.threads;
   if (hints.stages != 0) kept.stages = hints.stages;
   kept.persistent = kept.persistent || hints.persistent;
+  kept.prefetch = kept.prefetch || hints.prefetch;
 }
 
 Range::Range(const Tile& start, const Tile& stop, const Tile& step, Where where)

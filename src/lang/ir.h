@@ -95,6 +95,7 @@ struct Hints {
   int threads = 0;
   int stages = 0;
   bool persistent = false;
+  bool prefetch = false;
 };
 
 struct Kernel {

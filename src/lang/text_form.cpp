@@ -24,6 +24,7 @@ class Printer {
     if (kernel_.hints.threads != 0) put(", threads ", kernel_.hints.threads);
     if (kernel_.hints.stages != 0) put(", stages ", kernel_.hints.stages);
     if (kernel_.hints.persistent) put(", persistent");
+    if (kernel_.hints.prefetch) put(", prefetch");
     put("\n");
     for (int index = 0; const BufferParameter& buffer : kernel_.buffers) {
       put("buffer @", index++, buffer.writable ? " writable" : " read-only", ", aligned to ", buffer.alignment);

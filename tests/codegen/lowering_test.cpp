@@ -141,8 +141,9 @@ TEST(Lowering, AlignedTilesMoveAsVectors) {
   EXPECT_EQ(count(copy(511), "uint4*"), 0);
 }
 
-Program scale_rows(const Target& target) {
-  return compile(target, [] {
+Program scale_rows(const Target& target, bool prefetch = true) {
+  return compile(target, [&] {
+    hint({.prefetch = prefetch});
     const Tile factors = load(input(matrix(0, 512, float32)), {0, 0}, {1, 512});
     const Tile row = load(input(matrix(1, 512, float32)), {block_id(0), 0}, {1, 512});
     store(output(matrix(2, 512, float32)), {block_id(0), 0}, row * factors);
@@ -156,10 +157,12 @@ TEST(Lowering, HopperPrefetchesWhatOnlyThisBlockReadsAndThenWaits) {
   EXPECT_LT(source.rfind("prefetch.global.L2"), source.find("griddepcontrol.wait"));
   EXPECT_LT(source.find("griddepcontrol.wait"), source.find("uint4*"));
   EXPECT_EQ(count(scale_rows(ampere()), "prefetch.global.L2"), 0);
+  EXPECT_EQ(count(scale_rows(hopper(), false), "prefetch.global.L2"), 0);
 }
 
 TEST(Lowering, AnAddressFromMemoryIsNotPrefetched) {
   const Program program = compile(hopper(), [] {
+    hint({.prefetch = true});
     const Tile row = reshape(load(input(matrix(0, 512, int32)), {0, 0}, {1, 1}), {}) + block_id(0);
     store(output(matrix(2)), {block_id(0), 0}, load(input(matrix(1)), {row, 0}, {1, 512}));
   });

@@ -32,10 +32,10 @@ def target() -> Target:
     return _lang.target()
 
 
-def hint(*, threads: int = 0, stages: int = 0, persistent: bool = False) -> None:
+def hint(*, threads: int = 0, stages: int = 0, persistent: bool = False, prefetch: bool = False) -> None:
     """Wishes about the schedule, which a back end may ignore. 0 leaves the choice to the compiler."""
     pin()
-    _lang.hint(threads, stages, persistent)
+    _lang.hint(threads, stages, persistent, prefetch)
 
 
 def full(shape: ShapeLike, value: TileLike, dtype: Dtype | str) -> Tile:
