@@ -37,6 +37,16 @@ def host_clock(work: Callable[[], object]) -> float:
     return time.perf_counter() - began
 
 
+def await_idle_threads() -> None:
+    """After their work, OpenMP's threads spin for 0.2 s. That would take cores from whoever's turn is next."""
+    pause, longest = 0.01, 1.0
+    for _ in range(round(longest / pause)):
+        used = time.process_time()
+        time.sleep(pause)
+        if time.process_time() - used < pause / 10:
+            return
+
+
 def cuda_clock(work: Callable[[], object]) -> float:
     start, stop = (torch.Event("cuda", enable_timing=True) for _ in range(2))
     start.record()
@@ -109,9 +119,14 @@ class Trial:
         timers = [timer(self.device._time, self.compiled, self.ours)]
         named = {**self.workload.peers, **self.workload.beside}
         timers += [timer(clock, self.ready_peer(name, peer), self.theirs) for name, peer in named.items()]
-        rounds = [[run() for run in timers] for _ in range(ROUNDS)]
+        rounds = [[self.take_turn(run) for run in timers] for _ in range(ROUNDS)]
         ours, *peers = map(statistics.median, zip(*rounds, strict=True))
         return Timing(ours, dict(zip(named, peers, strict=True)), self.error, self.time_onnx(), self.peak_bytes)
+
+    def take_turn(self, run: Callable[[], float]) -> float:
+        if self.place == "cpu" and torch.get_num_threads() > 1:
+            await_idle_threads()
+        return run()
 
     def time_onnx(self) -> float | None:
         if self.workload.onnx is None or not self.device.name.startswith("webgpu"):
