@@ -101,12 +101,12 @@ ProductBlocking deepen(ProductBlocking tile, const ProductBlocking& whole, const
   return tile;
 }
 
-// A block packs all of `b` that it meets, so it is tall where the cache has room and that idles no rows or threads.
+// A block packs all of `b` that it meets, so it is tall where that idles no rows or threads.
 ProductBlocking serial_blocking(const ProductSizes& sizes, const Target& target) {
   const std::int64_t n = split_evenly(sizes.n, 256);
   const std::int64_t tall_blocks = sizes.batch * ceil_div(sizes.m, 256) * ceil_div(sizes.n, n);
-  const bool tall = target.local_bytes >= 1 << 20 && tall_blocks >= 8 * target.compute_units &&
-                    32 * (round_up(sizes.m, 256) - round_up(sizes.m, 128)) <= sizes.m;
+  const bool tall =
+      tall_blocks >= 8 * target.compute_units && 32 * (round_up(sizes.m, 256) - round_up(sizes.m, 128)) <= sizes.m;
   return fill_device({tall ? 256 : 128, n, split_evenly(sizes.k, 256)}, {16, 16}, sizes, target);
 }
 

@@ -139,11 +139,12 @@ inline constexpr std::int64_t block_rows = 264;
 inline constexpr std::int64_t block_step = panel_depth + 16;  // Keeps neighbouring rows out of one cache set.
 static_assert((block_rows * (block_step + panel_width) + 2 * panel_depth * panel_width) * sizeof(float) <= work_bytes);
 
-/// Where the packed product reads `a`: in place, if those are floats in rows that do not share their cache sets.
+/// Where the packed product reads `a`: in place, if those are floats in rows that do not share their cache sets. Rows
+/// on pages of their own are worth a copy too, if `n` is many panels.
 template <class T>
-Matrix<float> place_for_rows(Matrix<T> a, Matrix<float> spare) {
+Matrix<float> place_for_rows(Matrix<T> a, Matrix<float> spare, std::int64_t n) {
   if constexpr (std::is_same_v<T, float>) {
-    if (a.column_step == 1 && a.row_step % 1024 != 0) return a;
+    if (a.column_step == 1 && a.row_step % 1024 != 0 && (a.row_step < 1024 || n < 256)) return a;
   }
   return spare;
 }
@@ -208,8 +209,9 @@ void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64
   for (std::int64_t top = 0; top < height; top += panel_rows) {
     const std::byte** end = next_panel.list_lines(share, lines.data(), lines.data() + depth);
     end = rest_of_a.list_lines(panel_rows, end, lines.data() + depth);
-    multiply(sum.from(top, 0), a.from(top, 0), panel, std::min<std::int64_t>(panel_rows, height - top), depth,
-             {lines.data(), end});
+    const std::int64_t rows = std::min<std::int64_t>(panel_rows, height - top);
+    for (std::int64_t i = 0; i < rows; ++i) hwy::Prefetch(sum.at(top + i, 0));
+    multiply(sum.from(top, 0), a.from(top, 0), panel, rows, depth, {lines.data(), end});
     next_panel.advance(share);
     rest_of_a.advance(panel_rows);
   }
@@ -233,7 +235,7 @@ void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m
         if (!fills_vectors(n - left)) std::fill_n(panel_at(left).data, depth * panel_width, 0.0F);
         return Packing<T>{panel_at(left), b.from(p, left), depth, std::min(panel_width, n - left)};
       };
-      const Matrix<float> rows = place_for_rows(a.from(top, p), block);
+      const Matrix<float> rows = place_for_rows(a.from(top, p), block, n);
       const bool one_stream = rows.data != block.data && rows.row_step <= depth;
       Packing<T> rest_of_a{rows, a.from(top, p), one_stream ? 0 : height, depth};
       // A strip of a transposed `a` would use only a part of each cache line.
