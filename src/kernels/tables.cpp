@@ -84,7 +84,7 @@ Grid merge_tables(const Scatter& scatter, const Operand& tables) {
 
 std::optional<Shape> choose_part(const Scatter& scatter, const Target& target) {
   const Shape& shape = scatter.target.shape;
-  const std::int64_t room = std::min<std::int64_t>(4 * target.local_bytes, 8 << 20) / itemsize(serial_dtype(scatter));
+  const std::int64_t room = std::min<std::int64_t>(8 * target.local_bytes, 8 << 20) / itemsize(serial_dtype(scatter));
   const bool sparse = shape[1] > 4 * scatter.updates.shape[1];
   if (target.max_threads > 1 || scatter.combination == Combination::replace || sparse || shape[2] > room) return {};
 
