@@ -207,6 +207,20 @@ def test_tickets_are_a_permutation(device):
     assert (counter.item(), sorted(owners.tolist())) == (4096, list(range(4096)))
 
 
+def test_rows_at_the_remainders_of_negative_numbers(device):
+    @tl.kernel
+    def kernel(slab, numbers, table, out, *, divisor):
+        rows = tl.load(numbers, [0], (31,)) % divisor
+        tl.store(out, [0, 0], tl.load(table, [tl.load(slab, [0], ()) & 3, rows, 0], (31, 31)))
+
+    numbers, table = np.arange(-15, 16), np.arange(2 * 6 * 31).reshape(2, 6, 31)
+    for divisor in (3, 6):
+        operands = [tg.asarray(x, device=device) for x in (np.int32([1]), numbers, table)]
+        out = tg.inout(tg.zeros((31, 31), dtype=tg.int64, device=device))
+        (got,) = tg.launch(kernel, 1, *operands, out, divisor=divisor)
+        np.testing.assert_array_equal(got.numpy(), table[1, numbers % divisor])
+
+
 def test_a_reduction_over_a_tile_that_is_longer_than_its_values(device):
     @tl.kernel
     def largest_magnitude(x, result):

@@ -131,7 +131,7 @@ bool Expressions::has_harmless_operand(const Instruction& instruction) const {
   if (!bits || !is_integer(dtype) || is_emulated(dtype)) return false;
   switch (instruction.opcode) {
     case Opcode::divide:
-    case Opcode::remainder: return *bits != 0;
+    case Opcode::remainder: return *bits != 0 && dtype != int64;
     case Opcode::shift_left:
     case Opcode::shift_right: return std::cmp_less(*bits, 8 * itemsize(dtype));
     default: return false;

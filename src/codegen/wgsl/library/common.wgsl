@@ -55,3 +55,7 @@ fn raise(check: u32, words: array<u32, 4>) {
     if (swap.exchanged | (swap.old_value != 0u)) { break; }
   }
 }
+
+fn divide_i32(a: i32, b: i32) -> i32 { return select(a / b, 0, b == 0); }
+// Vulkan leaves % undefined for negative operands.
+fn remainder_i32(a: i32, b: i32) -> i32 { return select(a - a / b * b, 0, b == 0); }

@@ -2,11 +2,7 @@
 
 fn negate_$U(x: $U) -> $U { return $U(0) - x; }
 
-fn divide_$I(a: $I, b: $I) -> $I { return select(a / b, $I(0), b == 0); }
 fn divide_$U(a: $U, b: $U) -> $U { return select(a / b, $U(0), b == 0); }
-
-// Vulkan leaves % undefined for negative operands.
-fn remainder_$I(a: $I, b: $I) -> $I { return select(a - a / b * b, $I(0), b == 0); }
 fn remainder_$U(a: $U, b: $U) -> $U { return select(a % b, $U(0), b == 0); }
 
 fn shift_left_$I(a: $I, count: $I) -> $I { return $I(shift_left_$U($U(a), $U(count))); }
