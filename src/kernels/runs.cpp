@@ -33,8 +33,10 @@ Blocking choose_blocking(const Scatter& scatter, const Runs& runs, const Target&
   };
   if (target.emulated) return in_turn({.elements = 16, .columns = 8}, 8);
   if (shape[2] < 16) return in_turn({.elements = 1024, .columns = 16}, 0);
-  // Gathered rows are read whole, each tile by one warp, which waits for no other.
-  if (runs.order) return in_turn({.elements = 512, .columns = 128}, 32);
+  // Gathered rows are read whole, each tile by one warp, which waits for no other. CUDA gains by having more long rows
+  // under way, and WebGPU loses.
+  const bool roomy = !target.typed_memory && shape[2] > 64 && itemsize(scatter.target.dtype) == 4;
+  if (runs.order) return in_turn({.elements = roomy ? 1024 : 512, .columns = 128}, 32);
   // Leftovers are cut narrow instead, so that a tile is long and they are soon used up.
   const std::int64_t fitting = floor_pow2(target.local_bytes / 2 / itemsize(scatter.wide_dtype()));
   return {{shape, {.elements = std::min<std::int64_t>(4096, fitting), .columns = 16}, target}};
