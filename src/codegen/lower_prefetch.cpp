@@ -45,6 +45,7 @@ void Lowering::prefetch(const ir::Region& region, std::map<Value, bool>& by_bloc
 }
 
 void Lowering::prefetch(const ir::Op& load) {
+  check_registers(load);
   const ir::Access access = ir::Access::of(load);
   const ir::Type& tile = type(load.result());
   for (const Transfer& transfer : plan_transfers(access, tile, access_layout(access, tile, facts_, team_))) {
