@@ -10,6 +10,7 @@ namespace tegula::python {
 namespace {
 
 using tensor::Launcher;
+using tensor::TracedNumbers;
 using Body = nb::typed<nb::callable, void(AnyList)>;
 using Extents = std::array<std::int64_t, 3>;
 
@@ -40,6 +41,37 @@ tensor::LaunchRequest to_request(const Body& body, Extents grid, const AnyList& 
   return request;
 }
 
+nb::object to_python(Scalar number) {
+  if (number.dtype() == bool_) return nb::bool_(number.to<bool>());
+  if (number.dtype() == float64) return nb::float_(number.to<double>());
+  return number.dtype() == uint64 ? nb::int_(number.to<std::uint64_t>()) : nb::int_(number.to<std::int64_t>());
+}
+
+/// `function` of a list of numbers, as a function of Python's that takes them one by one.
+nb::object to_python(TracedNumbers::Formula function) {
+  return nb::cpp_function([function = std::move(function)](const nb::args& given) {
+    std::vector<Scalar> numbers;
+    for (const nb::handle number : given) numbers.push_back(nb::cast<Scalar>(number));
+    return to_python(function(numbers));
+  });
+}
+
+/// It refers to `traced`, which has methods of the same names.
+TracedNumbers to_traced_numbers(nb::handle traced) {
+  return {[traced](int place) {
+            const nb::gil_scoped_acquire acquired;
+            return nb::cast<Tensor>(traced.attr("argument")(place));
+          },
+          [traced](const TracedNumbers::Formula& formula) {
+            const nb::gil_scoped_acquire acquired;
+            return nb::cast<Tensor>(traced.attr("derive")(to_python(formula)));
+          },
+          [traced](const TracedNumbers::Formula& formula) {
+            const nb::gil_scoped_acquire acquired;
+            traced.attr("guard")(to_python(formula));
+          }};
+}
+
 }  // namespace
 
 void bind_launch(nb::module_& module) {
@@ -59,12 +91,13 @@ void bind_launch(nb::module_& module) {
       .def(
           "launch",
           [](const Launcher& self, const Body& body, Extents grid, const AnyList& arguments,
-             const std::optional<Device>& device, const std::vector<int>& in_place) {
-            const tensor::LaunchRequest request = to_request(body, grid, arguments, device, in_place);
+             const std::optional<Device>& device, const std::vector<int>& in_place, nb::handle traced) {
+            tensor::LaunchRequest request = to_request(body, grid, arguments, device, in_place);
+            if (!traced.is_none()) request.traced = to_traced_numbers(traced);
             const nb::gil_scoped_release released;
             return self.launch(request);
           },
-          "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a)
+          "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a, "traced"_a.none())
       .def(
           "explain",
           [](const Launcher& self, const Body& body, Extents grid, const AnyList& arguments,

@@ -32,7 +32,7 @@ struct Inout {
 /// An array that starts as `tensor`. It is a copy, unless `tensor` was donated to `jit` or nothing else uses it.
 inline Inout inout(Tensor tensor) { return {std::move(tensor)}; }
 
-/// A tensor is read-only. A number is a run-time value: a bool, an integer of the kernel's index dtype, or float32.
+/// A tensor is read-only. A number is a run-time value, which keeps its digits until it meets a tile.
 using KernelArgument = std::variant<Tensor, Out, Inout, Scalar>;
 /// What the kernel sees of an argument: a `Tile` for a number, and otherwise a `View`.
 using KernelParameter = std::variant<lang::View, lang::Tile>;
@@ -48,8 +48,8 @@ std::vector<Tensor> launch_kernel(const std::function<void(const std::vector<Ker
                                   const std::vector<KernelArgument>& arguments, const LaunchOptions& options = {});
 
 /// Runs `kernel` for each block of `grid`, and gives an array with a tensor for each `out` and `inout`. A parameter
-/// that is a `View` takes a tensor, an `out` or an `inout`; a `Tile` takes a number at run time; any other is a
-/// constant.
+/// that is a `View` takes a tensor, an `out` or an `inout`; a `Tile` takes a number at run time, or a tensor of
+/// rank 0, as `jit` makes of one; any other is a constant.
 template <class Kernel, class... Arguments>
 auto launch(const LaunchOptions& options, Kernel kernel, Grid grid, const Arguments&... arguments) {
   constexpr auto count = (0 + ... + (std::is_same_v<Arguments, Out> || std::is_same_v<Arguments, Inout>));
@@ -57,7 +57,11 @@ auto launch(const LaunchOptions& options, Kernel kernel, Grid grid, const Argume
     std::vector<KernelArgument> passed;
     // Gives a function that turns the kernel's parameters into this one.
     const auto bind = [&]<class Parameter>(std::type_identity<Parameter>, const auto& argument) {
-      if constexpr (std::is_same_v<Parameter, lang::View> || std::is_same_v<Parameter, lang::Tile>) {
+      if constexpr (std::is_same_v<Parameter, lang::Tile> && std::is_same_v<decltype(argument), const Tensor&>) {
+        passed.emplace_back(argument);
+        return
+            [at = passed.size() - 1](const auto& parameters) { return load(std::get<lang::View>(parameters[at]), {}); };
+      } else if constexpr (std::is_same_v<Parameter, lang::View> || std::is_same_v<Parameter, lang::Tile>) {
         passed.emplace_back(argument);
         return [at = passed.size() - 1](const auto& parameters) { return std::get<Parameter>(parameters[at]); };
       } else {

@@ -95,8 +95,7 @@ class Stager {
   void stage_dot(const ir::Op& dot) {
     Rewriter out(kernel_, open_.back()->ops, dot.location);
     const bool by_unit = team_.unit_for(kernel_, dot) != MatrixUnit::none;
-    const ir::Type sum = out.type(dot.result());
-    const Dtype wide = itemsize(sum.dtype) < 4 ? int32 : sum.dtype;
+    const Dtype wide = out.type(dot.result()).dtype;
     const auto operand = [&](int index) {
       const Value value = dot.operands[index];
       if (by_unit && index == 0 && facts_.follows_dot(value)) return value;
@@ -104,10 +103,7 @@ class Stager {
       if (!by_unit && index == 1 && turns_in_registers(value, wide)) return stage_as_it_is(value, wide, dot.location);
       return stage(value, by_unit ? out.type(value).dtype : wide, out, dot.location);
     };
-    const std::vector<Value> operands = {operand(0), operand(1), out.cast(dot.operands[2], wide)};
-    if (wide != sum.dtype) {
-      return out.define(dot.result(), out.cast(out.make(Opcode::dot, {wide, sum.shape}, operands), sum.dtype));
-    }
+    const std::vector<Value> operands = {operand(0), operand(1), dot.operands[2]};
     out.keep({.code = Opcode::dot, .operands = operands, .results = dot.results, .location = dot.location});
   }
 

@@ -6,6 +6,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/blocking.h"
+#include "lang/accumulator.h"
 
 namespace tegula::kernels {
 namespace {
@@ -277,7 +278,7 @@ Grid convolution(Convolution problem) {
   const std::int64_t chunk_count = ceil_div(problem.x.shape[channel_axis], blocking.tile_channels);
   const std::int64_t most_steps = sweep.down.taps * sweep.across.taps * chunk_count;
   const Tile chunks = index_parameter(chunk_count);
-  Tile sum = zeros(tile, is_half(dtype) ? float32 : dtype);
+  Tile sum = zeros(tile, ir::accumulator_dtype(dtype));
   const Tile steps = down.count * across.count * chunks;
   const Tile share = split ? (steps - 1 + grid_size(2)) / grid_size(2) : steps;
   const Tile first = split ? block_id(2) * share : Tile(0);

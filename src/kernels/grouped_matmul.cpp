@@ -5,6 +5,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/blocking.h"
+#include "lang/accumulator.h"
 
 namespace tegula::kernels {
 namespace {
@@ -41,7 +42,7 @@ std::vector<Tile> multiply(const GroupedMatmul& problem, const ProductBlocking& 
   const Weights w(problem.w, problem.packed);
   const Tile sources = problem.top == 1 ? rows : rows / index_parameter(problem.top);
 
-  std::vector<Tile> sums(problem.w.size(), zeros({tile.m, tile.n}, is_half(x.dtype()) ? float32 : x.dtype()));
+  std::vector<Tile> sums(problem.w.size(), zeros({tile.m, tile.n}, ir::accumulator_dtype(x.dtype())));
   for (const Tile k : range(0, where(terms, x.shape(1), 0), tile.k)) {
     w.multiply([&] { return load(x, {sources, k}, {tile.m, tile.k}); }, tile.k, {expert, k, column}, sums);
   }

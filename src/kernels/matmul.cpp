@@ -6,6 +6,7 @@
 #include "core/extent.h"
 #include "kernels/blocking.h"
 #include "kernels/tuning.h"
+#include "lang/accumulator.h"
 
 namespace tegula::kernels {
 namespace {
@@ -80,7 +81,7 @@ Grid matmul(const Matmul& problem) {
     a = [view = input(problem.a)](const Window& window) { return load(view, window.origin, window.extent); };
   }
 
-  std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, is_half(sizes.dtype) ? float32 : sizes.dtype));
+  std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, ir::accumulator_dtype(sizes.dtype)));
   const auto step = [&](const Tile& k) {
     b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums);
   };

@@ -7,6 +7,7 @@
 #include "core/extent.h"
 #include "kernels/axes.h"
 #include "kernels/blocking.h"
+#include "lang/accumulator.h"
 
 namespace tegula::kernels {
 namespace {
@@ -60,7 +61,7 @@ Grid sum_outer_products(const Blocking& blocking, const Operand& parts, Dtype dt
   const Tile share = (steps - 1 + grid_size(2)) / grid_size(2);
   const Tile first = block_id(2) * share;
 
-  Tile sums = zeros({tile.m, tile.n}, is_half(dtype) ? float32 : dtype);
+  Tile sums = zeros({tile.m, tile.n}, ir::accumulator_dtype(dtype));
   for (const Tile step : range(first, minimum(first + share, steps))) {
     const auto [left, right] = operands(step, row, column);
     sums = dot(transpose(left), right, sums);

@@ -48,9 +48,11 @@ Shape common_shape(const Recorder& recorder, const char* name, const Shape& a, c
 Dtype common_dtype(const Recorder& recorder, const char* name, std::span<const Recorder::Content> operands) {
   Dtype of_tiles = bool_;
   Dtype of_numbers = bool_;
+  bool has_weak_float = false;
   for (const Recorder::Content& operand : operands) {
     const Dtype dtype = recorder.dtype(operand);
-    if (operand.number) {
+    if (operand.number || (operand.weak && is_floating(dtype))) {
+      has_weak_float |= operand.weak;
       of_numbers = std::max(of_numbers, dtype);
       continue;
     }
@@ -60,6 +62,8 @@ Dtype common_dtype(const Recorder& recorder, const char* name, std::span<const R
       recorder.refuse(str(name, ": ", error.what()));
     }
   }
+  if (of_numbers == int64 && std::ranges::all_of(operands, &Recorder::Content::is_number)) return int64;
+  if (has_weak_float && is_half(of_tiles)) return float32;
   return kind(of_numbers) > kind(of_tiles) ? of_numbers : of_tiles;
 }
 
@@ -102,7 +106,7 @@ void require_values_for(const Recorder& recorder, const char* name, std::string_
 }
 
 std::optional<std::int64_t> known_integer(Recorder& recorder, const Tile& tile) {
-  const auto [value, number] = recorder.read(tile);
+  const auto [value, number, weak] = recorder.read(tile);
   if (!number || value != Value{} || number->dtype() != int64) return std::nullopt;
   return number->to<std::int64_t>();
 }

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "core/bits.h"
+#include "lang/accumulator.h"
 #include "lang/arguments.h"
 
 namespace tegula::lang {
@@ -27,8 +28,7 @@ Tile scatter(const char* name, Opcode combine, const Tile& x, const Tile& positi
              const Where& where) {
   Recorder& recorder = Recorder::at(where);
   const Recorder::Content table = recorder.read(x);
-  const Dtype given = recorder.dtype(table);
-  const Type type{is_half(given) ? float32 : itemsize(given) < 4 ? int32 : given, recorder.shape(table)};
+  const Type type{ir::accumulator_dtype(recorder.dtype(table)), recorder.shape(table)};
   axis = resolve_axis(recorder, name, axis, type.shape.size());
   const Value places = position_value(recorder, str(name, ": a position").c_str(), positions, int32);
   const Value updates = recorder.value(values, type.dtype);

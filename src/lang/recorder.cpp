@@ -72,6 +72,26 @@ Tile Recorder::declare(const Content& content) {
   return {serial_, static_cast<int>(variables_.size()) - 1};
 }
 
+Tile Recorder::number_argument(int place, Dtype held) {
+  const Value value = emit_outermost(Opcode::parameter,
+                                     is_floating(held) ? float_dtype_
+                                     : held == bool_   ? bool_
+                                                       : index_dtype(),
+                                     {});
+  numbers_->note_argument(value, place);
+  return declare({.value = value, .weak = true});
+}
+
+Tile Recorder::result(Value value, Opcode code, Dtype dtype, std::span<const Content> operands) {
+  if (dtype == uint64 || !std::ranges::all_of(operands, &Content::is_number)) return tile(value);
+  std::vector<Numbers::Source> sources;
+  for (const Content& operand : operands) {
+    sources.push_back({operand.value, operand.value == Value{} ? operand.number : std::nullopt});
+  }
+  numbers_->note_result(value, code, dtype, std::move(sources));
+  return declare({.value = value, .weak = true});
+}
+
 Recorder::Variable& Recorder::capture(int variable) {
   Variable& captured = variables_[variable];
   Content& content = captured.content;
@@ -92,7 +112,8 @@ Recorder::Content Recorder::read(const Tile& tile) {
 }
 
 std::optional<Value> Recorder::conform(const Content& content, const Type& type) {
-  const bool agrees = content.number ? kind(dtype(content)) <= kind(type.dtype) : dtype(content) == type.dtype;
+  const bool adapts = content.number || (content.weak && is_floating(dtype(content)));
+  const bool agrees = adapts ? kind(dtype(content)) <= kind(type.dtype) : dtype(content) == type.dtype;
   const Shape from = shape(content);
   if (!agrees || !(from.empty() || from == type.shape)) return std::nullopt;
   return broadcast(exact_value(content, type.dtype), type.shape);
@@ -116,7 +137,9 @@ void Recorder::assign(Tile& tile, const Content& content) {
   if (variable.content.number && !content.number && kind(kept.dtype) == kind(dtype(content))) {
     kept.dtype = dtype(content);
   }
-  const std::optional<Value> value = conform(content, kept);
+  // A weak float64 gives way to the float32 that it meets, and must then come back.
+  const bool widens = variable.content.weak && kept.dtype == float64 && dtype(content) == float32;
+  const std::optional<Value> value = conform(widens ? Content{this->value(content, float64)} : content, kept);
   if (!value) refuse(type_change(kept, {dtype(content), shape(content)}));
   variable.content = {*value};
 }
@@ -138,7 +161,7 @@ const Recorder::ViewState& Recorder::read(const View& view) const {
 Dtype Recorder::dtype(const Content& content) const {
   if (!content.number) return call_.kernel.type(content.value).dtype;
   const Dtype held = content.number->dtype();
-  if (is_floating(held)) return float32;
+  if (is_floating(held)) return float_dtype_;
   return held != bool_ && holds(index_dtype(), *content.number) ? index_dtype() : held;
 }
 
@@ -155,6 +178,11 @@ Value Recorder::value(const Content& content, Dtype dtype) {
 Value Recorder::value(const Tile& tile) {
   const Content content = read(tile);
   return value(content, dtype(content));
+}
+
+Value Recorder::rounded_value(const Tile& tile, Dtype dtype) {
+  const Content content = read(tile);
+  return content.weak ? emit(Opcode::cast, {content.value}, {dtype}) : value(content, dtype);
 }
 
 Value Recorder::exact_value(const Content& content, Dtype dtype) {
@@ -274,33 +302,33 @@ void Recorder::finish(ir::Op op, std::vector<Frame> frames) {
   for (Frame& frame : frames) {
     for (const auto& [variable, capture] : frame.captures) {
       if (!loops) break;
-      // At its full width, so that each of its uses rounds it once.
-      const auto& [value, number] = capture.outside;
-      unchanged_[capture.entry] = number && value == Value{} ? constant(*number, number->dtype()) : value;
+      auto [value, number, weak] = capture.outside;
+      if (number && value == Value{}) {
+        // At its full width, so that each of its uses rounds it once.
+        value = constant(*number, number->dtype());
+        numbers_->note_literal(value, *number);
+      }
+      unchanged_[capture.entry] = value;
     }
     op.regions.push_back(std::move(frame.region));
   }
   append(std::move(op));
 }
 
-void Recorder::resolve_stand_ins(ir::Region& region) const {
-  const auto resolve = [&](std::vector<Value>& values) {
-    for (Value& value : values) {
-      for (auto found = unchanged_.find(value); found != unchanged_.end(); found = unchanged_.find(value)) {
-        value = found->second;
-      }
-    }
-  };
-  walk_mutable(region, [&](ir::Op& op) {
-    resolve(op.operands);
-    for (ir::Region& inner : op.regions) resolve(inner.yields);
-  });
+Value Recorder::resolve_stand_in(Value value) const {
+  const auto found = unchanged_.find(value);
+  return found == unchanged_.end() ? value : resolve_stand_in(found->second);
 }
 
 Call Recorder::take_call() {
   require_innermost({});
   call_.kernel.body = std::move(frames_.front().region);
-  resolve_stand_ins(call_.kernel.body);
+  const auto resolve = [&](Value value) { return resolve_stand_in(value); };
+  walk_mutable(call_.kernel.body, [&](ir::Op& op) {
+    std::ranges::transform(op.operands, op.operands.begin(), resolve);
+    for (ir::Region& inner : op.regions) std::ranges::transform(inner.yields, inner.yields.begin(), resolve);
+  });
+  if (!numbers_->settle(call_, resolve)) reach(int32_index_limit);
   return std::move(call_);
 }
 

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "core/text.h"
 #include "lang/ir.h"
+#include "lang/numbers.h"
 #include "lang/trace.h"
 
 namespace tegula::lang {
@@ -32,6 +34,11 @@ class Recorder {
   struct Content {
     Value value;
     std::optional<Scalar> number;
+    /// The value is a number argument, or comes from numbers alone. It has at least 32 bits, and a cast of it starts
+    /// from all its digits.
+    bool weak = false;
+
+    bool is_number() const { return number || weak; }
   };
 
   /// A variable from outside, as a region sees it.
@@ -77,7 +84,11 @@ class Recorder {
 
   const Target& target() const { return target_; }
   Dtype index_dtype() const { return call_.kernel.index_dtype; }
+  /// Of a float that no tile gives a width: float32, or float64 in a launch that has an array of it.
+  Dtype float_dtype() const { return float_dtype_; }
+  void set_float_dtype(Dtype dtype) { float_dtype_ = dtype; }
   Call& call() { return call_; }
+  const std::shared_ptr<Numbers>& numbers() const { return numbers_; }
   /// The whole view of each of the call's buffers.
   std::vector<View>& bound_views() { return bound_views_; }
 
@@ -88,6 +99,10 @@ class Recorder {
   // Variables.
   Tile declare(const Content& content);
   Tile tile(Value value) { return declare({value}); }
+  /// The launch's number at `place`, which is a bool, an integer or a float as `held` is.
+  Tile number_argument(int place, Dtype held);
+  /// `value`, which is `code` of `operands` in `dtype`. If those are all numbers, so is the result.
+  Tile result(Value value, Opcode code, Dtype dtype, std::span<const Content> operands);
   Content read(const Tile& tile);
   void assign(Tile& tile, const Content& content);
   /// Notes that the variable is destroyed.
@@ -105,6 +120,8 @@ class Recorder {
   Value value(const Content& content, Dtype dtype);
   Value value(const Tile& tile, Dtype dtype) { return value(read(tile), dtype); }
   Value value(const Tile& tile);
+  /// The same as `value`, but a number keeps only the digits that `dtype` has, whatever it is cast to later.
+  Value rounded_value(const Tile& tile, Dtype dtype);
   /// The same as `value`, but refuses a plain integer that `dtype` cannot hold.
   Value exact_value(const Content& content, Dtype dtype);
   Value constant(Scalar number, Dtype dtype);
@@ -140,10 +157,12 @@ class Recorder {
 
   Variable& capture(int variable);
   void require_innermost(Scope scope);
-  void resolve_stand_ins(ir::Region& region) const;
+  Value resolve_stand_in(Value value) const;
 
   Target target_;
   Call call_;
+  Dtype float_dtype_ = float32;
+  std::shared_ptr<Numbers> numbers_ = std::make_shared<Numbers>();
   std::vector<View> bound_views_;
   std::vector<Variable> variables_;
   std::vector<Frame> frames_;

@@ -2,6 +2,7 @@
 #include <array>
 
 #include "core/number.h"
+#include "lang/accumulator.h"
 #include "lang/arguments.h"
 
 namespace tegula::lang {
@@ -84,8 +85,7 @@ Combiner pairwise(Tile (*function)(const Tile&, const Tile&)) {
 /// `x` in the dtype that it is summed in.
 Tile widened(const Tile& x, const Where& where) {
   Recorder& recorder = Recorder::at(where);
-  const Dtype dtype = recorder.dtype(recorder.read(x));
-  return astype(x, is_half(dtype) ? float32 : itemsize(dtype) < 4 ? int32 : dtype);
+  return astype(x, ir::accumulator_dtype(recorder.dtype(recorder.read(x))));
 }
 
 }  // namespace
@@ -101,11 +101,12 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Where whe
   recorder.require(dtype != bool_, "dot: needs numbers, not bool");
 
   const Recorder::Content start = sum ? recorder.read(*sum) : Recorder::Content{.number = 0};
-  Type type{is_half(dtype) ? float32 : dtype, {left[0], right[1]}};
+  Type type{ir::accumulator_dtype(dtype), {left[0], right[1]}};
   require_tile_shape(recorder, "dot", type.shape);
-  // A wider sum widens the products.
-  if (const Dtype given = recorder.dtype(start);
-      !start.number && kind(given) == kind(dtype) && itemsize(given) > itemsize(type.dtype)) {
+  // Another accumulator that is wider than the operands widens them.
+  if (const Dtype given = recorder.dtype(start); !start.is_number() && given != type.dtype &&
+                                                 given == ir::accumulator_dtype(given) && kind(given) == kind(dtype) &&
+                                                 itemsize(given) > itemsize(dtype)) {
     type.dtype = dtype = given;
   }
   const std::optional<Value> initial = recorder.conform(start, type);

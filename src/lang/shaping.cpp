@@ -11,7 +11,7 @@ namespace tegula::lang {
 Tile full(const Shape& shape, const Tile& value, Dtype dtype, Where where) {
   Recorder& recorder = Recorder::at(where);
   require_tile_shape(recorder, "full", shape);
-  return recorder.tile(recorder.broadcast(recorder.value(value, dtype), shape));
+  return recorder.tile(recorder.broadcast(recorder.rounded_value(value, dtype), shape));
 }
 
 Tile zeros(const Shape& shape, Dtype dtype, Where where) {
@@ -35,6 +35,7 @@ Tile broadcast_to(const Tile& x, const Shape& shape, Where where) {
 
 Tile reshape(const Tile& x, const Shape& shape, Where where) {
   Recorder& recorder = Recorder::at(where);
+  if (shape.empty() && recorder.read(x).weak) return x;
   const Value value = recorder.value(x);
   const Type from = recorder.type(value);
   require_tile_shape(recorder, "reshape", shape);

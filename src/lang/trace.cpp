@@ -24,6 +24,7 @@ std::optional<Call> record(const Target& target, Dtype index_dtype, const std::f
   }
   if (recorder.needs_wider_index()) return std::nullopt;
   Call call = recorder.take_call();
+  if (recorder.needs_wider_index()) return std::nullopt;
   call.grid = grid;
   call.kernel.grid_rank = std::max(call.kernel.grid_rank, grid.z != 1 ? 3 : grid.y != 1 ? 2 : 1);
   // WGSL can keep a memory order within one block, so there it matters that a block is alone.

@@ -4,6 +4,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "core/text.h"
+#include "lang/accumulator.h"
 #include "lang/ir.h"
 #include "lang/packed.h"
 
@@ -283,7 +284,7 @@ class Verifier {
     const Shape& b = operand(1).shape;
     expect(a.size() == 2 && b.size() == 2 && a[1] == b[0], "the shapes must be [m, k] and [k, n]");
     expect(dtype == operand(1).dtype && dtype != bool_, "the operands must be numbers of one dtype");
-    expect(has(op.operands[2], is_half(dtype) ? float32 : dtype, {a[0], b[1]}) && operand(2) == result(),
+    expect(has(op.operands[2], accumulator_dtype(dtype), {a[0], b[1]}) && operand(2) == result(),
            "wrong type of the sum");
   }
 

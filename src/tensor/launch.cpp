@@ -9,10 +9,12 @@
 #include "device/kernel_cache.h"
 #include "device/verdict.h"
 #include "graph/scheduler.h"
+#include "lang/contention.h"
 #include "lang/print.h"
 #include "lang/recorder.h"
 #include "runtime/explain.h"
 #include "runtime/program.h"
+#include "tegula/ops/elementwise.h"
 #include "tegula/ops/manipulation.h"
 #include "tensor/apply.h"
 #include "tensor/borrow.h"
@@ -52,6 +54,17 @@ Device choose_device(const std::string& name, const std::vector<Tensor>& inputs,
   return common ? *common : wanted ? *wanted : device();
 }
 
+/// That of a float which meets no tile.
+Dtype float_dtype(const std::vector<KernelArgument>& arguments) {
+  const auto is_float64 = [](const KernelArgument& argument) {
+    if (const auto* fresh = std::get_if<Out>(&argument)) return fresh->dtype == float64;
+    const auto* both = std::get_if<Inout>(&argument);
+    const Tensor* tensor = both != nullptr ? &both->tensor : std::get_if<Tensor>(&argument);
+    return tensor != nullptr && tensor->dtype() == float64;
+  };
+  return std::ranges::any_of(arguments, is_float64) ? float64 : float32;
+}
+
 Application sort_arguments(const std::string& name, const LaunchRequest& request) {
   Parameters parameters;
   std::vector<Tensor> inputs;
@@ -74,8 +87,9 @@ Application sort_arguments(const std::string& name, const LaunchRequest& request
       require(number->dtype() != uint64, name, ": no run-time scalar holds ", number->to<std::uint64_t>());
       parameter.number = *number;
     } else if (const auto* tensor = std::get_if<Tensor>(&argument)) {
-      read(*tensor, false);
-      parameter.array = graph::plain_operand(place, tensor->dtype(), tensor->node()->layout);
+      const bool is_weak_float = tensor->node()->weak && is_floating(tensor->dtype());
+      read(is_weak_float ? astype(*tensor, float_dtype(request.arguments)) : *tensor, false);
+      parameter.array = graph::plain_operand(place, inputs.back().dtype(), inputs.back().node()->layout);
     } else if (const auto* fresh = std::get_if<Out>(&argument)) {
       require_shape(name, fresh->shape);
       if (fresh->fill) read(constant(*fresh->fill, fresh->dtype, fresh->shape), true);
@@ -100,8 +114,7 @@ std::string recording_key(const Application& application, const Grid& grid) {
   for (const std::int64_t number : {std::int64_t{device}, grid.x, grid.y, grid.z}) graph::append_key(key, number);
   for (const auto& [number, array, input, result] : application.parameters) {
     if (number) {
-      const bool wide = is_integer(number->dtype()) && std::abs(number->to<double>()) >= lang::int32_index_limit;
-      key += {wide ? 'w' : 'n', static_cast<char>(number->dtype())};
+      key += {'n', static_cast<char>(number->dtype())};
       continue;
     }
     key += {result < 0 ? 'i' : 'o', static_cast<char>(array.dtype)};
@@ -114,8 +127,32 @@ std::string recording_key(const Application& application, const Grid& grid) {
 struct Recording {
   lang::Call call;  ///< The slots of its buffers are places of arguments.
   std::string text;
-  std::vector<int> numbers;  ///< By argument: its place among the call's scalars, or -1.
+  std::shared_ptr<const lang::Numbers> numbers;
 };
+
+bool has_wide_integer(const std::vector<Scalar>& numbers) {
+  return std::ranges::any_of(numbers, [](Scalar number) {
+    return is_integer(number.dtype()) && std::abs(number.to<double>()) >= lang::int32_index_limit;
+  });
+}
+
+std::vector<Scalar> number_arguments(const Parameters& parameters) {
+  std::vector<Scalar> numbers;
+  for (const Parameter& parameter : parameters) numbers.push_back(parameter.number.value_or(0));
+  return numbers;
+}
+
+/// Has `record` use an index dtype of 64 bits if an integer argument needs it, or what the kernel computes from those.
+std::shared_ptr<const Recording> wide_enough(const LaunchRequest& request, const Application& application,
+                                             const auto& record) {
+  const std::vector<Scalar> given = number_arguments(application.parameters);
+  const std::shared_ptr<const Recording> narrow = has_wide_integer(given) ? nullptr : record(false);
+  const auto is_wide = [numbers = narrow ? narrow->numbers : nullptr](const std::vector<Scalar>& arguments) {
+    return has_wide_integer(arguments) || (numbers && !numbers->fit(arguments));
+  };
+  if (request.traced) request.traced->guard(is_wide);
+  return is_wide(given) ? record(true) : narrow;
+}
 
 /// `x` in memory that is laid out as `layout` says.
 Tensor laid_out(const Tensor& x, const Layout& layout) {
@@ -132,10 +169,9 @@ class UserKernel : public graph::Primitive {
  public:
   UserKernel(std::shared_ptr<const Recording> recording, Parameters parameters)
       : recording_(std::move(recording)), parameters_(std::move(parameters)), scalars_(recording_->call.scalars) {
-    for (std::size_t i = 0; i < parameters_.size(); ++i) {
-      const int place = recording_->numbers[i];
-      if (place < 0) continue;
-      scalars_[place] = to_bits(parameters_[i].number.value_or(0), recording_->call.kernel.scalars[place]);
+    const std::vector<Scalar> arguments = number_arguments(parameters_);
+    for (const lang::Numbers::Parameter& number : recording_->numbers->parameters()) {
+      scalars_[number.place] = to_bits(recording_->numbers->evaluate(number, arguments), number.dtype);
     }
   }
 
@@ -221,27 +257,34 @@ struct Launcher::State {
     return place < std::ssize(argument_names) ? str('\'', argument_names[place], '\'') : str("argument ", place);
   }
 
-  std::shared_ptr<Recording> record(const LaunchRequest& request, const Application& application,
-                                    const Target& target) const {
-    std::vector<int> numbers;
+  std::shared_ptr<Recording> record(const LaunchRequest& request, const Application& application, const Target& target,
+                                    bool wide) const {
+    std::shared_ptr<lang::Numbers> numbers;
     lang::Call call = lang::trace(name, target, [&] {
-      numbers.clear();
+      lang::Recorder& recorder = lang::Recorder::current();
+      numbers = recorder.numbers();
+      if (wide) recorder.reach(lang::int32_index_limit);
+      recorder.set_float_dtype(float_dtype(request.arguments));
       std::vector<KernelParameter> parameters;
       for (const auto& [number, array, input, result] : application.parameters) {
-        numbers.push_back(number ? static_cast<int>(lang::Recorder::current().call().scalars.size()) : -1);
-        if (!number) {
-          parameters.emplace_back(result < 0 ? lang::input(array) : lang::output(array));
-        } else if (is_integer(number->dtype())) {
-          parameters.emplace_back(lang::index_parameter(number->to<std::int64_t>()));
+        if (number) {
+          parameters.emplace_back(recorder.number_argument(static_cast<int>(parameters.size()), number->dtype()));
         } else {
-          parameters.emplace_back(lang::parameter(*number, number->dtype() == bool_ ? bool_ : float32));
+          parameters.emplace_back(result < 0 ? lang::input(array) : lang::output(array));
         }
       }
       request.body(parameters);
       return request.grid;
     });
-    for (int& place : numbers) place = place < 0 ? place : call.scalar_places[place];
+    numbers->follow(call);
+    ir::mark_contended_stores(call.kernel);
     if (application.device.backend()->identity().options.checked) bind_every_result(call, application.parameters);
+    return describe(std::move(call), std::move(numbers), application);
+  }
+
+  std::shared_ptr<Recording> describe(lang::Call call, std::shared_ptr<const lang::Numbers> numbers,
+                                      const Application& application) const {
+    call.buffer_names.clear();
     for (const lang::Operand& buffer : call.buffers) call.buffer_names.push_back(argument_name(buffer.slot));
     std::string text =
         str("grid=", Shape{call.grid.x, call.grid.y, call.grid.z}, '\n', application.device.kernels().key(call.kernel));
@@ -250,9 +293,28 @@ struct Launcher::State {
   }
 
   std::shared_ptr<const Recording> find_or_record(const LaunchRequest& request, const Application& application) {
-    std::string key = recording_key(application, request.grid) + (ExportScope::is_active() ? "x" : "");
-    if (auto known = recordings.find(key)) return known;
-    return recordings.insert(std::move(key), record(request, application, ExportScope::target_for(application.device)));
+    return wide_enough(request, application, [&](bool wide) -> std::shared_ptr<const Recording> {
+      std::string key = str(recording_key(application, request.grid), wide, ExportScope::is_active());
+      if (auto known = recordings.find(key)) return known;
+      return recordings.insert(std::move(key),
+                               record(request, application, ExportScope::target_for(application.device), wide));
+    });
+  }
+
+  /// A program of `jit` has no scalars that vary, so the kernel loads its numbers from further inputs.
+  std::shared_ptr<const Recording> load_numbers(const Recording& recording, const TracedNumbers& traced,
+                                                Application& application) const {
+    lang::Call call = recording.call;
+    const auto add_input = [&](const Tensor& x) {
+      const lang::Operand array =
+          graph::plain_operand(static_cast<int>(application.parameters.size()), x.dtype(), x.node()->layout);
+      application.parameters.push_back({.array = array, .input = static_cast<int>(application.inputs.size())});
+      application.inputs.push_back(x);
+      application.donated.push_back(false);
+      return array;
+    };
+    traced.load(recording.numbers, ExportScope::target_for(application.device), call, add_input);
+    return describe(std::move(call), std::make_shared<lang::Numbers>(), application);
   }
 
   /// The compiler keeps the order of accesses within a buffer, so arguments with the same memory become one.
@@ -322,15 +384,17 @@ Launcher::Launcher(std::string name, std::vector<std::string> argument_names)
 std::vector<Tensor> Launcher::launch(const LaunchRequest& request) const {
   Application application = sort_arguments(state_->name, request);
   if (!request.in_place.empty()) return state_->run_now(request, std::move(application));
-  const auto primitive =
-      std::make_shared<UserKernel>(state_->find_or_record(request, application), application.parameters);
+  std::shared_ptr<const Recording> recording = state_->find_or_record(request, application);
+  if (request.traced) recording = state_->load_numbers(*recording, *request.traced, application);
+  const auto primitive = std::make_shared<UserKernel>(std::move(recording), application.parameters);
   return apply(primitive, application.inputs, application.results, application.device);
 }
 
 Explanation Launcher::explain(const LaunchRequest& request, const ExplainOptions& options) const {
   const Application application = sort_arguments(state_->name, request);
   const Target target = runtime::explained_target(application.device, options);
-  return runtime::explain(graph_of(application, state_->record(request, application, target)), application.device,
+  const auto record = [&](bool wide) { return state_->record(request, application, target, wide); };
+  return runtime::explain(graph_of(application, wide_enough(request, application, record)), application.device,
                           options);
 }
 

@@ -8,6 +8,7 @@
 
 #include "tegula/explain.h"
 #include "tegula/launch.h"
+#include "tensor/traced_numbers.h"
 
 namespace tegula::tensor {
 
@@ -18,6 +19,8 @@ struct LaunchRequest {
   std::optional<Device> device;
   /// The places of those `Inout`s whose memory is borrowed, and is to be written where it lies.
   std::vector<int> in_place;
+  /// With these, the numbers among `arguments` are only examples.
+  std::optional<TracedNumbers> traced;
 };
 
 /// The `body` of every request must record the same kernel for the same arguments. It is called only for a new grid, or

@@ -25,6 +25,17 @@ def appends(x, y):
         parts.append(x[i])  # 'parts' is changed under a for
 
 
+def updates_a_copy(x, y):
+    row = y[0:4]
+    for i in range(x.shape[0]):
+        row += x[i]  # this updates a tile that was loaded, not its view
+
+
+def sets_an_item_of_a_copy(x, y):
+    row = y[0:4]
+    row[1] += x[0]  # this updates a tile that was loaded, not its view
+
+
 def sets_an_item(x, y):
     sums = [x[0], x[1]]
     for i in range(x.shape[0]):

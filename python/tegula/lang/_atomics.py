@@ -44,12 +44,12 @@ def _atomic(
 
 
 def _neighbours(width: int, dst: Elements, value: Values) -> tuple[Elements, list[Values]]:
-    """One element of a view stands for those that start there: as `dst`, and then as `value` too."""
-    if not isinstance(dst, Loaded) or dst.shape:
-        return dst, [value]
+    """One element of a view stands for those that start there."""
+    if isinstance(dst, Loaded) and not dst.shape:
+        dst = Loaded(dst.place._replace(shape=[width]))
     if isinstance(value, Loaded) and not value.shape:
         value = Loaded(value.place._replace(shape=[width]))
-    return Loaded(dst.place._replace(shape=[width])), [value]
+    return dst, [value]
 
 
 def atomic_add(

@@ -104,7 +104,8 @@ class Step:
     def append_for(self, start: Tile, stop: Tile, step: Tile) -> None:
         slots = slots_of(self.plans)
         with self.region:
-            self.region.handle.connect(handles([self.counter, *self.arguments]), [slot.source(1) for slot in slots])
+            arguments = [tile._value for tile in (self.counter, *self.arguments)]
+            self.region.handle.connect(arguments, [slot.source(1) for slot in slots])
         operands = [*handles([start, stop, step]), *(slot.source(0) for slot in slots)]
         self._finish(_append("for", operands, self.region))
 
@@ -115,7 +116,7 @@ class Step:
             slots = [Slot(dtype, (), False, (a, b)) for dtype, a, b in zip(dtypes, first, following(), strict=True)]
             arguments = [slots[0].argument(), self.counter, slots[2].argument(), *self.arguments]
             slots += slots_of(self.plans)
-            self.region.handle.connect(handles(arguments), [slot.source(1) for slot in slots])
+            self.region.handle.connect([tile._value for tile in arguments], [slot.source(1) for slot in slots])
         test = Region()
         with test:
             carried = handles([slot.argument() for slot in slots])

@@ -67,7 +67,7 @@ class Kernel:
         self, grid: GridLike, arguments: Sequence[Any], constants: dict[str, Any], device: Device | str | None
     ) -> tuple[Any, ...]:
         given = Arguments(self.__name__, grid, arguments, self._fixed, device)
-        return given.finish(self._launcher(given, constants).launch(*self._request(given, constants)))
+        return given.finish(self._launcher(given, constants).launch(*self._request(given, constants), None))
 
     def _request(self, given: Arguments, constants: dict[str, Any]) -> tuple[Any, Any, list[Any], Any, list[int]]:
         body = functools.partial(self._record, given.roles, constants)
@@ -108,6 +108,10 @@ class Kernel:
                     raise
                 message = f"{_line_of(error)}: '{name[1]}' {recording.reasons[name[1]]}"
                 raise Error(ErrorCode.invalid_argument, message).with_traceback(error.__traceback__) from None
+        for copy, (file, line) in recording.updated_copies.items():
+            if not copy.is_used:
+                advice = "this updates a tile that was loaded, not its view, and nothing uses the tile; store it"
+                raise Error(ErrorCode.invalid_argument, f"{file}:{line}: {advice}")
         if result is not None:
             raise Error(
                 ErrorCode.invalid_argument, f"{self.__name__}: a kernel returns nothing, but stores its results"

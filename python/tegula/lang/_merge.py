@@ -9,7 +9,7 @@ from .._error import Error
 from ._aliases import link
 from ._recording import Lost, pin
 from ._snapshot import identity
-from ._tile import NUMBERS, Provisional, Tile, TileLike, handle, record
+from ._tile import NUMBERS, Provisional, Tile, TileLike, handle, not_using, record
 
 UNBOUND = object()
 # On a path that will never read the variable.
@@ -29,7 +29,8 @@ class Slot:
     def source(self, path: int) -> _lang.Value:
         value = self.sources[path]
         pin()
-        return _lang.convert(False if value is ANYTHING else handle(value), self.dtype, self.shape)
+        with not_using(value):
+            return _lang.convert(False if value is ANYTHING else handle(value), self.dtype, self.shape)
 
     def argument(self) -> Tile:
         if self.is_provisional:
@@ -125,11 +126,20 @@ def slots_of(plans: list[Plan]) -> list[Slot]:
     return found
 
 
+def _standing_for(tile: Tile, sources: tuple[Any, Any]) -> Tile:
+    copies = [x._copy for x in sources if isinstance(x, Tile) and x._copy is not None]
+    tile._copy = next(iter(copies), None)
+    for other in copies[1:]:
+        # A tile follows only one, so no use of the other would be seen.
+        other.is_used |= other is not tile._copy
+    return tile
+
+
 def build(plan: Plan, tiles: Iterator[Tile]) -> Any:
     """The value that `plan` describes, with the next of `tiles` for each slot."""
     match plan:
         case Slot():
-            return next(tiles)
+            return _standing_for(next(tiles), plan.sources)
         case Kept():
             return plan.value
         case Container():

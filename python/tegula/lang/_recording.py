@@ -46,6 +46,13 @@ class Lost:
     reason: str = field(compare=False)
 
 
+@dataclass(eq=False)
+class Copy:
+    """What a slice of a writable view has loaded. In NumPy it would be a view, and updating it would store."""
+
+    is_used: bool = False
+
+
 @dataclass
 class Recording:
     regions: list[Region] = field(default_factory=lambda: [Region()])
@@ -55,6 +62,7 @@ class Recording:
     lost: dict[int, tuple[CellType, Lost]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # By the variable's name.
     aliases: dict[int, "Alias"] = field(default_factory=dict)  # By the container's id.
+    updated_copies: dict[Copy, tuple[str, int]] = field(default_factory=dict)  # With the file and the line.
 
 
 class _Thread(threading.local):

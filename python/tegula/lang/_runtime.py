@@ -18,7 +18,7 @@ from ._flow import Range, truth
 from ._recording import Lost, pin, refuse
 from ._source import rewritten
 from ._subscripts import with_part
-from ._tile import NUMBERS, Tile, check_at_line, elementwise, handles
+from ._tile import NUMBERS, Tile, check_at_line, elementwise, handles, not_using, updated
 
 
 def negate(value: object) -> Tile | bool:
@@ -85,11 +85,13 @@ class Subscripted:
         (self._cell,) = read.__closure__
 
     def __getitem__(self, key: Any) -> Any:
-        return self._value[key]
+        with not_using(self._value):
+            return self._value[key]
 
     def __setitem__(self, key: Any, part: Any) -> None:
         if isinstance(self._value, Tile):
-            self._cell.cell_contents = with_part(self._cell.cell_contents, key, part)
+            tile = self._cell.cell_contents
+            self._cell.cell_contents = updated(tile, lambda: with_part(tile, key, part))
         else:
             self._value[key] = part
 

@@ -2,13 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, NoReturn, SupportsIndex
 
 import numpy as np
 
 from .._core import Dtype, Tensor, _lang
 from . import _linear
-from ._recording import current, pin, refuse, user_line
+from ._recording import Copy, current, pin, refuse, user_line
 
 type Number = float | np.integer[Any] | np.floating[Any] | np.bool_
 type TileLike = Tile | Number
@@ -25,17 +26,22 @@ def _operator(name: str, *, swap: bool = False) -> Callable[["Tile", TileLike], 
     return method
 
 
+def _in_place(operation: Callable[[Any, Any], "Tile"]) -> Callable[["Tile", TileLike], "Tile"]:
+    return lambda self, other, /: updated(self, lambda: operation(self, other))
+
+
 class Tile:
     """A value of the kernel: a scalar, or an array of static shape. It never changes; `x += 1` rebinds `x`."""
 
     __module__ = "tegula.lang"
-    __slots__ = ("_form", "_region", "_value", "dtype", "shape")
+    __slots__ = ("_copy", "_form", "_region", "_value", "dtype", "shape")
     __array_ufunc__ = None  # NumPy's scalars then leave their operators to ours.
 
     def __init__(self, value: _lang.Value) -> None:
         self._value = value
         self._region = current().regions[-1]
         self._form = _linear.term(object())
+        self._copy: Copy | None = None
         self.dtype: Dtype = value.dtype()
         self.shape: tuple[int, ...] = value.shape()
 
@@ -67,6 +73,11 @@ class Tile:
     __rshift__, __rrshift__ = _operator("right_shift"), _operator("right_shift", swap=True)
     __lt__, __gt__ = _operator("less"), _operator("less", swap=True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", swap=True)
+    __iadd__, __isub__, __imul__ = _in_place(operator.add), _in_place(operator.sub), _in_place(operator.mul)
+    __itruediv__, __ifloordiv__ = _in_place(operator.truediv), _in_place(operator.floordiv)
+    __iand__, __ior__, __ixor__ = _in_place(operator.and_), _in_place(operator.or_), _in_place(operator.xor)
+    __ilshift__, __irshift__ = _in_place(operator.lshift), _in_place(operator.rshift)
+    __imod__, __ipow__ = _in_place(operator.mod), _in_place(operator.pow)
 
     def __eq__(self, other: TileLike, /) -> "Tile":  # type: ignore[override]
         return elementwise("equal", self, other)
@@ -165,7 +176,7 @@ def _refuse_value(what: str, advice: str) -> NoReturn:
 def _divide(x: TileLike, y: TileLike) -> Tile:
     pin()
     if not _lang.common_dtype(handle(x), handle(y)).name.endswith(("float16", "float32", "float64")):
-        x, y = (record(_lang.astype, handle(operand), Dtype.float32) for operand in (x, y))
+        x = elementwise("multiply", x, 1.0)
     return elementwise("divide", x, y)
 
 
@@ -187,6 +198,8 @@ def handle(x: object) -> Any:
     if isinstance(x, Tile):
         if not x._region.is_open:
             refuse("a tile is used after the end of the kernel, branch or loop that made it")
+        if x._copy is not None:
+            x._copy.is_used = True
         return x._value
     if isinstance(x, int) and not -(2**63) <= x < 2**64:
         refuse(f"no dtype holds the number {x}")
@@ -196,6 +209,26 @@ def handle(x: object) -> Any:
         refuse("a kernel cannot capture an array; pass it as an argument")
     advice = "; load a tile from it, with slices of fixed length" if type(x).__name__ == "View" else ""
     refuse(f"expected a tile or a number, not {type(x).__name__}{advice}")
+
+
+@contextmanager
+def not_using(x: object) -> Iterator[None]:
+    """What is recorded meanwhile only hands `x` on."""
+    copy = x._copy if isinstance(x, Tile) else None
+    was_used = copy is not None and copy.is_used
+    yield
+    if copy is not None:
+        copy.is_used = was_used
+
+
+def updated(tile: Tile, update: Callable[[], Tile]) -> Tile:
+    """What replaces `tile` in a statement that NumPy would carry out in place."""
+    with not_using(tile):
+        result = update()
+    if tile._copy is not None:
+        result._copy = tile._copy
+        current().updated_copies.setdefault(tile._copy, user_line())
+    return result
 
 
 def optional_handle(x: TileLike | None) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from .._core import Dtype, _lang
 from . import _linear
-from ._recording import pin, refuse
+from ._recording import Copy, pin, refuse
 from ._subscripts import Position, Run, along, entries_of, position, run_of
 from ._tile import (
     ShapeLike,
@@ -41,6 +41,8 @@ class Loaded(Tile):
         self.place = place
         if not place.view._writable:
             self._form = _linear.term((place.view, *place.shape, *map(form_of, place.origin)))
+        elif place.shape:
+            self._copy = Copy()
 
 
 class View:
