@@ -3,8 +3,8 @@
 const FORMAT = "tegula-web";
 const VERSION = 1;
 const UNIFORM_ALIGNMENT = 256;
-/** Launches in one submission: few enough for a desktop's watchdog. */
-const BATCH = 256;
+/** The estimated time of one submission. A desktop resets a GPU that one keeps busy for about two seconds. */
+const SUBMISSION_MICROSECONDS = 100_000;
 
 const ARRAYS = {
   bool: Uint8Array,
@@ -217,7 +217,7 @@ class Model {
   #device;
   #ownsDevice;
   #buffers = [];
-  #dispatches = [];
+  #submissions = [];
   #destroyed = false;
 
   constructor(plan, device, ownsDevice) {
@@ -271,6 +271,7 @@ class Model {
     this.#buffers.push(uniforms);
 
     let offset = 0;
+    let time = Infinity;
     for (const launch of launches) {
       const resources = [
         { buffer: uniforms, offset, size: room(launch) },
@@ -279,7 +280,14 @@ class Model {
       const { pipeline, layout } = kernels[launch.kernel];
       const entries = resources.map((resource, binding) => ({ binding, resource }));
       const group = device.createBindGroup({ layout, entries });
-      this.#dispatches.push({ pipeline, group, workgroups: launch.workgroups });
+      // A launch without an estimate may be of any length.
+      const { microseconds = Infinity } = launch;
+      time += microseconds;
+      if (time > SUBMISSION_MICROSECONDS) {
+        this.#submissions.push([]);
+        time = microseconds;
+      }
+      this.#submissions.at(-1).push({ pipeline, group, workgroups: launch.workgroups });
       words.set(launch.uniforms, offset / 4);
       offset += room(launch);
     }
@@ -329,10 +337,10 @@ class Model {
     const { inputs, report } = this.#plan;
     write(report, new Uint8Array(report[2]));
     for (const [i, { range }] of inputs.entries()) write(range, bytes[i]);
-    for (let first = 0; first < this.#dispatches.length; first += BATCH) {
+    for (const dispatches of this.#submissions) {
       this.#submit((encoder) => {
         const pass = encoder.beginComputePass();
-        for (const { pipeline, group, workgroups } of this.#dispatches.slice(first, first + BATCH)) {
+        for (const { pipeline, group, workgroups } of dispatches) {
           pass.setPipeline(pipeline);
           pass.setBindGroup(0, group);
           pass.dispatchWorkgroups(...workgroups);

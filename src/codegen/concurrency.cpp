@@ -58,13 +58,16 @@ class OrderFinder {
 
   void note(const ir::Op& op) {
     const int buffer = ir::Access::of(op).buffer;
-    if (!kernel_.buffers[buffer].writable || only_accumulates(kernel_, facts_, buffer)) return;
+    if (!kernel_.buffers[buffer].writable) return;
     const bool total = op.atomic.order == Atomic::seq_cst;
     if (total || op.atomic.releases()) {
       for (const int earlier : past_.touched) released_.try_emplace(earlier, &op);
     }
-    if (past_.acquired) acquired_.insert(buffer);
-    past_.touched.insert(buffer);
+    // No order shows in memory that only accumulates, but its atomics still order the accesses around them.
+    if (!only_accumulates(kernel_, facts_, buffer)) {
+      if (past_.acquired) acquired_.insert(buffer);
+      past_.touched.insert(buffer);
+    }
     past_.acquired |= total || op.atomic.acquires();
   }
 

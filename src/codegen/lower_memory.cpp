@@ -5,6 +5,7 @@
 #include "codegen/lowering.h"
 #include "core/bits.h"
 #include "core/extent.h"
+#include "lang/contention.h"
 
 namespace tegula::codegen {
 
@@ -176,14 +177,13 @@ void Lowering::lower_store(const ir::Op& op) {
     }
   }
   order_access(op);
-  if (!suits_bulk_store(op, layout)) return store_by_threads(access, lengthen_runs(access, data));
+  if (!suits_bulk_store(op, layout)) return store_by_threads(op, lengthen_runs(access, data));
 
   const BulkStore store(tile, layout);
   const auto [map, coordinates] = map_view(access, store.box());
   Reg allowed = reaches_view(access);
   for (const Reg coordinate : coordinates) allowed = out_.both(allowed, is_below(coordinate, out_.constant(INT32_MAX)));
-  out_.if_(
-      allowed, [&] { store.emit(out_, memory_, data, map, coordinates); }, [&] { store_by_threads(access, data); });
+  out_.if_(allowed, [&] { store.emit(out_, memory_, data, map, coordinates); }, [&] { store_by_threads(op, data); });
   bulk_stored_ = true;
 }
 
@@ -242,7 +242,8 @@ Fragment Lowering::lengthen_runs(const ir::Access& access, Fragment data) {
   return data;
 }
 
-void Lowering::store_by_threads(const ir::Access& access, const Fragment& data) {
+void Lowering::store_by_threads(const ir::Op& op, const Fragment& data) {
+  const ir::Access access = ir::Access::of(op);
   const ir::Type& tile = type(access.data);
   const Reg owner = is_owner(out_, data.layout);
   for (const Transfer& transfer : plan_transfers(access, tile, data.layout)) {
@@ -255,7 +256,8 @@ void Lowering::store_by_threads(const ir::Access& access, const Fragment& data) 
                  .immediate = transfer.immediate,
                  .format = tile.dtype,
                  .bytes = static_cast<int>(elements.size()) * itemsize(tile.dtype),
-                 .space = access.buffer});
+                 .space = access.buffer,
+                 .contended = op.text == ir::contended_text});
   }
 }
 

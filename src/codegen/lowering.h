@@ -92,7 +92,7 @@ class Lowering {
   Fragment load(const ir::Op& op, const Layout& layout);
   void lower_store(const ir::Op& op);
   Fragment lengthen_runs(const ir::Access& access, Fragment data);
-  void store_by_threads(const ir::Access& access, const Fragment& data);
+  void store_by_threads(const ir::Op& op, const Fragment& data);
   bool suits_bulk_store(const ir::Op& op, const Layout& layout) const;
   /// Adds the tensor map for copies of `box`, and gives its number and the coordinates of the access in it.
   std::pair<int, Regs> map_view(const ir::Access& access, const ir::Type& box);

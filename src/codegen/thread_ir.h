@@ -95,6 +95,7 @@ struct Instruction {
   std::string text;
   std::vector<std::vector<Instruction>> blocks;
   ir::Atomic::Kind atomic = ir::Atomic::load;
+  bool contended = false;  ///< Of a `store_global`: another thread may store the same elements, and one must win.
 };
 
 using Block = std::vector<Instruction>;

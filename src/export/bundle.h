@@ -42,6 +42,7 @@ struct Bundle {
     int kernel = 0;
     std::uint32_t rows = 0;
     std::uint32_t row_blocks = 0;
+    double seconds = 0;  ///< As `codegen::Workload` estimates.
     std::vector<std::uint32_t> uniforms;
     std::vector<Range> bindings;
   };

@@ -6,6 +6,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/wgsl/wgsl.h"
+#include "codegen/wgsl/workload.h"
 #include "core/extent.h"
 #include "export/bundle.h"
 #include "graph/fusion.h"
@@ -21,6 +22,8 @@ constexpr const Target& target = codegen::browser_target;
 constexpr std::int64_t window_alignment = codegen::wgsl_window_alignment;
 /// Kernels may see a buffer as an array of vectors.
 constexpr std::int64_t vector_bytes = 16;
+/// A visitor's GPU may be a weak integrated one.
+constexpr int fewest_compute_units = 16;
 /// Weights share a buffer up to this size.
 constexpr std::int64_t shared_buffer_bytes = 64 << 20;
 
@@ -143,23 +146,28 @@ class Compiler {
     const lang::Call& call = call_of(step);
     if (call.grid.x <= 0 || call.grid.y <= 0 || call.grid.z <= 0) return;
     const Compiled& kernel = find_kernel(call.kernel);
-    codegen::WgslLaunch header = codegen::WgslLaunch::fold(call.grid, "export_web");
-    header.first_check = kernel.first_check;
-    Bundle::Launch launch{.kernel = kernel.number, .rows = header.rows(), .row_blocks = header.row_blocks};
-    const auto add_uniform = [&](auto value) {
-      const auto words = std::bit_cast<std::array<std::uint32_t, sizeof value / 4>>(value);
-      launch.uniforms.insert(launch.uniforms.end(), words.begin(), words.end());
-    };
-
-    add_uniform(header);
-    for (std::size_t i = 0; i < call.buffers.size(); ++i) {
-      add_uniform(bind(call.buffers[i], call.kernel.buffers[i], launch.bindings));
-    }
     std::vector<std::uint64_t> scalars = call.scalars;
     if (const auto turn = plan_.steps[step].turn) scalars.front() = *turn;
-    for (const std::uint64_t scalar : scalars) add_uniform(scalar);
-    if (kernel.first_check != 0) launch.bindings.push_back(bundle_.report);
-    bundle_.launches.push_back(std::move(launch));
+    std::vector<Range> bindings;
+    std::vector<std::uint64_t> arguments;
+    for (std::size_t i = 0; i < call.buffers.size(); ++i) {
+      arguments.push_back(bind(call.buffers[i], call.kernel.buffers[i], bindings));
+    }
+    arguments.insert(arguments.end(), scalars.begin(), scalars.end());
+    if (kernel.first_check != 0) bindings.push_back(bundle_.report);
+
+    codegen::WgslLaunch whole = codegen::WgslLaunch::fold(call.grid, "export_web");
+    whole.first_check = kernel.first_check;
+    for (const auto& [header, seconds] : kernel.workload.divide(whole, scalars)) {
+      Bundle::Launch launch{kernel.number, header.rows(), header.row_blocks, seconds, {}, bindings};
+      const auto add_uniform = [&](auto value) {
+        const auto words = std::bit_cast<std::array<std::uint32_t, sizeof value / 4>>(value);
+        launch.uniforms.insert(launch.uniforms.end(), words.begin(), words.end());
+      };
+      add_uniform(header);
+      for (const std::uint64_t argument : arguments) add_uniform(argument);
+      bundle_.launches.push_back(std::move(launch));
+    }
   }
 
   /// Adds the windows of `operand`, and gives the distance from the first to its origin. They are no larger than they
@@ -184,6 +192,7 @@ class Compiler {
   struct Compiled {
     int number = 0;
     std::uint32_t first_check = 0;  ///< 0 if it has none.
+    codegen::Workload workload;
   };
 
   const Compiled& find_kernel(const ir::Kernel& kernel) {
@@ -205,6 +214,7 @@ class Compiler {
       compiled.first_check = static_cast<std::uint32_t>(bundle_.checks.size() + 1);
       bundle_.checks.insert(bundle_.checks.end(), program.checks.begin(), program.checks.end());
     }
+    compiled.workload = {kernel, {.compute_units = fewest_compute_units}};
     compiled.number = static_cast<int>(bundle_.kernels.size());
     bundle_.kernels.push_back({kernel.name, codegen::print_wgsl(program, target), std::move(writable)});
     return compiled;

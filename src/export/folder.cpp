@@ -1,7 +1,9 @@
 // A bundle as files. plan.json lists the others, which is also how the next export knows them from the user's.
 #include <libdeflate.h>
 
+#include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdio>
 #include <filesystem>
 #include <map>
@@ -92,7 +94,8 @@ class Contents {
     };
     const auto launch = [](const Bundle::Launch& launch) {
       return str(R"({"kernel": )", launch.kernel, R"(, "workgroups": )", Shape{launch.row_blocks, launch.rows},
-                 R"(, "bindings": )", list(launch.bindings, to_json), R"(, "uniforms": )",
+                 R"(, "microseconds": )", std::llround(std::min(launch.seconds, 1e6) * 1e6), R"(, "bindings": )",
+                 list(launch.bindings, to_json), R"(, "uniforms": )",
                  Shape(launch.uniforms.begin(), launch.uniforms.end()), '}');
     };
     const auto file = [](const File& file) {

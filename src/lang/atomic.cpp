@@ -100,6 +100,7 @@ class AtomicRecorder {
     check_types();
     check_shapes();
     choose_tile();
+    check_neighbours();
     const Value previous = sweep({});
     return request_.gives_previous ? std::optional(recorder_.tile(previous)) : std::nullopt;
   }
@@ -150,6 +151,26 @@ class AtomicRecorder {
     const bool has_neighbours = view_.rank() > 0 && !places_.empty() && !places_.back().is_one() &&
                                 (!picks_last || origin->back().shape(-1) > 1);
     recorder_.require(has_neighbours, request_.name, ": dst must have neighbours along its last axis");
+  }
+
+  /// Index tiles name every element of a pair or a four. One that names only their starts would lose the others.
+  void check_neighbours() const {
+    const auto& [view, origin, shape] = request_.dst;
+    const int width = request_.atomic.width;
+    if (width == 1 || !origin) return;
+    for (auto entry = origin->begin(); entry != origin->end(); ++entry) {
+      const auto axes_left = static_cast<std::size_t>(origin->end() - entry);
+      const bool runs_down = entry->ndim() == 1 && axes_left > 1 && axes_left <= places_.size();
+      if (entry->ndim() == 0 || entry->shape(-1) == 1 || runs_down) continue;
+      const Tile positions = astype(*entry, recorder_.index_dtype());
+      const Tile column = iota(positions.shape(), -1);
+      const Tile start = gather(positions, column - column % width, -1);
+      const Tile is_skipped = (positions < 0 && start < 0) || !request_.mask.value_or(true);
+      check(positions == (axes_left == 1 ? start + column % width : start) || is_skipped,
+            str(request_.name, ": an index tile must name neighbours, ", width,
+                " at a time, but position {} goes with {}; name each element, or use atomic_add"),
+            {positions, start}, where_);
+    }
   }
 
   /// The extent that is not 1 on one axis of `parties`: a tile's, if there is one.

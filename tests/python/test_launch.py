@@ -296,3 +296,16 @@ def test_what_cannot_be_written_in_place():
     with raises("invalid_argument", "axpy: jit cannot replay"):
         tg.jit(lambda x: tg.launch(axpy, 1, 1.0, x, tg.inout(y)))(tg.ones(8, device="cpu"))
     assert not y.any()
+
+
+def test_a_launch_that_is_submitted_in_parts_runs_each_block_once(device):
+    @tl.kernel
+    def count(steps, counts):
+        # The estimate counts both sides of a branch.
+        if counts[tl.block_id(0)] < 0:
+            for i in range(steps):
+                counts[i] = i
+        counts[tl.block_id(0)] += tl.block_id(0) + 1
+
+    twice = tg.jit(lambda x: tg.launch(count, 70_000, 10**7, tg.inout(x))[0])
+    assert_equal(twice(twice(tg.zeros(70_000, dtype=tg.int32, device=device))), 2 * np.arange(1, 70_001), tg.int32)

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import tegula as tg
+import tegula.lang as tl
 
 TABLE = np.arange(12, dtype=np.float32).reshape(4, 3)
 STATUS = "document.querySelector('#status').textContent"
@@ -205,3 +206,37 @@ def test_the_manual(browser, site, monkeypatch):
     got = browser.evaluate("return [...(await import(url)).scores.data];", url=f"/{site.name}/page.js")
     want = names["score"](tg.ones((2, 8), device="cpu"), 0.5)["scores"]
     np.testing.assert_allclose(got, want.numpy().ravel(), rtol=1e-5, atol=1e-6)
+
+
+def test_submissions_are_bounded_by_estimated_time(browser, site):
+    @tl.kernel
+    def count(counts, *, steps):
+        # The estimate counts both sides of a branch.
+        if counts[tl.block_id(0)] < 0:
+            for i in tl.range(steps):
+                counts[i] = i
+        counts[tl.block_id(0)] += 1
+
+    def counted(x):
+        for steps in [1, 1, 10**7, 1, 1]:
+            (x,) = tg.launch(count, 1000, tg.inout(x), steps=steps)
+        return x
+
+    script = """
+        const device = await (await navigator.gpu.requestAdapter()).requestDevice();
+        const model = await load({ device });
+        const submit = device.queue.submit.bind(device.queue);
+        let submissions = 0;
+        device.queue.submit = (commands) => (submissions++, submit(commands));
+        const { output } = await model.run({ x: new Int32Array(1000) });
+        device.destroy();
+        return [submissions, [...new Set(output.data)]];"""
+    tg.export_web(site, counted, tg.zeros(1000, dtype=tg.int32, device="cpu"))
+    # The short launches before, three parts of the long one, those after, and the copy to the host.
+    assert browser.script(site, script) == [6, [5]]
+
+    plan = json.loads((site / "plan.json").read_text())
+    for launch in plan["launches"]:
+        del launch["microseconds"]
+    (site / "plan.json").write_text(json.dumps(plan))
+    assert browser.script(site, script) == [len(plan["launches"]) + 1, [5]]

@@ -1,6 +1,7 @@
 #include "codegen/wgsl/global_memory.h"
 
 #include <algorithm>
+#include <array>
 
 #include "codegen/wgsl/wgsl.h"
 #include "codegen/wgsl/words.h"
@@ -14,6 +15,32 @@ std::string window_name(int buffer, int window) {
   return window == 0 ? str("buffer", buffer) : str("buffer", buffer, '_', window);
 }
 
+bool may_tear(const Instruction& store) { return store.contended && itemsize(store.format) == 8; }
+
+// Clearing and setting never disturb the neighbours. If another store comes between the two, its bits show in the
+// word, and the thread starts again; that store has then succeeded.
+std::string store_part(const Instruction& store, const std::string& place, const std::string& value) {
+  const std::string start = str(" let mask = ", part_mask(store.bytes), " << ", part_shift("at"), "; let bits = (",
+                                value, " << ", part_shift("at"), ") & mask;");
+  const std::string clear = str(" atomicAnd(&", place, ", ~mask);");
+  const std::string set = str("atomicOr(&", place, ", bits)");
+  if (!store.contended) return str(start, clear, ' ', set, ';');
+  return str(start, " loop {", clear, " if ((", set, " & mask & ~bits) == 0u) { break; } }");
+}
+
+// After both words of an element are stored, the thread mends whichever is not its own. If that word changes again
+// meanwhile, it leaves the element to the thread that wrote later, which will look too.
+std::string mend_words(const std::array<std::string, 2>& places, std::span<const Reg> words) {
+  std::string text = str(" loop { let seen = vec2u(atomicLoad(&", places[0], "), atomicLoad(&", places[1],
+                         ")); if (all(seen == ", compose(words), ")) { break; }");
+  for (const int i : {0, 1}) {
+    const std::string seen = str("seen.", "xy"[i]);
+    text += str(" if (", seen, " != ", name(words[i]), ") { if (atomicCompareExchangeWeak(&", places[i], ", ", seen,
+                ", ", name(words[i]), ").old_value != ", seen, ") { break; } }");
+  }
+  return text + " }";
+}
+
 }  // namespace
 
 GlobalMemory::GlobalMemory(const Program& program, const Target& target, const Expressions& expressions)
@@ -21,8 +48,8 @@ GlobalMemory::GlobalMemory(const Program& program, const Target& target, const E
   walk(program.body, [&](const Instruction& instruction) {
     if (instruction.kind < Kind::load_global || instruction.kind > Kind::atomic) return;
     Array& array = arrays_[instruction.space];
-    array.words = std::min(array.words, word_count(instruction));
-    array.atomic |= instruction.kind == Kind::store_global && instruction.bytes < 4;
+    array.words = std::min(array.words, may_tear(instruction) ? 1 : word_count(instruction));
+    array.atomic |= instruction.kind == Kind::store_global && (instruction.bytes < 4 || may_tear(instruction));
     array.atomic |= instruction.kind == Kind::atomic && program.buffers[instruction.space].writable;
   });
 }
@@ -35,6 +62,7 @@ std::string GlobalMemory::declarations() const {
   };
 
   text += "struct Launch { zero: u32, blocks: u32, row_blocks: u32, first_check: u32, grid: vec4i,";
+  text += " first_block: u32,";
   for (std::size_t i = 0; i < program_.buffers.size(); ++i) text += str(" origin", i, ": vec2u,");
   for (std::size_t i = 0; i < program_.scalars.size(); ++i) text += str(" scalar", i, ": vec2u,");
   text += " }\n";
@@ -118,15 +146,15 @@ std::string GlobalMemory::load(const Instruction& load) const {
 
 std::string GlobalMemory::store(const Instruction& store) const {
   const Array& array = arrays_[store.space];
+  const std::span<const Reg> words = std::span(store.arguments).subspan(2);
+  std::array<std::string, 2> pair;
   return access(store, [&](int piece, const std::string& place) {
-    const std::string value = compose(std::span(store.arguments).subspan(2 + piece * array.words, array.words));
-    if (store.bytes >= 4) {
-      return array.atomic ? str(" atomicStore(&", place, ", ", value, ");") : str(' ', place, " = ", value, ';');
-    }
-    const std::string_view mask = part_mask(store.bytes);
-    const std::string shift = part_shift("at");
-    return str(" atomicAnd(&", place, ", ~(", mask, " << ", shift, ")); atomicOr(&", place, ", (", value, " & ", mask,
-               ") << ", shift, ");");
+    const std::string value = compose(words.subspan(static_cast<std::size_t>(piece) * array.words, array.words));
+    if (store.bytes < 4) return store_part(store, place, value);
+    if (!array.atomic) return str(' ', place, " = ", value, ';');
+    pair[piece % 2] = place;
+    return str(" atomicStore(&", place, ", ", value, ");",
+               may_tear(store) && piece % 2 == 1 ? mend_words(pair, words.subspan(piece - 1, 2)) : "");
   });
 }
 

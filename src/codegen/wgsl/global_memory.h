@@ -26,7 +26,7 @@ class GlobalMemory {
   /// A buffer's elements are as wide as its narrowest access, and wider accesses take several.
   struct Array {
     int words = 4;
-    bool atomic = false;  ///< It has atomics, or parts of words are stored.
+    bool atomic = false;  ///< It has atomics, or stores that are made of them.
   };
   /// Gives the statements that move the access's element number `piece`, which is at `place`.
   using Move = std::function<std::string(int piece, const std::string& place)>;

@@ -22,7 +22,8 @@ class Printer {
   std::string module() const {
     return str(global_.declarations(), shared_.declarations(), "\n@compute @workgroup_size(", program_.threads, ")\n",
                "fn main(@builtin(local_invocation_index) invocation: u32, @builtin(workgroup_id) group: vec3u) {\n",
-               "  let thread = i32(invocation);\n", "  let block = group.y * launch.row_blocks + group.x;\n",
+               "  let thread = i32(invocation);\n",
+               "  let block = launch.first_block + group.y * launch.row_blocks + group.x;\n",
                "  if (block >= launch.blocks) { return; }\n", lines(program_.body, "  "), "}\n");
   }
 
@@ -105,16 +106,21 @@ std::string print_wgsl(const Program& program, const Target& target) {
 }
 
 WgslLaunch WgslLaunch::fold(const Grid& grid, std::string_view blame) {
-  constexpr std::int64_t max_row_blocks = 65'535;
   if (grid.x > INT32_MAX / grid.y / grid.z) {
     fail(ErrorCode::unsupported, blame, ": a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX,
          " blocks");
   }
   const auto word = [](std::int64_t n) { return static_cast<std::uint32_t>(n); };
-  const std::int64_t blocks = block_count(grid);
-  return {.blocks = word(blocks),
-          .row_blocks = word(ceil_div(blocks, ceil_div(blocks, max_row_blocks))),
-          .grid = {word(grid.x), word(grid.y), word(grid.z)}};
+  return WgslLaunch{.grid = {word(grid.x), word(grid.y), word(grid.z)}}.part(0, block_count(grid));
+}
+
+WgslLaunch WgslLaunch::part(std::int64_t first, std::int64_t end) const {
+  constexpr std::int64_t max_row_blocks = 65'535;
+  WgslLaunch part = *this;
+  part.first_block = static_cast<std::uint32_t>(first);
+  part.blocks = static_cast<std::uint32_t>(end);
+  part.row_blocks = static_cast<std::uint32_t>(ceil_div(end - first, ceil_div(end - first, max_row_blocks)));
+  return part;
 }
 
 }  // namespace tegula::codegen

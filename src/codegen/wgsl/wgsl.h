@@ -22,15 +22,20 @@ std::string print_wgsl(const Program& program, const Target& target);
 struct WgslLaunch {
   /// Hides values from the driver's optimiser, which cannot know that it is 0.
   std::uint32_t zero = 0;
-  /// The grid is folded into rows of `row_blocks` workgroups. Those from number `blocks` on do nothing.
+  /// The grid is folded into rows of `row_blocks` workgroups, which are numbered from `first_block`. Those from number
+  /// `blocks` on do nothing.
   std::uint32_t blocks = 0;
   std::uint32_t row_blocks = 0;
   std::uint32_t first_check = 0;        ///< The code of the program's first check.
   std::array<std::uint32_t, 4> grid{};  ///< x, y, z and padding.
+  std::uint32_t first_block = 0;
+  std::uint32_t padding = 0;
 
   /// `grid` is not empty. If it is too large, `blame` begins the error.
   static WgslLaunch fold(const Grid& grid, std::string_view blame);
-  std::uint32_t rows() const { return (blocks + row_blocks - 1) / row_blocks; }
+  /// The same launch, with only the blocks from `first` up to `end`.
+  WgslLaunch part(std::int64_t first, std::int64_t end) const;
+  std::uint32_t rows() const { return (blocks - first_block + row_blocks - 1) / row_blocks; }
 };
 
 /// Windows start at multiples of this, so an argument may lie almost this far into its first.

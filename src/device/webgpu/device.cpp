@@ -91,10 +91,10 @@ void WebGpuDevice::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::b
 }
 
 std::shared_ptr<const Executable> WebGpuDevice::compile(const ir::Kernel& kernel) {
-  return compile(codegen::lower(kernel, identity_.target));
+  return compile(codegen::lower(kernel, identity_.target), {kernel, identity_.target});
 }
 
-std::shared_ptr<const Executable> WebGpuDevice::compile(const codegen::Program& program) {
+std::shared_ptr<const Executable> WebGpuDevice::compile(const codegen::Program& program, codegen::Workload workload) {
   std::vector<WGPUBufferBindingType> storage;
   for (const ir::BufferParameter& buffer : program.buffers) {
     storage.insert(storage.end(), buffer.bindings,
@@ -111,6 +111,7 @@ std::shared_ptr<const Executable> WebGpuDevice::compile(const codegen::Program& 
   }
   executable->pipeline = context_->create_pipeline(codegen::print_wgsl(program, identity_.target), storage);
   executable->buffers = program.buffers;
+  executable->workload = std::move(workload);
   executable->scalar_count = program.scalars.size();
   return executable;
 }

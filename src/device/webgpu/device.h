@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "codegen/thread_ir.h"
+#include "codegen/wgsl/workload.h"
 #include "device/checks.h"
 #include "device/device.h"
 #include "device/webgpu/queue.h"
@@ -36,6 +37,7 @@ struct WebGpuExecutable final : Executable {
   Pipeline pipeline;
   std::vector<ir::BufferParameter> buffers;
   std::size_t scalar_count = 0;
+  codegen::Workload workload;
   std::uint32_t first_check = 0;  ///< 0 if it has none.
 };
 
@@ -51,7 +53,7 @@ class WebGpuDevice final : public Device, public std::enable_shared_from_this<We
   void download(const Buffer& buffer, std::int64_t offset, std::span<std::byte> bytes) override;
 
   std::shared_ptr<const Executable> compile(const ir::Kernel& kernel) override;
-  std::shared_ptr<const Executable> compile(const codegen::Program& program);
+  std::shared_ptr<const Executable> compile(const codegen::Program& program, codegen::Workload workload = {});
   void run(std::span<const Launch> launches) override;
   std::unique_ptr<Recording> record() override;
 

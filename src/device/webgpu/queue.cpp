@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "codegen/wgsl/workload.h"
 #include "core/extent.h"
 #include "core/text.h"
 
@@ -17,8 +18,8 @@ constexpr std::int64_t word_bytes = 4;
 /// The most that passes through staging memory at once.
 constexpr std::size_t chunk_bytes = std::size_t{15} << 20;
 constexpr std::size_t max_in_flight = 32;
-/// Dispatches in one submission: few enough for a desktop's watchdog. An idle device gets a short one first, and works
-/// on it while the host encodes the next.
+/// The device works on one submission while the host encodes the next, so an idle device gets a short one first, and
+/// none has more dispatches than this.
 constexpr std::size_t max_batch = 256;
 constexpr std::size_t first_batch = 16;
 
@@ -27,6 +28,16 @@ std::int64_t word_start(std::int64_t offset) { return offset - offset % word_byt
 /// The size of the whole words that hold `size` bytes from `offset` on.
 std::int64_t covering_bytes(std::int64_t offset, std::int64_t size) {
   return round_up(offset % word_bytes + size, word_bytes);
+}
+
+/// How many of `dispatches` a desktop's watchdog allows in one submission: at least one.
+std::size_t count_within_time(std::span<const Dispatch> dispatches) {
+  std::size_t count = 1;
+  for (double seconds = dispatches[0].seconds; count < dispatches.size(); ++count) {
+    seconds += dispatches[count].seconds;
+    if (seconds > codegen::Workload::submission_seconds) break;
+  }
+  return count;
 }
 
 template <class T>
@@ -78,7 +89,7 @@ void Queue::dispatch(std::span<const Dispatch> dispatches) {
   const std::scoped_lock lock(mutex_);
   std::size_t batch = in_flight_.empty() && !stopwatch_.stamps ? first_batch : max_batch;
   while (!dispatches.empty()) {
-    const std::size_t count = std::min(batch, dispatches.size());
+    const std::size_t count = count_within_time(dispatches.first(std::min(batch, dispatches.size())));
     submit_pass(dispatches.first(count));
     dispatches = dispatches.subspan(count);
     batch = std::min(3 * batch, max_batch);

@@ -20,6 +20,7 @@ struct Dispatch {
   std::uint32_t x = 1;
   std::uint32_t y = 1;
   bool has_checks = false;
+  double seconds = 0;  ///< As `Workload` estimates.
 };
 
 /// Threads may share it. Dispatches are submitted before `dispatch` returns, so their buffers may then be destroyed.

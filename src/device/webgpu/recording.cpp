@@ -27,8 +27,27 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
   std::vector<Dispatch> dispatches;
   dispatches.reserve(launches.size());
   for (std::size_t i = 0; i < launches.size(); ++i) {
-    if (!is_empty(launches[i].grid)) dispatches.push_back(prepare(launches[i], steps_[i]));
+    if (is_empty(launches[i].grid)) continue;
+    const WebGpuExecutable& kernel = kernel_of(launches[i]);
+    Step& step = steps_[i];
+    WGPUBindGroup group = prepare(launches[i], step);
+    for (const auto& [header, seconds] : step.parts) {
+      // The parts of a launch take turns with its uniforms.
+      if (header.first_block > 0) flush(dispatches);
+      std::int64_t offset = step.uniforms.offset;
+      put(offset, header);
+      dispatches.push_back({.pipeline = kernel.pipeline.handle.get(),
+                            .group = group,
+                            .x = header.row_blocks,
+                            .y = header.rows(),
+                            .has_checks = kernel.first_check != 0,
+                            .seconds = seconds});
+    }
   }
+  flush(dispatches);
+}
+
+void WebGpuRecording::flush(std::vector<Dispatch>& dispatches) {
   // The queue keeps its order, so a replay that is still running sees the old values.
   if (stale_begin_ < stale_end_) {
     device_->queue().write(uniforms_.get(), stale_begin_,
@@ -37,6 +56,7 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
     stale_end_ = 0;
   }
   device_->queue().dispatch(dispatches);
+  dispatches.clear();
 }
 
 void WebGpuRecording::lay_out(std::span<const Launch> launches) {
@@ -67,29 +87,27 @@ void WebGpuRecording::put(std::int64_t& offset, const T& value) {
   stale_end_ = std::max(stale_end_, offset);
 }
 
-Dispatch WebGpuRecording::prepare(const Launch& launch, Step& step) {
+WGPUBindGroup WebGpuRecording::prepare(const Launch& launch, Step& step) {
   const WebGpuExecutable& kernel = kernel_of(launch);
   const std::string& device = device_->identity().name;
   require(launch.buffers.size() == kernel.buffers.size() && launch.scalars.size() == kernel.scalar_count, device,
           ": a kernel of ", kernel.buffers.size(), " buffers and ", kernel.scalar_count, " scalars was given ",
           launch.buffers.size(), " and ", launch.scalars.size());
 
-  codegen::WgslLaunch header = codegen::WgslLaunch::fold(launch.grid, device);
-  header.first_check = kernel.first_check;
-  std::int64_t offset = step.uniforms.offset;
-  put(offset, header);
+  if (step.parts.empty() || step.scalars != launch.scalars) {
+    codegen::WgslLaunch header = codegen::WgslLaunch::fold(launch.grid, device);
+    header.first_check = kernel.first_check;
+    step.parts = kernel.workload.divide(header, launch.scalars);
+    step.scalars = launch.scalars;
+  }
+  std::int64_t offset = step.uniforms.offset + std::int64_t{sizeof(codegen::WgslLaunch)};
   placements_.clear();
   for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
     placements_.push_back(place(launch.buffers[i], kernel.buffers[i]));
     put(offset, launch.buffers[i].origin - placements_.back().start);
   }
   for (const std::uint64_t scalar : launch.scalars) put(offset, scalar);
-
-  return {.pipeline = kernel.pipeline.handle.get(),
-          .group = find_group(kernel, step),
-          .x = header.row_blocks,
-          .y = header.rows(),
-          .has_checks = kernel.first_check != 0};
+  return find_group(kernel, step);
 }
 
 // Windows start where the buffer does if they can, and are as long as they can be, so that a bind group still serves

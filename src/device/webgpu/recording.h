@@ -34,10 +34,15 @@ class WebGpuRecording final : public Recording {
   struct Step {
     BufferRange uniforms;
     std::vector<Group> groups;  ///< The most recently used first.
+    std::vector<codegen::Workload::Part> parts;
+    std::vector<std::uint64_t> scalars;  ///< Those that `parts` is for.
   };
 
   void lay_out(std::span<const Launch> launches);
-  Dispatch prepare(const Launch& launch, Step& step);
+  /// Sets the uniforms that follow the header, and gives the bind group.
+  WGPUBindGroup prepare(const Launch& launch, Step& step);
+  /// Submits `dispatches`, and leaves none.
+  void flush(std::vector<Dispatch>& dispatches);
   Placement place(const Binding& binding, const ir::BufferParameter& parameter) const;
   WGPUBindGroup find_group(const WebGpuExecutable& kernel, Step& step) const;
   Owned<WGPUBindGroup> create_group(const WebGpuExecutable& kernel, const Step& step) const;

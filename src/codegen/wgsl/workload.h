@@ -1,0 +1,57 @@
+// How much work a launch is. A desktop resets a GPU that one submission keeps busy for about two seconds, so whoever
+// submits launches divides them by this.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "codegen/wgsl/wgsl.h"
+#include "lang/ir.h"
+
+namespace tegula::codegen {
+
+/// Estimates a kernel's time from its operations, and from how often its loops run in a block amid the grid. The device
+/// is taken to be among the slowest with its number of compute units.
+class Workload {
+ public:
+  Workload() = default;
+  Workload(const ir::Kernel& kernel, const Target& target);
+
+  /// A launch, or some of the blocks of one that is too long for a submission.
+  struct Part {
+    WgslLaunch header;
+    double seconds = 0;
+  };
+  /// `whole` covers the grid. The parts run in order.
+  std::vector<Part> divide(const WgslLaunch& whole, std::span<const std::uint64_t> scalars) const;
+
+  /// A submission holds launches up to this time, or else just one.
+  static constexpr double submission_seconds = 0.1;
+
+ private:
+  /// An integer or a bool that a loop's bounds depend on.
+  struct Term {
+    ir::Opcode code = ir::Opcode::load;  ///< A `load` stands for anything that only the run knows.
+    Dtype from = int32;
+    Dtype to = int32;
+    std::int64_t attribute = 0;
+    std::vector<int> operands;
+  };
+  struct Loop {
+    std::vector<int> bounds;  ///< The terms of its start, stop and step. The kernel's body has none.
+    std::vector<int> sizes;   ///< Those of the axes that its tiles lie along.
+    double operations = 0;    ///< In one step, without those of `inner`.
+    std::vector<Loop> inner;
+  };
+  class Survey;
+  class Estimate;
+
+  std::vector<Term> terms_;
+  Loop body_;
+  bool is_open_ended_ = false;  // It has a `while_`.
+  int compute_units_ = 1;
+};
+
+}  // namespace tegula::codegen
