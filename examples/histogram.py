@@ -18,7 +18,7 @@ BLOCK = 256
 def histogram(samples: tl.View, low: tl.Tile, width: tl.Tile, counts: tl.View) -> None:
     values = tl.load(samples, tl.block_id(0) * BLOCK, BLOCK, fill=math.inf)
     # Bins that lie outside `counts` are skipped, and those that repeat all count.
-    tl.atomic_add(counts[tl.floor((values - low) / width).astype(tg.int32)], 1)
+    tl.atomic_add(counts[tl.floor((values - low) / width).astype(tg.int32)], 1, mask=~tl.isnan(values))
 
 
 @tl.kernel

@@ -11,13 +11,13 @@ import shlex
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+import torch
 
 import tegula as tg
 from manual import BUILD, PAGES, ROOT, blocks, furnish
-from oracle import cases
-
-ON_EVERY_DEVICE = ["kernel-guide"]
+from oracle import assert_close, cases, normal, put
 
 
 def commands(page):
@@ -37,21 +37,36 @@ def run_python(tmp_path, monkeypatch):
         monkeypatch.chdir(tmp_path)
         path = tmp_path / f"{page}.md.py"
         path.write_text(script)
-        runpy.run_path(str(path), run_name="__main__")
+        return runpy.run_path(str(path), run_name="__main__")
 
     return run
 
 
-@cases("page", [page for page in PAGES if blocks(page, "python") and page not in ON_EVERY_DEVICE])
+@cases("page", [page for page in PAGES if blocks(page, "python") and page != "kernel-guide"])
 def test_python(page, run_python):
     run_python(page)
 
 
-@cases("page", ON_EVERY_DEVICE)
-def test_python_on_every_device(page, device, run_python, monkeypatch):
+def test_the_kernel_guide_on_every_device(device, run_python, monkeypatch):
     opened = tg.device
     monkeypatch.setattr(tg, "device", lambda name, **options: device if name == "auto" else opened(name, **options))
-    run_python(page)
+    guide = run_python("kernel-guide")
+
+    rows = np.tile(np.linspace(-3, 3, 1000), (3, 1))
+    rows[0, :256] = rows[1, :999] = rows[2, 256:] = -np.inf
+    x, x64 = put(rows, tg.float32, device)
+    (y,) = tg.launch(guide["softmax"], 3, x, tg.out(x.shape, x.dtype))
+    assert_close(y, torch.tensor(x64).softmax(1), tg.float32)
+
+    # Every query masks the first step of keys by their scores. Some queries lie beyond the last key, or there is none.
+    (q, q64), (k, k64), (v, v64) = (normal((3, size, 32), tg.float16, device) for size in (200, 150, 150))
+    k64[:, :128, 0], q64[:, :, 0] = -np.inf, 1
+    q, k = (tg.asarray(x, tg.float16, device) for x in (q64, k64))
+    for keys, causal in [(150, False), (150, True), (0, False)]:
+        weights = np.exp(np.einsum("hqd,hkd->hqk", q64, k64[:, :keys]) / np.sqrt(32))
+        weights = np.tril(weights) if causal else weights
+        want = weights @ v64[:, :keys] / np.maximum(weights.sum(2, keepdims=True), 1e-300)
+        assert_close(guide["attention"](q, k[:, :keys], v[:, :keys], causal), want, tg.float16)
 
 
 @cases("page", [page for page in PAGES if commands(page)])
