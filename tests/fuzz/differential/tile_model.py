@@ -86,7 +86,7 @@ def store(view, origin, value, *, mask=None):
     places = view.locate(origin, value.shape, mask)
     places, values = places[places >= 0], value.values[places >= 0]
     view.memory.values[places] = values
-    # Of two stores to one place either may win, and on WebGPU a mixture.
+    # Of two stores to one place either may win.
     require(not value.slack and np.array_equal(view.memory.values[places], values, equal_nan=True))
     require(len(np.unique(places)) == len(places) or view.dtype not in FLOATS)
 
@@ -171,8 +171,12 @@ def gather(x, positions, axis):
     return move(lambda values: np.take_along_axis(values, clamped, axis), x)
 
 
+def accumulator_dtype(dtype):
+    return "float32" if dtype in HALVES else "int32" if arrays.itemsize(dtype) < 4 else dtype
+
+
 def _widened(x):
-    return astype(x, "float32" if x.dtype in HALVES else "int32" if arrays.itemsize(x.dtype) < 4 else x.dtype)
+    return astype(x, accumulator_dtype(x.dtype))
 
 
 def _scatter(function, x, positions, values, axis):
@@ -192,7 +196,8 @@ def fma(x, y, z):
 
 def dot(a, b, total=None):
     require(a.dtype == b.dtype != "bool" and a.ndim == b.ndim == 2)
-    dtype, shape = "float32" if a.dtype in HALVES else a.dtype, (a.shape[0], b.shape[1])
+    dtype, shape = accumulator_dtype(a.dtype), (a.shape[0], b.shape[1])
+    a, b = _widened(a), _widened(b)
     total = full(shape, 0, dtype) if total is None else total
     require((total.dtype, total.shape) == (dtype, shape))
     return arrays.product(lambda x, y, z: x @ y + z, [a, b, total], dtype)

@@ -78,6 +78,11 @@ class TileWriter(Writer):
 
     # Operands.
 
+    def literal(self, dtype, other):
+        # The dtype that an integer tile and a float number meet in depends on arrays that are yet to be declared.
+        number = super().literal(dtype, other)
+        return f"const({number}, 'float32')" if dtype in FLOATS and other.dtype not in FLOATS else number
+
     def scalar(self):
         """A small int32."""
         counter = self.rng.choice(self.counters[-3:])
@@ -239,7 +244,7 @@ class TileWriter(Writer):
         factor = self.operand((x.shape[1], other) if left else (other, x.shape[0]), x.dtype)
         factors = f"{name}, {factor}" if left else f"{factor}, {name}"
         shape = (x.shape[0], other) if left else (other, x.shape[1])
-        total = self.operand(shape, "float32" if x.dtype in HALVES else x.dtype) if self.chance(0.4) else None
+        total = self.operand(shape, tile_model.accumulator_dtype(x.dtype)) if self.chance(0.4) else None
         self.let(f"tl.dot({factors}, {total})")
 
     # Control flow.
@@ -297,7 +302,7 @@ class TileWriter(Writer):
         a, b = self.sources[0], self.rng.choice([name for name in self.sources if self.scope[name].ndim == 2])
         dtype = self.scope[a].dtype
         require(dtype in NUMBERS and max(m, n, k) * n <= self.MOST_ELEMENTS and m * k <= self.MOST_ELEMENTS)
-        total = self.let(f"tl.full({(m, n)}, 0, {'float32' if dtype in HALVES else dtype!r})")
+        total = self.let(f"tl.full({(m, n)}, 0, {tile_model.accumulator_dtype(dtype)!r})")
         rows = self.pick("0", self.scalar(), self.positions((m,), self.scope[a].places.shape[0]))
         counter = self.name("i")
         with self.region(f"for {counter} in tl.range({self.pick(0, 'row')}, {a}.shape[1], {k}):", counter):

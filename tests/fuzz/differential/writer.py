@@ -68,6 +68,10 @@ class Writer:
             return self.pick(0.0, 1.0, -1.0, 0.5, 2.0, -3.0, 0.25)
         return self.pick(0, 1, 2, 3, 4, 7, 8, 31, 32, 100, *(() if dtype in UNSIGNED else (-1, -2, -128)))
 
+    def literal(self, dtype, other):
+        """A number that is to meet `other`."""
+        return f"({self.number(dtype)})"
+
     def declare(self, letter, shape, dtype, spread=None, layout=None):
         layout = layout or ("dense" if self.chance(0.5) else self.rng.choice(LAYOUTS))
         fields = (tuple(shape), dtype, self.rng.randrange(1000), spread or self.spread, layout)
@@ -140,7 +144,7 @@ class Writer:
         operator = self.pick(*BINARY, *4 * ["add", "subtract", "multiply"])
         shape = x.shape if self.chance(0.6) else self.narrower(x.shape) if self.chance(0.8) else (2, *x.shape)
         dtype = x.dtype if self.chance(0.85) else self.dtype()
-        other = f"({self.number(dtype)})" if self.chance(0.25) else self.operand(shape, dtype)
+        other = self.literal(dtype, x) if self.chance(0.25) else self.operand(shape, dtype)
         left, right = self.rng.sample([name, other], 2)
         if operator in SYMBOLS:
             self.let(f"{left} {SYMBOLS[operator][0]} {right}")
