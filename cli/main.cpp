@@ -138,7 +138,7 @@ int run(int argc, char** argv, std::stop_token& stop) {
       ->check(CLI::IsMember(forms))
       ->capture_default_str();
   explain_command.callback([&] {
-    const bool is_onnx = model.name.ends_with(".onnx");
+    const bool is_onnx = is_onnx_name(model.name);
     for (const char* option : is_onnx ? std::vector{"--dtype", "--context"} : std::vector{"--input"}) {
       if (explain_command.count(option) > 0) throw CLI::ValidationError(option, "does not apply to this kind of model");
     }

@@ -1,5 +1,7 @@
 #include "run.h"
 
+#include <strings.h>
+
 #include <algorithm>
 #include <cctype>
 #include <cinttypes>
@@ -138,8 +140,12 @@ void explain_onnx(const std::string& path, const std::string& device_name, const
                explanation.kernels.size(), static_cast<double>(explanation.arena_bytes) / 1e6);
 }
 
+bool is_onnx_name(const std::string& path) {
+  return strcasecmp(std::filesystem::path(path).extension().c_str(), ".onnx") == 0;
+}
+
 void export_onnx(const std::string& path, const ExportArguments& arguments) {
-  if (!path.ends_with(".onnx")) throw Error(ErrorCode::unsupported, "export takes an .onnx file, not " + path);
+  if (!is_onnx_name(path)) throw Error(ErrorCode::unsupported, "export takes an .onnx file, not " + path);
   const onnx::Model model = onnx::load(path, {device("cpu")});
   onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
   for (const auto& [name, shape] : arguments.shapes) {

@@ -21,6 +21,9 @@ void run_onnx(const std::string& path, const std::string& device_name, const Run
 /// An input that is not given is zeros, with 1 for each free extent.
 void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments, Emit emit);
 
+/// Whether it ends in .onnx, in any case.
+bool is_onnx_name(const std::string& path);
+
 struct ExportArguments {
   std::string folder;
   std::map<std::string, Shape> shapes;  ///< By input.

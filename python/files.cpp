@@ -52,11 +52,12 @@ std::string resolve_model(const Path& name_or_path, bool weights) { return resol
 void bind_files(nb::module_& module) {
   module.def(
       "load",
-      [](const Path& path, const std::optional<DeviceLike>& device) {
-        return load(path.text, {tensor_options({}, device).device});
+      [](const Path& path, const std::optional<DeviceLike>& device, bool mmap) {
+        return load(path.text, {tensor_options({}, device).device, mmap});
       },
-      "path"_a, nb::kw_only(), "device"_a = nb::none(), WithoutGil(),
-      "The tensors in an .npy, .npz, GGUF or safetensors file, in an index's shards, or in a model's folder.");
+      "path"_a, nb::kw_only(), "device"_a = nb::none(), "mmap"_a = false, WithoutGil(),
+      "The tensors in an .npy, .npz, GGUF or safetensors file, in an index's shards, or in a model's folder.\n\n"
+      "With `mmap` the CPU uses them where they lie in the file, which nothing may then write into or shorten.");
   module.def(
       "save",
       [](const Path& path, const std::map<std::string, Tensor>& tensors, const std::optional<Metadata>& metadata) {

@@ -28,18 +28,18 @@ void bind_onnx(nb::module_& module) {
 
   module.def(
       "load_bytes",
-      [](const nb::bytes& contents, const std::optional<DeviceLike>& device) {
+      [](const nb::bytes& contents, const std::optional<DeviceLike>& device, bool mmap) {
         const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
         const nb::gil_scoped_release released;
-        return onnx::load(bytes, {tensor_options({}, device).device});
+        return onnx::load(bytes, {tensor_options({}, device).device, mmap});
       },
-      "contents"_a, "device"_a.none());
+      "contents"_a, "device"_a.none(), "mmap"_a);
   module.def(
       "load_path",
-      [](const Path& path, const std::optional<DeviceLike>& device) {
-        return onnx::load(path.text, {tensor_options({}, device).device});
+      [](const Path& path, const std::optional<DeviceLike>& device, bool mmap) {
+        return onnx::load(path.text, {tensor_options({}, device).device, mmap});
       },
-      "path"_a, "device"_a.none(), WithoutGil());
+      "path"_a, "device"_a.none(), "mmap"_a, WithoutGil());
   module.def(
       "export_web",
       [](const Path& folder, const Model& model, const onnx::NamedTensors& inputs) {

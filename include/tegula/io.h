@@ -10,12 +10,15 @@ namespace tegula {
 
 struct LoadOptions {
   std::optional<Device> device;  ///< "auto" by default.
+  /// Maps the file, so that the CPU uses its tensors where they lie, and the system may page them out. They then change
+  /// if anything writes into the file, and end the process if it shrinks. `save` may still replace it.
+  bool mmap = false;
 };
 
 /// The tensors in a safetensors file, in the shards that a model.safetensors.index.json lists, or in a folder that
-/// holds one of the two. The files are mapped, and the CPU reads them in place: `save` may replace one that is in use,
-/// but nothing may write into it. NumPy's .npz and .npy files are copied; the array of an .npy file takes its stem as
-/// its name. A GGUF file is mapped too; its quantised tensors are float32, and are unpacked when they are first read.
+/// holds one of the two; or in an .npz, .npy or GGUF file. They are read now, so what later happens to the file does
+/// not reach them. The array of an .npy file takes its stem as its name. GGUF's quantised tensors are float32, and are
+/// unpacked when they are first read.
 std::map<std::string, Tensor> load(const std::string& path, const LoadOptions& options = {});
 
 struct SaveOptions {

@@ -55,7 +55,8 @@ class Model {
   std::shared_ptr<const State> state_;
 };
 
-/// Copies the weights to the device. External data must lie within the model's folder. All that the model needs and
+/// Copies the weights to the device. External data must lie within the model's folder, and it alone is mapped if the
+/// options ask for that. All that the model needs and
 /// Tegula lacks is named in one `unsupported` error.
 Model load(const std::string& path, const LoadOptions& options = {});
 /// The same from the contents of a file, which can have no external data.

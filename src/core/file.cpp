@@ -1,7 +1,7 @@
 #include "core/file.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
+#include <strings.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -10,6 +10,7 @@
 #include <random>
 #include <system_error>
 
+#include "core/file_bytes.h"
 #include "core/text.h"
 
 namespace tegula {
@@ -39,7 +40,12 @@ bool stays_inside(std::string_view name) {
   return str('/', name, '/').find("/../") == std::string::npos;
 }
 
-std::string read_file(const std::string& path) { return std::string(MappedFile(path).text()); }
+bool has_extension(std::string_view path, std::string_view extension) {
+  const std::size_t size = extension.size();
+  return path.size() >= size && strncasecmp(&path[path.size() - size], extension.data(), size) == 0;
+}
+
+std::string read_file(const std::string& path) { return FileBytes(path).text(); }
 
 void fail_on_file(std::string_view action, std::string_view path) {
   const int cause = errno;
@@ -73,11 +79,13 @@ void OpenFile::publish(const std::string& path) const {
   if (std::rename(path_.c_str(), path.c_str()) != 0) fail_on_file("create", path);
 }
 
+std::string draft_name(std::string_view path) { return str(path, '.', std::random_device()(), ".incomplete"); }
+
 void replace_file(const std::string& path, const std::function<void(const OpenFile&)>& write) {
   struct stat old{};
   const bool exists = stat(path.c_str(), &old) == 0;
   if (exists && !S_ISREG(old.st_mode)) fail(ErrorCode::io, "cannot write ", path, ": it is not a regular file");
-  const OpenFile draft(str(path, '.', std::random_device()(), ".incomplete"), O_WRONLY | O_CREAT | O_EXCL);
+  const OpenFile draft(draft_name(path), O_WRONLY | O_CREAT | O_EXCL);
   try {
     // Some file systems have no permissions to keep.
     if (exists) fchmod(draft.descriptor(), old.st_mode & 0777);
@@ -87,21 +95,6 @@ void replace_file(const std::string& path, const std::function<void(const OpenFi
     unlink(draft.path().c_str());
     throw;
   }
-}
-
-MappedFile::MappedFile(const std::string& path) {
-  const OpenFile file(path, O_RDONLY | O_NONBLOCK);  // Opening a pipe would wait for a writer.
-  if (!is_file(path)) {
-    fail(ErrorCode::io, "cannot read ", path, ": it is ", is_folder(path) ? "a folder" : "not a regular file");
-  }
-  size_ = file.size();
-  if (size_ == 0) return;
-  data_ = mmap(nullptr, size_, PROT_READ, MAP_PRIVATE, file.descriptor(), 0);
-  if (data_ == MAP_FAILED) fail_on_file("map", path);
-}
-
-MappedFile::~MappedFile() {
-  if (data_ != nullptr) munmap(data_, size_);
 }
 
 }  // namespace tegula

@@ -3,7 +3,6 @@
 
 #include <cstddef>
 #include <functional>
-#include <span>
 #include <string>
 #include <string_view>
 
@@ -18,6 +17,8 @@ std::string join_path(std::string_view folder, std::string_view name);
 std::string parent_folder(std::string_view path);
 /// Whether `name` is a relative path that stays inside whatever folder it is joined to.
 bool stays_inside(std::string_view name);
+/// Whatever the case of its letters. `extension` is like ".npy".
+bool has_extension(std::string_view path, std::string_view extension);
 
 std::string read_file(const std::string& path);
 
@@ -45,23 +46,10 @@ class OpenFile {
   int descriptor_;
 };
 
+/// `path` with a random number and ".incomplete" behind it.
+std::string draft_name(std::string_view path);
+
 /// Has `write` fill a draft beside `path`, which then takes its place. Whatever happens, `path` is never half written.
 void replace_file(const std::string& path, const std::function<void(const OpenFile&)>& write);
-
-/// A whole file, mapped read-only.
-class MappedFile {
- public:
-  explicit MappedFile(const std::string& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  ~MappedFile();
-
-  std::span<const std::byte> bytes() const { return {static_cast<const std::byte*>(data_), size_}; }
-  std::string_view text() const { return {static_cast<const char*>(data_), size_}; }
-
- private:
-  void* data_ = nullptr;
-  std::size_t size_ = 0;
-};
 
 }  // namespace tegula

@@ -46,7 +46,7 @@ struct Fingerprint {
   static Fingerprint of(std::string_view contents) {
     return {std::ssize(contents), libdeflate_crc32(0, contents.data(), contents.size())};
   }
-  bool matches(const std::string& path) const { return is_file(path) && of(MappedFile(path).text()) == *this; }
+  bool matches(const std::string& path) const { return is_file(path) && of(read_file(path)) == *this; }
   friend bool operator==(const Fingerprint&, const Fingerprint&) = default;
 };
 

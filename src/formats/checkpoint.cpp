@@ -39,14 +39,10 @@ std::vector<Tensor> load_leaves(const std::string& path, const Leaves& like) {
     require(wanted.contains(name), culprit, " has a tensor '", name, "' that `like` has no place for");
   }
 
-  // In a mapped file a tensor could be aligned otherwise than it was, and be summed in another order.
-  std::vector<Tensor> copies;
-  copies.reserve(like.names.size());
-  for (const std::string& name : like.names) {
-    const StoredTensor& tensor = stored.at(name);
-    copies.push_back(from_bytes(tensor.bytes, tensor.dtype, tensor.shape, {.device = wanted.at(name).device()}));
-  }
-  return copies;
+  std::vector<Tensor> tensors;
+  tensors.reserve(like.names.size());
+  for (const std::string& name : like.names) tensors.push_back(to_tensor(stored.at(name), wanted.at(name).device()));
+  return tensors;
 }
 
 }  // namespace tegula::detail

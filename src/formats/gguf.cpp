@@ -6,6 +6,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstring>
+#include <memory>
 #include <set>
 #include <utility>
 
@@ -52,8 +53,11 @@ constexpr auto plain_types = std::to_array<std::pair<std::string_view, Dtype>>({
 /// Reads one file from its start: first the metadata, then the tensors.
 class Reader {
  public:
-  explicit Reader(const std::string& path) : path_(path), file_(std::make_shared<const MappedFile>(path)) {
-    refuse_impostor(file_->text(), path);
+  Reader(const std::string& path, bool mmap)
+      : path_(path),
+        file_(path, mmap),
+        header_(std::make_unique_for_overwrite<char[]>(std::min<std::size_t>(file_.size(), max_header_bytes))) {
+    refuse_impostor(file_.part(0, impostor_prefix).text(), path);
     if (take(magic.size()) != magic) refuse(" is not a GGUF file: it does not start with \"GGUF\"");
     const auto version = number<std::uint32_t>();
     if (version == 2 << 24 || version == 3 << 24) {
@@ -87,8 +91,7 @@ class Reader {
     if (alignment > max_alignment || alignment < 1 || alignment != ceil_pow2(alignment)) {
       refuse(": general.alignment is ", alignment, ", but must be a power of two up to ", max_alignment);
     }
-    const std::span<const std::byte> data =
-        file_->bytes().subspan(std::min<std::size_t>(round_up(position_, alignment), file_->bytes().size()));
+    const FileBytes data = file_.part(round_up(position_, alignment));
 
     // Tensors that shared their bytes could make a small file fill the memory.
     std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.offset, entry.size); });
@@ -101,7 +104,7 @@ class Reader {
       }
       if (offset < end) refuse(": ", name, " overlaps the data before it");
       end = offset + size;
-      tensor.bytes = data.subspan(offset, size);
+      tensor.bytes = data.part(offset, size);
       if (!tensors.emplace(name, std::move(tensor)).second) refuse(" has the tensor ", name, " twice");
     }
     return tensors;
@@ -117,13 +120,18 @@ class Reader {
   [[noreturn]] void refuse(const auto&... cause) const { fail(ErrorCode::invalid_file, path_, cause...); }
 
   std::string_view take(std::uint64_t size) {
-    const std::string_view content = file_->text();
-    if (size > content.size() - position_) {
+    if (size > file_.size() - position_) {
       refuse(" is truncated: ", place_, " needs ", size, " bytes from byte ", position_, ", but the file has ",
-             content.size());
+             file_.size());
     }
     if (position_ + size > max_header_bytes) refuse(" has a header of over ", max_header_bytes, " bytes");
-    return content.substr(std::exchange(position_, position_ + size), size);
+    if (position_ + size > fetched_) {
+      const auto end =
+          std::min<std::size_t>({position_ + size + FileBytes::piece_size, file_.size(), max_header_bytes});
+      file_.read(fetched_, std::as_writable_bytes(std::span(header_.get() + fetched_, end - fetched_)));
+      fetched_ = end;
+    }
+    return {header_.get() + std::exchange(position_, position_ + size), size};
   }
 
   template <class T>
@@ -215,7 +223,7 @@ class Reader {
 
   Entry entry() {
     place_ = "a tensor's name";
-    Entry entry{name(), {.owner = file_}};
+    Entry entry{name(), {}};
     place_ = entry.name;
     Shape& shape = entry.tensor.shape;
     shape.resize(count<std::uint32_t>("axes", max_rank));
@@ -238,8 +246,9 @@ class Reader {
   }
 
   const std::string& path_;
-  std::shared_ptr<const MappedFile> file_;
-  std::uint64_t position_ = 0;
+  FileBytes file_;
+  std::unique_ptr<char[]> header_;  // Room for the longest, of which only what is fetched takes memory.
+  std::uint64_t fetched_ = 0, position_ = 0;
   std::string_view place_ = "the header";  // What is being read, for errors.
   std::uint64_t tensor_count_ = 0, values_ = 0;
 };
@@ -248,13 +257,13 @@ class Reader {
 
 bool is_gguf(const std::string& path) {
   if (is_folder(path)) return false;
-  return path.ends_with(".gguf") || (is_file(path) && MappedFile(path).text().starts_with(magic));
+  return has_extension(path, ".gguf") || (is_file(path) && FileBytes(path).part(0, magic.size()).text() == magic);
 }
 
-Json read_gguf_metadata(const std::string& path) { return Reader(path).metadata(); }
+Json read_gguf_metadata(const std::string& path) { return Reader(path, false).metadata(); }
 
-Gguf read_gguf(const std::string& path) {
-  Reader first(path);
+Gguf read_gguf(const std::string& path, bool mmap) {
+  Reader first(path, mmap);
   Gguf file{first.metadata(), {}};
   file.tensors = first.tensors(file.metadata);
   const std::int64_t count = file.metadata.int_or("split.count", 1);
@@ -266,7 +275,7 @@ Gguf read_gguf(const std::string& path) {
          " parts: give the first, under its own name, which is like NAME-00001-of-00002.gguf");
   }
   for (const std::string& part : std::span(parts).subspan(1)) {
-    Reader reader(part);
+    Reader reader(part, mmap);
     StoredTensors more = reader.tensors(reader.metadata());
     file.tensors.merge(more);
     if (!more.empty()) fail(ErrorCode::invalid_file, part, " has ", more.begin()->first, ", as an earlier part does");

@@ -17,8 +17,8 @@ struct Gguf {
 /// By its name, or if that says nothing, by its first bytes.
 bool is_gguf(const std::string& path);
 
-/// Maps a GGUF file, and if it is the first part of several, the others beside it.
-Gguf read_gguf(const std::string& path);
+/// Opens a GGUF file, and if it is the first part of several, the others beside it.
+Gguf read_gguf(const std::string& path, bool mmap = false);
 /// Works whatever types its tensors have.
 Json read_gguf_metadata(const std::string& path);
 

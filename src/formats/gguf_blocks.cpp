@@ -122,12 +122,16 @@ tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<D
   const BlockFormat& format = *stored.blocks;
   const std::int64_t length = stored.shape.back();
   const std::int64_t from = length / format.packing.block * format.bytes, to = format.packing.row(length).end;
-  const std::int64_t rows = from == 0 ? 0 : std::ssize(stored.bytes) / from;
-  std::vector<std::byte> planes(rows * to);
-  for (std::int64_t row = 0; row < rows; ++row) format.repack(&stored.bytes[row * from], length, &planes[row * to]);
   Shape shape = stored.shape;
   shape.back() = to / itemsize(uint32);
-  return {from_bytes(planes, uint32, shape, {.device = device}), format.packing, length};
+  std::vector<std::byte> blocks;
+  const auto repack_rows = [&](std::size_t offset, std::span<std::byte> planes) {
+    const std::int64_t rows = std::ssize(planes) / to;
+    blocks.resize(rows * from);
+    stored.bytes.read(offset / to * from, blocks);
+    for (std::int64_t row = 0; row < rows; ++row) format.repack(&blocks[row * from], length, &planes[row * to]);
+  };
+  return {upload_in_pieces(uint32, shape, device, to, repack_rows), format.packing, length};
 }
 
 }  // namespace tegula

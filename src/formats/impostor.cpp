@@ -13,7 +13,7 @@ void refuse_impostor(std::string_view content, std::string_view source) {
   if (content.empty()) fail(ErrorCode::invalid_file, source, " is empty");
   if (content.starts_with(utf8::byte_order_mark)) content.remove_prefix(utf8::byte_order_mark.size());
 
-  std::string opening(utf8::trim_front(content.substr(0, 256), utf8::is_space));
+  std::string opening(utf8::trim_front(content.substr(0, impostor_prefix), utf8::is_space));
   std::ranges::transform(opening, opening.begin(), [](unsigned char letter) { return std::tolower(letter); });
   if (opening.starts_with("version https://git-lfs")) {
     fail(ErrorCode::invalid_file, source, " is a Git LFS pointer, not the file itself: run `git lfs pull` to fetch it");

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <nlohmann/json.hpp>
 
-#include "core/file.h"
+#include "core/file_bytes.h"
 #include "core/text.h"
 #include "core/utf8.h"
 #include "formats/impostor.h"
@@ -62,7 +62,12 @@ struct Json::Document {
   std::string source;
 };
 
-Json Json::read(const std::string& path) { return parse(MappedFile(path).text(), path); }
+Json Json::read(const std::string& path) {
+  constexpr std::size_t max_bytes = 1 << 29;
+  const FileBytes file(path);
+  if (file.size() > max_bytes) fail(ErrorCode::invalid_file, path, " has ", file.size(), " bytes, too many for JSON");
+  return parse(file.text(), path);
+}
 
 Json Json::parse(std::string_view text, std::string source) {
   refuse_impostor(text, source);

@@ -17,6 +17,7 @@ namespace tegula {
 namespace {
 
 constexpr std::string_view magic = "\x93NUMPY";
+constexpr std::uint32_t max_header_size = 1 << 20;
 
 /// "f4", "i8" and so on.
 std::string type_code(Dtype dtype) {
@@ -75,39 +76,36 @@ struct Header {
   }
 };
 
-Tensor read_array(std::string_view file, const std::string& source, const std::optional<Device>& device) {
+Tensor read_array(const FileBytes& file, const std::string& source, const std::optional<Device>& device) {
   constexpr std::size_t length_at = 8;
-  if (!file.starts_with(magic) || file.size() < length_at + 4) {
+  const std::string start = file.part(0, length_at + 4).text();
+  if (!start.starts_with(magic) || start.size() < length_at + 4) {
     fail(ErrorCode::invalid_file, source, " is not an array that NumPy saved");
   }
-  const int version = static_cast<unsigned char>(file[magic.size()]);
+  const int version = static_cast<unsigned char>(start[magic.size()]);
   if (version < 1 || version > 3) fail(ErrorCode::unsupported, source, " has version ", version, " of the format");
   const std::size_t header_at = length_at + (version == 1 ? 2 : 4);
   std::uint32_t length = 0;
-  std::memcpy(&length, &file[length_at], header_at - length_at);
-  const Header header{file.substr(header_at, length), source};
+  std::memcpy(&length, &start[length_at], header_at - length_at);
+  const std::string text = file.part(header_at, std::min(length, max_header_size)).text();
+  const Header header{text, source};
   if (header.text.size() != length) header.reject();
 
   const Dtype dtype = header.dtype();
   Shape shape = header.shape();
   if (shape.size() > max_rank)
     fail(ErrorCode::unsupported, source, " has ", shape.size(), " axes; the most is ", max_rank);
-  std::span data = std::as_bytes(std::span(file.substr(header_at + length)));
+  const FileBytes data = file.part(header_at + length);
   if (byte_count(dtype, shape) != std::ssize(data)) {
     fail(ErrorCode::invalid_file, source, " is ", dtype, shape, ", but has ", data.size(),
          " bytes of data: it is cut short, or holds more than one array");
   }
-  std::vector<std::byte> swapped;
-  if (header.descriptor().starts_with('>')) {
-    swapped.assign(data.begin(), data.end());
-    for (auto at = swapped.begin(); at != swapped.end(); at += itemsize(dtype)) std::reverse(at, at + itemsize(dtype));
-    data = swapped;
-  }
-  if (!header.is_column_major()) return from_bytes(data, dtype, shape, {.device = device});
-  std::ranges::reverse(shape);
+  if (header.is_column_major()) std::ranges::reverse(shape);
+  Tensor array = to_tensor({dtype, shape, data, nullptr, header.descriptor().starts_with('>')}, device);
+  if (!header.is_column_major()) return array;
   std::vector<int> axes(shape.size());
   std::iota(axes.rbegin(), axes.rend(), 0);
-  return permute_dims(from_bytes(data, dtype, shape, {.device = device}), axes);
+  return permute_dims(array, axes);
 }
 
 std::string without_suffix(const std::string& name) { return name.substr(0, name.rfind('.')); }
@@ -115,21 +113,24 @@ std::string without_suffix(const std::string& name) { return name.substr(0, name
 }  // namespace
 
 bool is_numpy(const std::string& path) {
-  if (path.ends_with(".npy") || path.ends_with(".npz")) return true;
+  if (has_extension(path, ".npy") || has_extension(path, ".npz")) return true;
   if (!is_file(path)) return false;
-  const MappedFile file(path);
-  return file.text().starts_with(magic) || first_name_in_zip(file.text()).ends_with(".npy");
+  const FileBytes file(path);
+  return file.part(0, magic.size()).text() == magic || has_extension(first_name_in_zip(file), ".npy");
 }
 
-std::map<std::string, Tensor> read_numpy(const std::string& path, const std::optional<Device>& device) {
-  const MappedFile file(path);
-  refuse_impostor(file.text(), path);
-  if (!file.text().starts_with("PK")) {
-    return {{without_suffix(path.substr(path.rfind('/') + 1)), read_array(file.text(), path, device)}};
+std::map<std::string, Tensor> read_numpy(const std::string& path, const LoadOptions& options) {
+  const FileBytes file(path, options.mmap);
+  const std::string start = file.part(0, impostor_prefix).text();
+  refuse_impostor(start, path);
+  if (!start.starts_with("PK")) {
+    return {{without_suffix(path.substr(path.rfind('/') + 1)), read_array(file, path, options.device)}};
   }
   std::map<std::string, Tensor> tensors;
-  read_zip(file.text(), path, [&](const std::string& name, std::string_view contents) {
-    tensors[without_suffix(name)] = read_array(contents, str(path, ": ", name), device);
+  read_zip(file, path, [&](const std::string& name, const FileBytes& contents) {
+    const bool is_new =
+        tensors.emplace(without_suffix(name), read_array(contents, str(path, ": ", name), options.device)).second;
+    if (!is_new) fail(ErrorCode::invalid_file, path, " has two arrays named ", without_suffix(name));
   });
   return tensors;
 }

@@ -34,7 +34,7 @@ std::int64_t byte_size(const Json& entry, const Shape& shape, Dtype dtype) {
   return *size;
 }
 
-StoredTensor read_entry(const Json& entry, std::span<const std::byte> data, std::shared_ptr<const void> owner) {
+StoredTensor read_entry(const Json& entry, const FileBytes& data) {
   const Dtype dtype = read_dtype(entry.at("dtype"));
   Shape shape = entry.at("shape").as_ints();
   const std::int64_t size = byte_size(entry, shape, dtype);
@@ -48,20 +48,20 @@ StoredTensor read_entry(const Json& entry, std::span<const std::byte> data, std:
     fail(ErrorCode::invalid_file, entry.where(), " ends at byte ", offsets[1], " of the data, but there are only ",
          data.size(), ": the file is truncated");
   }
-  return {dtype, std::move(shape), data.subspan(offsets[0], size), std::move(owner)};
+  return {dtype, std::move(shape), data.part(offsets[0], size)};
 }
 
 // The format demands that the tensors cover the data exactly once, which also exposes a header with wrong offsets.
-void check_coverage(const StoredTensors& tensors, std::span<const std::byte> data, const std::string& path) {
-  std::multimap<const std::byte*, const StoredTensors::value_type*> in_file_order;
+void check_coverage(const StoredTensors& tensors, const FileBytes& data, const std::string& path) {
+  std::multimap<std::size_t, const StoredTensors::value_type*> in_file_order;
   for (const auto& named : tensors) {
-    if (!named.second.bytes.empty()) in_file_order.emplace(named.second.bytes.data(), &named);
+    if (!named.second.bytes.empty()) in_file_order.emplace(named.second.bytes.offset() - data.offset(), &named);
   }
   std::size_t covered = 0;
   for (const auto& [start, named] : in_file_order) {
-    if (start != data.data() + covered) {
-      fail(ErrorCode::invalid_file, path, ": ", named->first,
-           start < data.data() + covered ? " overlaps" : " leaves a gap after", " the data before it");
+    if (start != covered) {
+      fail(ErrorCode::invalid_file, path, ": ", named->first, start < covered ? " overlaps" : " leaves a gap after",
+           " the data before it");
     }
     covered += named->second.bytes.size();
   }
@@ -70,7 +70,8 @@ void check_coverage(const StoredTensors& tensors, std::span<const std::byte> dat
   }
 }
 
-std::string_view header_of(std::string_view content, const std::string& path) {
+std::string header_of(const FileBytes& file, const std::string& path) {
+  const std::string content = file.part(0, impostor_prefix).text();
   refuse_impostor(content, path);
   std::uint64_t size = 0;
   if (content.size() < sizeof size) fail(ErrorCode::invalid_file, path, " is truncated: it has no header");
@@ -81,21 +82,21 @@ std::string_view header_of(std::string_view content, const std::string& path) {
                                                        : "of an unknown kind";
     fail(ErrorCode::invalid_file, path, " is not a safetensors file: it is ", kind);
   }
-  if (size > content.size() - sizeof size) {
-    fail(ErrorCode::invalid_file, path, " is truncated: it has ", content.size(), " bytes, and a header of ", size);
+  if (size > file.size() - sizeof size) {
+    fail(ErrorCode::invalid_file, path, " is truncated: it has ", file.size(), " bytes, and a header of ", size);
   }
-  return content.substr(sizeof size, size);
+  return file.part(sizeof size, size).text();
 }
 
-StoredTensors read_single(const std::string& path) {
-  const auto file = std::make_shared<const MappedFile>(path);
-  const std::string_view header_text = header_of(file->text(), path);
-  const std::span<const std::byte> data = file->bytes().subspan(sizeof(std::uint64_t) + header_text.size());
+StoredTensors read_single(const std::string& path, bool mmap) {
+  const FileBytes file(path, mmap);
+  const std::string header_text = header_of(file, path);
+  const FileBytes data = file.part(sizeof(std::uint64_t) + header_text.size());
 
   const Json header = Json::parse(header_text, str("the header of ", path));
   StoredTensors tensors;
   for (const auto& [name, entry] : header.members()) {
-    if (name != "__metadata__") tensors.emplace(name, read_entry(entry, data, file));
+    if (name != "__metadata__") tensors.emplace(name, read_entry(entry, data));
   }
   check_coverage(tensors, data, path);
   return tensors;
@@ -112,11 +113,11 @@ std::set<std::string> shards_in(const Json& weight_map) {
   return names;
 }
 
-StoredTensors read_sharded(const std::string& index_path) {
+StoredTensors read_sharded(const std::string& index_path, bool mmap) {
   const Json weight_map = Json::read(index_path).at("weight_map");
   std::map<std::string, StoredTensors> shards;
   for (const std::string& name : shards_in(weight_map)) {
-    shards.emplace(name, read_single(join_path(parent_folder(index_path), name)));
+    shards.emplace(name, read_single(join_path(parent_folder(index_path), name), mmap));
   }
   StoredTensors tensors;
   for (const auto& [name, shard] : weight_map.members()) {
@@ -135,10 +136,10 @@ std::string safetensors_name(Dtype dtype) {
   return str(kind, 8 * itemsize(dtype));
 }
 
-StoredTensors read_safetensors(const std::string& path) {
-  if (!is_folder(path)) return path.ends_with(".json") ? read_sharded(path) : read_single(path);
+StoredTensors read_safetensors(const std::string& path, bool mmap) {
+  if (!is_folder(path)) return has_extension(path, ".json") ? read_sharded(path, mmap) : read_single(path, mmap);
   for (const char* name : {"model.safetensors", "model.safetensors.index.json"}) {
-    if (is_file(join_path(path, name))) return read_safetensors(join_path(path, name));
+    if (is_file(join_path(path, name))) return read_safetensors(join_path(path, name), mmap);
   }
   fail(ErrorCode::not_found, path, " has neither model.safetensors nor model.safetensors.index.json");
 }

@@ -45,15 +45,16 @@ std::string preamble(const std::vector<Named>& tensors, const SaveOptions& optio
 }  // namespace
 
 void save(const std::string& path, const std::map<std::string, Tensor>& tensors, const SaveOptions& options) {
-  if (path.ends_with(".npy")) {
+  if (has_extension(path, ".npy")) {
     require(tensors.size() == 1 && options.metadata.empty(),
             "save: an .npy file holds one tensor and no metadata: ", path);
     return write_npy(path, tensors.begin()->second);
   }
   for (const char* other : {".json", ".npz", ".gguf"}) {
-    if (path.ends_with(other)) fail(ErrorCode::unsupported, "save: writes safetensors, not ", other, " files: ", path);
+    if (has_extension(path, other))
+      fail(ErrorCode::unsupported, "save: writes safetensors, not ", other, " files: ", path);
   }
-  // With the widest elements first, each tensor is aligned, and the CPU can read it in place.
+  // With the widest elements first, each tensor is aligned, and the CPU can use a mapped one in place.
   std::vector<Named> in_order(tensors.begin(), tensors.end());
   std::ranges::stable_sort(in_order, std::greater(), [](const Named& named) { return itemsize(named.second.dtype()); });
   const std::string start = preamble(in_order, options);

@@ -3,12 +3,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
 
+#include "core/file_bytes.h"
 #include "tegula/dtype.h"
 #include "tegula/shape.h"
 #include "tegula/tensor.h"
@@ -17,17 +18,23 @@ namespace tegula {
 
 struct BlockFormat;
 
-/// A row-major tensor in a mapped file. The format does not promise that `bytes` is aligned.
+/// A row-major tensor in a file. The format does not promise that `bytes` is aligned.
 struct StoredTensor {
   Dtype dtype;
   Shape shape;
-  std::span<const std::byte> bytes;
-  std::shared_ptr<const void> owner;    ///< Keeps `bytes` mapped.
+  FileBytes bytes;
   const BlockFormat* blocks = nullptr;  ///< If it is quantised. `dtype` is then float32, which holds its values.
+  bool big_endian = false;
 };
 
-/// The CPU reads a plain tensor where it lies. A quantised one is unpacked when it is first read.
+/// Reads it, unless the file is mapped and the CPU can use it where it lies. A quantised one is unpacked when it is
+/// first used.
 Tensor to_tensor(const StoredTensor& stored, const std::optional<Device>& device);
+
+/// A tensor of which the host never holds a second copy: `fill` writes its bytes from an offset on, some whole `unit`s
+/// of them at a time.
+Tensor upload_in_pieces(Dtype dtype, const Shape& shape, const std::optional<Device>& device, std::size_t unit,
+                        const std::function<void(std::size_t, std::span<std::byte>)>& fill);
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 

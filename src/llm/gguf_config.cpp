@@ -82,7 +82,7 @@ void apply_divisors(Gguf& file, std::vector<double>& frequencies) {
   bool valid = divisors.dtype == float32 && !divisors.blocks && divisors.shape == Shape{std::ssize(frequencies)};
   for (std::size_t i = 0; valid && i < frequencies.size(); ++i) {
     float divisor = 0;
-    std::memcpy(&divisor, &divisors.bytes[i * sizeof divisor], sizeof divisor);
+    divisors.bytes.read(i * sizeof divisor, std::as_writable_bytes(std::span(&divisor, 1)));
     valid = divisor > 0;
     frequencies[i] /= divisor;
   }

@@ -1,7 +1,6 @@
 #include "llm/weights.h"
 
 #include <algorithm>
-#include <cstring>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -84,8 +83,7 @@ class Loader {
     if (!config_.tied_embeddings) return false;
     if (!stored_.contains(head().name)) return true;
     const StoredTensor &a = find(head()), &b = find(embedding());
-    return a.dtype == b.dtype && a.blocks == b.blocks &&
-           std::memcmp(a.bytes.data(), b.bytes.data(), a.bytes.size()) == 0;
+    return a.dtype == b.dtype && a.blocks == b.blocks && a.bytes == b.bytes;
   }
 
   LayerWeights layer(const std::string& scope, bool has_mixture) {
@@ -201,7 +199,7 @@ class Loader {
     return tensor;
   }
 
-  /// Rearranging happens on the CPU, which reads the mapped file where it lies, so that no device holds both forms.
+  /// Rearranging happens on the CPU, so that no device holds both forms.
   Device workplace(const std::vector<Part>& parts, bool converted) const {
     const bool ready = parts.size() == 1 && !parts.front().interleaved && !converted;
     return ready || device_.name() == "cpu" ? device_ : device("cpu");

@@ -1,4 +1,4 @@
-# upb is protobuf's small C runtime. It links statically, registers nothing, and leaves weights where they are mapped.
+# upb is protobuf's small C runtime. It links statically, registers nothing, and leaves weights where they were read.
 find_package(protobuf CONFIG REQUIRED)
 
 file(GLOB site_packages ${CMAKE_PREFIX_PATH}/lib/python3*/site-packages)

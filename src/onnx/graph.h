@@ -77,13 +77,9 @@ struct File {
   std::set<std::string> refusals;
 };
 
-/// Stands for Resize's `align_corners` in PyTorch's models. PyTorch aligns the last element of the result. ONNX's tests
-/// align the length that the scale gives before it is rounded down.
-inline constexpr const char* pytorch_align_corners = "pytorch_align_corners";
-
-/// External data is looked for in `folder`, if there is one.
-File read(std::span<const std::byte> bytes, const std::string& source, const std::optional<std::string>& folder,
-          const Device& device);
+File read(const std::string& path, const Device& device, bool mmap);
+/// Of a model without external data.
+File read(std::span<const std::byte> bytes, const Device& device);
 
 /// The dtype of an element type of ONNX's, and its name, also of those that Tegula lacks.
 std::optional<Dtype> to_dtype(std::int64_t element_type);

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "core/file.h"
 #include "core/text.h"
 #include "onnx/graph.h"
 #include "onnx/operators.h"
@@ -44,10 +43,7 @@ Scope bind(const Model& model, const NamedTensors& tensors) {
   return scope;
 }
 
-Model open(std::span<const std::byte> bytes, const std::string& source, const std::optional<std::string>& folder,
-           const LoadOptions& options) {
-  const Device chosen = options.device ? *options.device : device();
-  File file = read(bytes, source, folder, chosen);
+Model prepare(File file, const Device& chosen) {
   inline_functions(file);
   link(file, chosen);
   return Model(std::make_shared<Model::State>(Model::State{std::move(file.graph), chosen}));
@@ -93,11 +89,14 @@ Explanation Model::explain(const NamedTensors& inputs, const ExplainOptions& opt
 }
 
 Model load(const std::string& path, const LoadOptions& options) {
-  return open(MappedFile(path).bytes(), path, parent_folder(path), options);
+  const Device chosen = options.device ? *options.device : device();
+  return prepare(read(path, chosen, options.mmap), chosen);
 }
 
 Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
-  return open(bytes, "the model", std::nullopt, options);
+  require(!options.mmap, "onnx.load: mmap needs the model's path, not its bytes");
+  const Device chosen = options.device ? *options.device : device();
+  return prepare(read(bytes, chosen), chosen);
 }
 
 }  // namespace tegula::onnx

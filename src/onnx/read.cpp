@@ -1,12 +1,14 @@
 // From protobuf's messages to plain structs. No other file sees protobuf.
 #include <onnx.upb.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <climits>
 #include <cstdlib>
 #include <cstring>
 #include <upb/mem/arena.hpp>
+#include <utility>
 
 #include "core/file.h"
 #include "core/text.h"
@@ -67,21 +69,31 @@ std::string real_path(const std::string& path) {
   return resolved.data();
 }
 
-/// Whether `location` is still beside the model once links are followed. Hugging Face's cache links the model and its
-/// data into one other folder, which is then the model's too.
-bool links_stay_inside(const std::string& folder, const std::string& location, const std::string& model_path) {
+/// Whether `location` is still beside the model once links are followed. The folder that the model's own link leads to
+/// counts too. So do the stores that a snapshot in Hugging Face's cache links into: its repository's, and the cache's.
+bool links_stay_inside(const std::string& model_path, const std::string& location) {
+  const std::string folder = real_path(parent_folder(model_path));
+  Names homes{folder, parent_folder(real_path(model_path))};
+  for (std::string above = folder; above != "/"; above = parent_folder(above)) {
+    if (!parent_folder(above).ends_with("/snapshots")) continue;
+    const std::string repository = parent_folder(parent_folder(above));
+    homes.insert(homes.end(), {join_path(repository, "blobs"), join_path(parent_folder(repository), "blobs")});
+  }
   const std::string real = real_path(join_path(folder, location));
-  return real.starts_with(join_path(real_path(folder), "")) ||
-         real.starts_with(join_path(parent_folder(real_path(model_path)), ""));
+  return std::ranges::any_of(homes, [&](const std::string& home) { return real.starts_with(join_path(home, "")); });
 }
+
+/// Where a model's bytes came from.
+struct Origin {
+  bool is_file = false;  ///< They are then the reader's own, and `File::source` is the path.
+  bool mmap = false;     ///< For external data.
+};
 
 class Reader {
  public:
-  Reader(File& file, std::optional<std::string> folder, const Device& device)
-      : file_(file), folder_(std::move(folder)), device_(device) {}
+  Reader(File& file, Origin origin, const Device& device) : file_(file), origin_(origin), device_(device) {}
 
   void read_model(const onnx_ModelProto* model) {
-    is_from_pytorch_ = text(onnx_ModelProto_producer_name(model)) == "pytorch";
     import_opsets(each(model, onnx_ModelProto_opset_import));
     file_.graph = graph(onnx_ModelProto_graph(model), true);
     for (const onnx_FunctionProto* proto : each(model, onnx_ModelProto_functions)) {
@@ -112,21 +124,24 @@ class Reader {
     return found;
   }
 
-  std::span<const std::byte> external_data(const onnx_TensorProto* proto, const std::string& name) {
+  FileBytes external_data(const onnx_TensorProto* proto, const std::string& name) {
     std::map<std::string, std::string> entries;
     for (const onnx_StringStringEntryProto* entry : each(proto, onnx_TensorProto_external_data)) {
       entries[text(onnx_StringStringEntryProto_key(entry))] = text(onnx_StringStringEntryProto_value(entry));
     }
     const std::string& location = entries["location"];
-    if (!folder_) reject("'", name, "' is kept in the file ", location, ", so load the model by its path");
-    if (stays_inside(location) && !is_file(join_path(*folder_, location))) {
+    if (!origin_.is_file) reject("'", name, "' is kept in the file ", location, ", so load the model by its path");
+    const std::string path = join_path(parent_folder(file_.source), location);
+    if (stays_inside(location) && !is_file(path)) {
       fail(ErrorCode::not_found, file_.source, ": '", name, "' is kept in the file ", location,
            ", which is not beside it");
     }
-    if (!stays_inside(location) || !links_stay_inside(*folder_, location, file_.source)) {
+    if (!stays_inside(location) || !links_stay_inside(file_.source, location)) {
       reject("'", name, "' is kept in '", location, "', which is outside the model's folder");
     }
-    const std::span whole = mapped_.try_emplace(location, join_path(*folder_, location)).first->second.bytes();
+    // Some models have a file for each tensor, more than a process may keep open.
+    if (std::exchange(data_path_, path) != path) data_ = FileBytes(path, origin_.mmap);
+    const FileBytes& whole = data_;
     const auto number = [&](const char* key, std::size_t value) {
       const std::string& digits = entries[key];
       const char* end = digits.data() + digits.size();
@@ -141,7 +156,7 @@ class Reader {
     if (offset > whole.size() || length > whole.size() - offset) {
       reject("'", name, "' ends beyond the ", whole.size(), " bytes of ", location, ", which may be cut short");
     }
-    return whole.subspan(offset, length);
+    return whole.part(offset, length);
   }
 
   Value tensor(const onnx_TensorProto* proto) {
@@ -152,21 +167,24 @@ class Reader {
     if (extents.size() > max_rank) file_.refusals.insert(str("tensors of more than ", max_rank, " axes"));
     if (!type || !file_.refusals.empty()) return {};
 
-    std::vector<std::byte> packed;
-    std::span<const std::byte> bytes;
-    if (onnx_TensorProto_data_location(proto) == onnx_TensorProto_EXTERNAL) {
-      bytes = external_data(proto, name);
-    } else if (onnx_TensorProto_has_raw_data(proto)) {
-      const upb_StringView raw = onnx_TensorProto_raw_data(proto);
-      bytes = std::as_bytes(std::span(raw.data, raw.size));
-    } else {
-      bytes = packed = typed_data(proto, *type);
-    }
     const Shape shape(extents.begin(), extents.end());
-    if (byte_count(*type, shape) != std::ssize(bytes)) {
+    const auto check_size = [&](const auto& bytes) {
+      if (byte_count(*type, shape) == std::ssize(bytes)) return;
       reject("'", name, "' is ", *type, shape, ", but has ", bytes.size(), " bytes");
+    };
+    if (onnx_TensorProto_data_location(proto) == onnx_TensorProto_EXTERNAL) {
+      const FileBytes bytes = external_data(proto, name);
+      check_size(bytes);
+      return Value::from_file(bytes, *type, shape, device_);
     }
-    return Value::from_bytes(bytes, *type, shape, device_);
+    std::vector<std::byte> packed;
+    const upb_StringView raw = onnx_TensorProto_raw_data(proto);
+    std::span bytes = std::as_bytes(std::span(raw.data, raw.size));
+    if (!onnx_TensorProto_has_raw_data(proto)) bytes = packed = typed_data(proto, *type);
+    check_size(bytes);
+    Value value = Value::from_bytes(bytes, *type, shape, device_);
+    if (origin_.is_file) discard_pages(bytes);  // So that the weights are never all held twice.
+    return value;
   }
 
   std::string public_name(upb_StringView view) const {
@@ -212,10 +230,7 @@ class Reader {
     switch (onnx_AttributeProto_type(proto)) {
       case onnx_AttributeProto_INT: return onnx_AttributeProto_i(proto);
       case onnx_AttributeProto_FLOAT: return double{onnx_AttributeProto_f(proto)};
-      case onnx_AttributeProto_STRING: {
-        const std::string value = text(onnx_AttributeProto_s(proto));
-        return is_from_pytorch_ && value == "align_corners" ? pytorch_align_corners : value;
-      }
+      case onnx_AttributeProto_STRING: return text(onnx_AttributeProto_s(proto));
       case onnx_AttributeProto_INTS: return std::vector<std::int64_t>(ints.begin(), ints.end());
       case onnx_AttributeProto_FLOATS: return std::vector<double>(floats.begin(), floats.end());
       case onnx_AttributeProto_STRINGS: return texts(each(proto, onnx_AttributeProto_strings));
@@ -263,12 +278,26 @@ class Reader {
   }
 
   File& file_;
-  std::optional<std::string> folder_;
+  Origin origin_;
   Device device_;
-  bool is_from_pytorch_ = false;
   std::int64_t opset_ = 0;
-  std::map<std::string, MappedFile> mapped_;
+  std::string data_path_;
+  FileBytes data_;
 };
+
+File parse(std::span<const std::byte> bytes, const std::string& source, Origin origin, const Device& device) {
+  const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  refuse_impostor(content, source);
+  const upb::Arena arena;
+  const onnx_ModelProto* model =
+      onnx_ModelProto_parse_ex(content.data(), content.size(), nullptr, kUpb_DecodeOption_AliasString, arena.ptr());
+  if (model == nullptr || each(model, onnx_ModelProto_opset_import).empty()) {
+    fail(ErrorCode::invalid_file, source, " is no ONNX model, or is damaged or cut short");
+  }
+  File file{source};
+  Reader(file, origin, device).read_model(model);
+  return file;
+}
 
 }  // namespace
 
@@ -290,19 +319,12 @@ std::string element_type_name(std::int64_t element_type) {
   return is_named ? names[element_type - onnx_TensorProto_COMPLEX64] : str("element type ", element_type);
 }
 
-File read(std::span<const std::byte> bytes, const std::string& source, const std::optional<std::string>& folder,
-          const Device& device) {
-  const std::string_view content(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  refuse_impostor(content, source);
-  const upb::Arena arena;
-  const onnx_ModelProto* model =
-      onnx_ModelProto_parse_ex(content.data(), content.size(), nullptr, kUpb_DecodeOption_AliasString, arena.ptr());
-  if (model == nullptr || each(model, onnx_ModelProto_opset_import).empty()) {
-    fail(ErrorCode::invalid_file, source, " is no ONNX model, or is damaged or cut short");
-  }
-  File file{source};
-  Reader(file, folder, device).read_model(model);
-  return file;
+File read(const std::string& path, const Device& device, bool mmap) {
+  const FileBytes file(path);
+  if (file.size() > INT32_MAX) fail(ErrorCode::invalid_file, path, " is no ONNX model: protobuf's files end at 2 GiB");
+  return parse(file.in_memory().span(), path, {.is_file = true, .mmap = mmap}, device);
 }
+
+File read(std::span<const std::byte> bytes, const Device& device) { return parse(bytes, "the model", {}, device); }
 
 }  // namespace tegula::onnx

@@ -14,6 +14,12 @@ Value Value::from_bytes(std::span<const std::byte> bytes, Dtype dtype, const Sha
   return Value(Known{dtype, shape, {bytes.begin(), bytes.end()}});
 }
 
+Value Value::from_file(const FileBytes& bytes, Dtype dtype, const Shape& shape, const Device& device) {
+  const FileBytes held = bytes.in_memory();
+  if (element_count(shape) <= max_known_size) return from_bytes(held.span(), dtype, shape, device);
+  return tegula::from_bytes(held.span(), held.owner(), dtype, shape, {.device = device});
+}
+
 Value Value::known(const std::vector<std::int64_t>& integers, const Shape& shape) {
   const std::span bytes = std::as_bytes(std::span(integers));
   return Value(Known{int64, shape, {bytes.begin(), bytes.end()}});

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "core/file_bytes.h"
 #include "tegula/tensor.h"
 
 namespace tegula::onnx {
@@ -22,6 +23,8 @@ class Value {
   Value(Tensor tensor) : tensor_(std::move(tensor)) {}
   /// Known if it is small, and otherwise copied to `device`.
   static Value from_bytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& shape, const Device& device);
+  /// The same, but the CPU uses the bytes where they lie once they are in memory.
+  static Value from_file(const FileBytes& bytes, Dtype dtype, const Shape& shape, const Device& device);
   static Value known(const std::vector<std::int64_t>& integers, const Shape& shape);
 
   bool has_value() const { return is_known() || tensor_.has_value(); }

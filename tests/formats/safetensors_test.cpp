@@ -1,5 +1,7 @@
 #include "formats/safetensors.h"
 
+#include <fstream>
+
 #include "core/text.h"
 #include "formats/fixtures.h"
 
@@ -18,9 +20,7 @@ std::string file_of(const std::vector<std::string>& entries, std::string_view da
   return str(std::string_view(reinterpret_cast<const char*>(&size), sizeof size), header, data);
 }
 
-std::string_view text_of(const StoredTensor& tensor) {
-  return {reinterpret_cast<const char*>(tensor.bytes.data()), tensor.bytes.size()};
-}
+std::string text_of(const StoredTensor& tensor) { return tensor.bytes.text(); }
 
 TEST(Safetensors, ReadsScalarsAndEmptyTensors) {
   const ScratchFolder folder;
@@ -68,6 +68,17 @@ TEST(Safetensors, RefusesEveryTruncation) {
   for (std::size_t size = 1; size < whole.size(); ++size) {
     const std::string path = folder.write("w.safetensors", whole.substr(0, size));
     EXPECT_TRUE(fails_with(invalid_file, "is truncated", [&] { read_safetensors(path); })) << size;
+  }
+}
+
+TEST(Safetensors, RefusesAFileThatChangesWhileItIsRead) {
+  const ScratchFolder folder;
+  const std::string whole = file_of({entry("w", "U8", {4}, {0, 4})}, "abcd");
+  for (const std::string& later : {std::string(), whole + "more"}) {
+    const std::string path = folder.write("w.safetensors", whole);
+    const StoredTensors tensors = read_safetensors(path);
+    std::ofstream(path, std::ios::binary) << later;
+    EXPECT_TRUE(fails_with(io, "changed while it was being read", [&] { text_of(tensors.at("w")); }));
   }
 }
 

@@ -38,4 +38,4 @@ add_executable(fuzz_readers EXCLUDE_FROM_ALL ${objects})
 set_target_properties(fuzz_readers PROPERTIES LINKER_LANGUAGE CXX ENABLE_EXPORTS ON)
 target_link_libraries(fuzz_readers PRIVATE "$<LINK_LIBRARY:WHOLE_ARCHIVE,${runtimes}>" tegula_llm tegula_onnx
                                            tegula_formats rt ${CMAKE_DL_LIBS})
-target_link_options(fuzz_readers PRIVATE LINKER:--allow-multiple-definition,--wrap=mmap,--wrap=munmap)
+target_link_options(fuzz_readers PRIVATE LINKER:--allow-multiple-definition)

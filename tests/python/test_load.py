@@ -1,14 +1,18 @@
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
+import gguf
+import numpy as np
+import onnx
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
 import tegula as tg
-from oracle import full_disk, raises, read_only
+from oracle import cases, full_disk, raises, read_only
 
 DTYPES = [
     "bool",
@@ -55,11 +59,105 @@ def test_saves_what_safetensors_loads(tmp_path, device):
     assert safe_open(path, "pt").metadata() == {"format": "pt"}
 
 
+def write_gguf(path, x):
+    writer = gguf.GGUFWriter(path, "none")
+    writer.add_tensor("x", x)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def write_shard(path, x):
+    save_file({"x": torch.from_numpy(x)}, path.with_name("shard"))
+    path.write_text('{"weight_map": {"x": "shard"}}')
+
+
+WRITERS = {
+    "x.safetensors": lambda path, x: save_file({"x": torch.from_numpy(x)}, path),
+    "index.JSON": write_shard,
+    "x.gguf": write_gguf,
+    "x.npy": np.save,
+    "swapped/x.npy": lambda path, x: np.save(path, x.astype(">f4")),
+    "stored.npz": lambda path, x: np.savez(path, x=x),
+    "deflated.npz": lambda path, x: np.savez_compressed(path, x=x),
+}
+
+
+def write(folder, name, x):
+    (folder / name).parent.mkdir(exist_ok=True)
+    WRITERS[name](folder / name, x)
+    return folder / name
+
+
+@cases("name", WRITERS)
+def test_tensors_outlive_their_file(tmp_path, device, name):
+    x = np.arange(300_001, dtype=np.float32)  # More than is read at once.
+    path = write(tmp_path, name, x)
+    overwritten, truncated = (tg.load(path, device=device)["x"] for _ in range(2))
+    files = list(path.parent.iterdir())
+    for file in files:
+        with file.open("r+b") as stream:
+            stream.write(bytes(file.stat().st_size))
+    np.testing.assert_array_equal(overwritten.numpy(), x)
+    for file in files:
+        file.write_bytes(b"")
+    np.testing.assert_array_equal(truncated.numpy(), x)
+
+
+@cases("name", WRITERS)
+def test_files_are_mapped_on_request(tmp_path, name):
+    x = np.arange(5000, dtype=np.float32)
+    path = write(tmp_path, name, x)
+    for mmap in [False, True]:
+        loaded = tg.load(path, device="cpu", mmap=mmap)["x"]
+        lies_in_file = mmap and name not in ["swapped/x.npy", "stored.npz", "deflated.npz"]
+        assert (str(tmp_path) in Path("/proc/self/maps").read_text()) == lies_in_file
+        np.testing.assert_array_equal(loaded.numpy(), x)
+
+
+def test_loading_holds_no_second_copy(tmp_path):
+    x = np.ones(16 << 20, np.float32)
+    paths = [write(tmp_path, name, x) for name in ["x.safetensors", "x.gguf", "x.npy", "stored.npz"]]
+    weights = [onnx.numpy_helper.from_array(part, f"w{i}") for i, part in enumerate(np.split(x, 16))]
+    outputs = [onnx.helper.make_tensor_value_info(weight.name, 1, None) for weight in weights]
+    graph = onnx.helper.make_graph([], "g", [], outputs, weights)
+    for name, external in [("whole.onnx", False), ("split.onnx", True)]:
+        onnx.save(onnx.helper.make_model(graph), tmp_path / name, save_as_external_data=external)
+        paths.append(tmp_path / name)
+    script = """
+import os, resource, sys, tegula as tg
+if os.fork():  # The peak of a new program starts at its parent's, and that of a fork at what it holds.
+    sys.exit(os.wait()[1] != 0)
+tg.device("cpu")
+before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+(tg.onnx.load if sys.argv[1].endswith(".onnx") else tg.load)(sys.argv[1], device="cpu")
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before)
+"""
+    for path in paths:
+        growth = 1024 * int(subprocess.check_output([sys.executable, "-c", script, path]))
+        assert 0.7 < growth / x.nbytes < 1.4, path
+
+
+def test_extensions_count_in_any_case(tmp_path):
+    x = tg.arange(3, device="cpu")
+    for name in ["o.NPY", "o.Npy"]:
+        tg.save(tmp_path / name, {"x": x})
+        assert np.load(tmp_path / name).tolist() == tg.load(tmp_path / name, device="cpu")["o"].tolist() == [0, 1, 2]
+    for extension in ["NPZ", "GGUF", "Json"]:
+        with raises("unsupported", f"not .{extension.lower()}"):
+            tg.save(tmp_path / f"o.{extension}", {"x": x})
+    for extension, kind in [("NPZ", "NumPy"), ("GGUF", "GGUF")]:
+        (tmp_path / f"o.{extension}").write_bytes(b"something else entirely")
+        with raises("invalid_file", f"is not .*{kind}"):
+            tg.load(tmp_path / f"o.{extension}")
+
+
 def test_saving_replaces_a_file_that_is_in_use(tmp_path):
     path = tmp_path / "saved.safetensors"
     tg.save(path, {"x": tg.arange(3, device="cpu")})
     path.chmod(0o600)
-    old = tg.load(path, device="cpu")["x"]
+    old = tg.load(path, device="cpu", mmap=True)["x"]
     tg.save(path, {"x": old + 1})
     assert (old.tolist(), tg.load(path, device="cpu")["x"].tolist()) == ([0, 1, 2], [1, 2, 3])
     assert path.stat().st_mode & 0o777 == 0o600

@@ -37,11 +37,14 @@ class Model:
         return {name: x if isinstance(x, Tensor) else asarray(x, device=self.device) for name, x in given.items()}
 
 
-def load(model: str | os.PathLike[str] | Buffer, *, device: Device | str | None = None) -> Model:
-    """Reads a model from its path, or from the contents of its file, and copies its weights to the device."""
+def load(model: str | os.PathLike[str] | Buffer, *, device: Device | str | None = None, mmap: bool = False) -> Model:
+    """Reads a model from its path, or from the contents of its file, and copies its weights to the device.
+
+    With `mmap` the CPU uses external data where it lies in its file, which nothing may then write into or shorten.
+    """
     if isinstance(model, str | os.PathLike):
-        return Model(_onnx.load_path(model, device))
+        return Model(_onnx.load_path(model, device, mmap))
     if not isinstance(model, Buffer):
         advice = "a path, or the file's bytes, which a ModelProto's SerializeToString() gives"
         raise Error(ErrorCode.invalid_argument, f"onnx.load takes {advice}, not a {type(model).__name__}")
-    return Model(_onnx.load_bytes(bytes(model), device))
+    return Model(_onnx.load_bytes(bytes(model), device, mmap))

@@ -1,6 +1,5 @@
 // The libFuzzer target for each reader of files, chosen by --reader=NAME. A reader may refuse its input, but only with
 // a `tegula::Error` that names the file.
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <cstdio>
@@ -8,7 +7,6 @@
 #include <filesystem>
 #include <fstream>
 #include <map>
-#include <set>
 
 #include "core/text.h"
 #include "core/utf8.h"
@@ -111,29 +109,11 @@ const std::map<std::string_view, Reader> readers{
 };
 
 Reader chosen = nullptr;
-std::set<void*> copies;
 
 }  // namespace
 }  // namespace tegula
 
 extern "C" {
-
-void* __real_mmap(void* address, std::size_t size, int protection, int flags, int descriptor, off_t offset);
-int __real_munmap(void* address, std::size_t size);
-
-// A file is copied to the heap and not mapped, so that AddressSanitizer sees a read beyond its end.
-void* __wrap_mmap(void* address, std::size_t size, int protection, int flags, int descriptor, off_t offset) {
-  if (protection != PROT_READ || descriptor < 0)
-    return __real_mmap(address, size, protection, flags, descriptor, offset);
-  void* copy = *tegula::copies.insert(std::malloc(size)).first;
-  return pread(descriptor, copy, size, offset) < 0 ? MAP_FAILED : copy;
-}
-
-int __wrap_munmap(void* address, std::size_t size) {
-  if (tegula::copies.erase(address) == 0) return __real_munmap(address, size);
-  std::free(address);
-  return 0;
-}
 
 int LLVMFuzzerInitialize(const int* count, char*** arguments) {
   for (const std::string_view argument : std::span(*arguments, *count)) {
