@@ -14,10 +14,14 @@ std::string resolve(const Path& name_or_path, const std::string& revision, bool 
                     const std::optional<ProgressCallback>& on_progress) {
   const auto report = [&](const hub::Progress& progress) {
     const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
     if (on_progress) (*on_progress)(hub::Progress(progress));
   };
-  return hub::resolve(name_or_path.text, {.revision = revision, .weights = weights, .on_progress = report});
+  const auto poll = [] {
+    const nb::gil_scoped_acquire acquired;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  };
+  return hub::resolve(name_or_path.text,
+                      {.revision = revision, .weights = weights, .on_progress = report, .poll = poll});
 }
 
 using Named = std::map<std::string, Tensor>;

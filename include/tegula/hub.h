@@ -22,6 +22,8 @@ struct ResolveOptions {
   std::function<void(const Progress&)> on_progress;
   /// A stop request throws `cancelled`. The next call resumes the download.
   std::stop_token stop;
+  /// Called on the caller's thread at least once a second, also while it waits. What it throws is passed on likewise.
+  std::function<void()> poll;
 };
 
 /// The local folder of a language model. A folder is returned as it is. For a name on the Hugging Face hub, such as
@@ -30,7 +32,8 @@ struct ResolveOptions {
 /// "owner/model/FILE.gguf".
 ///
 /// If the hub cannot be reached, the cached copy serves; without one, the error is `unavailable`. Follows HF_HOME,
-/// HF_HUB_CACHE, HF_TOKEN (or the token that `hf auth login` saved), HF_ENDPOINT and HF_HUB_OFFLINE.
+/// HF_HUB_CACHE, HF_TOKEN (or the token that `hf auth login` saved), HF_ENDPOINT, HF_HUB_OFFLINE and the others that
+/// docs/files.md lists.
 std::string resolve(const std::string& name_or_path, const ResolveOptions& options = {});
 
 }  // namespace tegula::hub

@@ -8,10 +8,8 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
-#include <thread>
 
 #include "core/text.h"
-#include "hub/http.h"
 #include "hub/remote.h"
 
 namespace tegula::hub {
@@ -29,11 +27,10 @@ OpenFile create(const std::string& path, int flags) {
 }
 
 // The lock lasts until the file is closed.
-void lock(const OpenFile& file, const std::stop_token& stop) {
+void lock(const OpenFile& file, const Poll& poll) {
   while (flock(file.descriptor(), LOCK_EX | LOCK_NB) != 0) {
     if (errno != EWOULDBLOCK && errno != EINTR) fail_on_file("lock", file.path());
-    throw_if_stopped(stop);
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    wait(poll_interval, poll);
   }
 }
 
@@ -70,36 +67,48 @@ void Cache::record_missing(const std::string& commit, const std::string& name) c
 
 void Cache::record_commit(const std::string& revision, const std::string& commit) const {
   if (commit_of(revision) == commit) return;
-  const OpenFile guard = create(join_path(locks_, "refs.lock"), 0);
-  lock(guard, {});
-  const OpenFile draft = create(join_path(folder_, "blobs/ref.incomplete"), O_TRUNC);
-  draft.write(commit);
   const std::string path = str(folder_, "/refs/", revision);
   make_folder(parent_folder(path));
+  // Whatever lies among the references is taken for one.
+  const OpenFile draft = create(draft_name(join_path(folder_, "blobs/ref")), O_EXCL);
+  draft.write(commit);
   draft.publish(path);
 }
 
-void Cache::add(const std::string& commit, const std::string& name, const std::string& etag,
-                const std::stop_token& stop, const std::function<void(const OpenFile&)>& complete) const {
-  const OpenFile guard = create(join_path(locks_, etag + ".lock"), 0);
-  lock(guard, stop);
-  if (has(commit, name)) return;
+// Not tried on a blob's lock: where there are none, huggingface_hub waits for as long as that file exists.
+bool Cache::has_locks() const {
+  const OpenFile probe = create(join_path(locks_, "probe.lock"), 0);
+  return flock(probe.descriptor(), LOCK_EX | LOCK_NB) == 0 || errno == EWOULDBLOCK || errno == EINTR;
+}
 
+void Cache::add(const std::string& commit, const std::string& name, const std::string& etag, const Poll& poll,
+                const std::function<void(const OpenFile&)>& complete) const {
   const std::string blob = str(folder_, "/blobs/", etag);
+  make_folder(parent_folder(blob));
+  if (!has_locks()) {
+    if (!is_file(blob)) replace_file(blob, complete);
+    return link(commit, name, etag);
+  }
+  const OpenFile guard = create(join_path(locks_, etag + ".lock"), 0);
+  lock(guard, poll);
+  if (has(commit, name)) return;
   if (!is_file(blob)) {
     const OpenFile part = create(blob + ".incomplete", O_APPEND);
     complete(part);
     part.publish(blob);
   }
+  link(commit, name, etag);
+}
 
-  const std::string link = join_path(snapshot(commit), name);
+void Cache::link(const std::string& commit, const std::string& name, const std::string& etag) const {
+  const std::string path = join_path(snapshot(commit), name);
   std::string target = "../../blobs/" + etag;
   for (auto depth = std::ranges::count(name, '/'); depth > 0; --depth) target.insert(0, "../");
-  make_folder(parent_folder(link));
-  unlink(link.c_str());  // One whose blob has been deleted.
-  // On a file system without links, the snapshot holds the file itself.
-  if (symlink(target.c_str(), link.c_str()) != 0 && std::rename(blob.c_str(), link.c_str()) != 0)
-    fail_on_file("create", link);
+  make_folder(parent_folder(path));
+  // The link takes the place of one whose blob has been deleted. Without links, the snapshot holds the file itself.
+  const std::string blob = str(folder_, "/blobs/", etag), draft = draft_name(blob);
+  const std::string& source = symlink(target.c_str(), draft.c_str()) == 0 ? draft : blob;
+  if (std::rename(source.c_str(), path.c_str()) != 0 && !has(commit, name)) fail_on_file("create", path);
 }
 
 }  // namespace tegula::hub

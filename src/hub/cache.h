@@ -2,10 +2,10 @@
 
 #include <functional>
 #include <optional>
-#include <stop_token>
 #include <string>
 
 #include "core/file.h"
+#include "hub/wait.h"
 
 namespace tegula::hub {
 
@@ -28,11 +28,15 @@ class Cache {
   void record_commit(const std::string& revision, const std::string& commit) const;
 
   /// Puts a file in a snapshot. Unless its blob is there, `complete` must append the rest to the part that an earlier
-  /// attempt left, if any. One process at a time does so, and the blob appears only once `complete` has returned.
-  void add(const std::string& commit, const std::string& name, const std::string& etag, const std::stop_token& stop,
+  /// attempt left, if any. One process at a time does so, and the blob appears only once `complete` has returned. On a
+  /// file system without locks, each fills a part of its own from the start.
+  void add(const std::string& commit, const std::string& name, const std::string& etag, const Poll& poll,
            const std::function<void(const OpenFile&)>& complete) const;
 
  private:
+  bool has_locks() const;
+  void link(const std::string& commit, const std::string& name, const std::string& etag) const;
+
   std::string folder_;
   std::string locks_;
 };

@@ -62,7 +62,7 @@ const Curl& curl() {
 struct Transfer {
   void take_header(std::string_view line) {
     if (line.starts_with("HTTP/")) {  // Also after a proxy's or an interim response.
-      response = {};
+      response = {request.url};
       line.remove_prefix(line.find(' ') + 1);
       std::from_chars(line.data(), line.data() + line.size(), response.status);
     } else if (const std::size_t colon = line.find(':'); colon != std::string_view::npos) {
@@ -75,11 +75,10 @@ struct Transfer {
 
   void take_body(std::string_view bytes) {
     if (response.succeeded()) request.on_body(response, bytes);
-    throw_if_stopped(stop);
   }
 
   const Request& request;
-  const std::stop_token& stop;
+  const Poll& poll;
   Response response;
   std::exception_ptr failure;
 };
@@ -97,8 +96,15 @@ std::size_t deliver(char* bytes, std::size_t /*one*/, std::size_t size, void* co
   }
 }
 
-int poll_stop(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
-  return static_cast<Transfer*>(context)->stop.stop_requested() ? 1 : 0;
+int keep_going(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) noexcept {
+  auto& transfer = *static_cast<Transfer*>(context);
+  try {
+    transfer.poll();
+    return 0;
+  } catch (...) {
+    transfer.failure = std::current_exception();
+    return 1;
+  }
 }
 
 }  // namespace
@@ -108,12 +114,8 @@ std::string Response::header(const std::string& name) const {
   return entry == headers.end() ? "" : entry->second;
 }
 
-void throw_if_stopped(const std::stop_token& stop) {
-  if (stop.stop_requested()) fail(ErrorCode::cancelled, "the download was cancelled");
-}
-
 Response HttpClient::send(const Request& request) {
-  throw_if_stopped(stop_);
+  poll_();
   if (!handle_) handle_ = {curl().init(), curl().cleanup};
   if (!handle_) throw std::bad_alloc();
 
@@ -121,7 +123,7 @@ Response HttpClient::send(const Request& request) {
   std::vector<curl_slist> list(headers.size());
   for (std::size_t i = 0; i < list.size(); ++i)
     list[i] = {headers[i].data(), i + 1 < list.size() ? &list[i + 1] : nullptr};
-  Transfer transfer{request, stop_};
+  Transfer transfer{request, poll_};
   std::array<char, CURL_ERROR_SIZE> detail{};
 
   const auto set = [&](CURLoption option, auto value) { curl().set(handle_.get(), option, value); };
@@ -138,7 +140,7 @@ Response HttpClient::send(const Request& request) {
   set(CURLOPT_ERRORBUFFER, detail.data());
   set(CURLOPT_HEADERFUNCTION, &deliver<&Transfer::take_header>);
   set(CURLOPT_WRITEFUNCTION, &deliver<&Transfer::take_body>);
-  set(CURLOPT_XFERINFOFUNCTION, &poll_stop);
+  set(CURLOPT_XFERINFOFUNCTION, &keep_going);
   for (const CURLoption context : {CURLOPT_HEADERDATA, CURLOPT_WRITEDATA, CURLOPT_XFERINFODATA})
     set(context, &transfer);
   set(CURLOPT_NOPROGRESS, 0L);
@@ -150,7 +152,7 @@ Response HttpClient::send(const Request& request) {
   curl().reset(handle_.get());  // The handle must not keep pointers into this frame.
 
   if (transfer.failure) std::rethrow_exception(transfer.failure);
-  throw_if_stopped(stop_);
+  poll_();
   if (result != CURLE_OK) fail(ErrorCode::unavailable, detail[0] != '\0' ? detail.data() : curl().describe(result));
   return transfer.response;
 }

@@ -4,14 +4,16 @@
 #include <functional>
 #include <map>
 #include <memory>
-#include <stop_token>
 #include <string>
 #include <string_view>
 #include <vector>
 
+#include "hub/wait.h"
+
 namespace tegula::hub {
 
 struct Response {
+  std::string url;  ///< That was asked for.
   long status = 0;
   std::map<std::string, std::string> headers;  ///< With names in lower case.
   std::string redirect;                        ///< An absolute URL, or empty.
@@ -29,20 +31,17 @@ struct Request {
   std::function<void(const Response&, std::string_view)> on_body;
 };
 
-void throw_if_stopped(const std::stop_token& stop);
-
 /// Sends one request at a time through libcurl, and keeps connections open between them.
 class HttpClient {
  public:
-  HttpClient(std::string certificates, std::stop_token stop)
-      : certificates_(std::move(certificates)), stop_(std::move(stop)) {}
+  HttpClient(std::string certificates, Poll poll) : certificates_(std::move(certificates)), poll_(std::move(poll)) {}
 
   /// Follows no redirect. Throws `unavailable` unless a whole response arrives.
   Response send(const Request& request);
 
  private:
   std::string certificates_;
-  std::stop_token stop_;
+  Poll poll_;
   std::shared_ptr<void> handle_;
 };
 

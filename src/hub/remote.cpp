@@ -1,15 +1,23 @@
 #include "hub/remote.h"
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <charconv>
 
+#include "core/file.h"
 #include "core/text.h"
 
 namespace tegula::hub {
 namespace {
 
+using std::chrono::seconds;
+
 constexpr int max_redirects = 10;
+constexpr int max_retries = 5;
+constexpr seconds max_backoff{8};
+constexpr seconds max_pause{600};                        // The hub counts requests over five minutes.
+constexpr std::int64_t max_git_file_bytes = 10'000'000;  // The hub keeps larger ones in its storage.
 
 bool is_unreserved(unsigned char letter) {
   return (letter < 0x80 && std::isalnum(letter) != 0) || letter == '-' || letter == '_' || letter == '.';
@@ -59,12 +67,27 @@ std::int64_t first_offset(const Response& response) {
   return leading_count(std::string_view(range).substr(range.find(' ') + 1)).value_or(-1);
 }
 
+bool is_busy(const Response& response) {
+  return std::ranges::count(std::array<long, 6>{408, 429, 500, 502, 503, 504}, response.status) > 0;
+}
+
+// From `ratelimit: "resolvers";r=0;t=55`, which says that no requests remain for 55 seconds, or from "retry-after".
+std::optional<seconds> requested_pause(const Response& response) {
+  std::string limit = response.header("ratelimit");
+  std::erase(limit, ' ');
+  constexpr std::string_view exhausted = ";r=0;t=";
+  const std::size_t at = limit.find(exhausted);
+  const bool is_exhausted = response.status == 429 && at != std::string::npos;
+  const auto count = leading_count(is_exhausted ? limit.substr(at + exhausted.size()) : response.header("retry-after"));
+  return count ? std::optional(seconds(*count)) : std::nullopt;
+}
+
 }  // namespace
 
 bool is_commit(std::string_view revision) { return is_hash(revision, 40); }
 
 RemoteFile Remote::look_up(const std::string& revision, const std::string& name) {
-  const Response response = follow({.url = url_of(revision, name), .timeout = settings_.lookup_timeout});
+  const Response response = persist({.url = url_of(revision, name), .timeout = settings_.lookup_timeout});
   const std::string commit = response.header("x-repo-commit");
   const std::string code = response.header("x-error-code");
   if (response.status == 404 && (code.empty() || code == "EntryNotFound"))
@@ -77,8 +100,18 @@ RemoteFile Remote::look_up(const std::string& revision, const std::string& name)
     fail(ErrorCode::unavailable, settings_.endpoint,
          " does not answer as a model hub: it gives no valid commit and ETag for ", name);
   }
-  // A plain ETag may be the storage's own, which has as many digits and is another hash.
-  return {name, commit, true, etag, size_of(response), response.headers.contains("x-linked-etag") && is_hash(etag, 64)};
+  return {name, commit, true, etag, size_of(response), hashes_of(name, response)};
+}
+
+std::vector<Hash> Remote::hashes_of(const std::string& name, const Response& response) const {
+  // The plain ETag of a file in storage is the storage's own, also through a mirror, and has the digits of a SHA-256.
+  const bool is_in_git = is_on_hub(response.url) && size_of(response).value_or(0) < max_git_file_bytes &&
+                         !has_extension(name, ".safetensors") && !has_extension(name, ".gguf");
+  const std::string etag = etag_of(response);
+  if (is_hash(etag, 64) && (is_in_git || response.headers.contains("x-linked-etag"))) return {Hash::sha256};
+  // The hub names such a file as Git does, and some mirrors by its content alone.
+  if (is_hash(etag, 40) && is_on_hub(response.url)) return {Hash::git_blob, Hash::sha1};
+  return {};
 }
 
 void Remote::read(const RemoteFile& file, std::int64_t offset, const Sink& sink) {
@@ -91,7 +124,7 @@ void Remote::read(const RemoteFile& file, std::int64_t offset, const Sink& sink)
     sink(start + received, bytes);
     received += std::ssize(bytes);
   };
-  const Response response = follow(request);
+  const Response response = persist(request);
   if (!response.succeeded()) fail_with(response, file.commit, file.name);
 }
 
@@ -134,11 +167,23 @@ Response Remote::follow(Request request) {
   fail(ErrorCode::unavailable, settings_.endpoint, " redirects more than ", max_redirects, " times");
 }
 
+Response Remote::persist(const Request& request) {
+  while (true) {
+    Response response = follow(request);
+    if (!is_busy(response)) retries_ = 0;
+    const seconds pause = requested_pause(response).value_or(std::min(seconds(1 << retries_), max_backoff));
+    if (!is_busy(response) || !waits_ || retries_ == max_retries || pause > max_pause) return response;
+    ++retries_;
+    wait(pause, poll_);
+  }
+}
+
 void Remote::fail_with(const Response& response, const std::string& revision, const std::string& name) const {
   const std::string code = response.header("x-error-code");
   const std::string status = str(" (HTTP ", response.status, ")");
-  const char* advice = settings_.token.empty() ? "set HF_TOKEN to a token that has access"
-                                               : "check that the token (HF_TOKEN) is valid and has access";
+  const char* advice = settings_.withholds_token ? "unset HF_HUB_DISABLE_IMPLICIT_TOKEN, which keeps the token back"
+                       : settings_.token.empty() ? "set HF_TOKEN to a token that has access"
+                                                 : "check that the token (HF_TOKEN) is valid and has access";
   if (code == "RevisionNotFound") fail(ErrorCode::not_found, model_, " has no revision \"", revision, '"', status);
   if (code == "GatedRepo") {
     fail(ErrorCode::not_found, model_, " is gated", status, ": accept its terms at ", settings_.endpoint, '/', model_,
@@ -152,7 +197,9 @@ void Remote::fail_with(const Response& response, const std::string& revision, co
          ": if it is private, ", advice);
   }
   if (response.status == 404) fail(ErrorCode::not_found, model_, " has no ", name, status);
-  fail(ErrorCode::unavailable, settings_.endpoint, " cannot serve ", name, " of ", model_, status);
+  const std::optional<seconds> pause = requested_pause(response);
+  fail(ErrorCode::unavailable, settings_.endpoint, " cannot serve ", name, " of ", model_, status,
+       pause ? str(": try again in ", pause->count(), " seconds") : "");
 }
 
 }  // namespace tegula::hub

@@ -8,9 +8,9 @@
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
 #include "hub/cache.h"
+#include "hub/digest.h"
 #include "hub/remote.h"
 #include "hub/settings.h"
-#include "hub/sha256.h"
 #include "tegula/hub.h"
 
 namespace tegula::hub {
@@ -18,6 +18,7 @@ namespace {
 
 constexpr int max_fruitless_attempts = 3;
 constexpr const char* tokenizer_file = "tokenizer.json";
+constexpr const char* adapter_file = "adapter_model.safetensors";
 constexpr const char* index_file = "model.safetensors.index.json";
 
 // "name" or "owner/name".
@@ -50,6 +51,7 @@ std::optional<std::string> gather(const std::string& folder, bool weights,
   if (!weights) return std::nullopt;
 
   obtain("generation_config.json");
+  if (obtain("adapter_config.json") && !obtain(adapter_file)) return adapter_file;
   if (!obtain("config.json")) return "config.json";
   if (obtain("model.safetensors")) return std::nullopt;
   if (!obtain(index_file)) return "model.safetensors";
@@ -59,14 +61,20 @@ std::optional<std::string> gather(const std::string& folder, bool weights,
   return std::nullopt;
 }
 
+void poll(const ResolveOptions& options) {
+  if (options.stop.stop_requested()) fail(ErrorCode::cancelled, "the download was cancelled");
+  if (options.poll) options.poll();
+}
+
 class Resolver {
  public:
   Resolver(const Settings& settings, const Name& name, const ResolveOptions& options)
       : model_(name.model),
         file_(name.file),
         options_(options),
+        poll_([&options] { poll(options); }),
         cache_(settings.cache_folder, model_),
-        remote_(settings, model_, options.stop) {}
+        remote_(settings, model_, poll_, !from_cache()) {}
 
   std::optional<std::string> from_cache() const {
     const auto commit = cache_.commit_of(options_.revision);
@@ -111,7 +119,7 @@ class Resolver {
     if (cache_.lacks_for_good(commit, name)) return false;
     const RemoteFile file = remote_.look_up(commit, name);
     if (file.exists) {
-      cache_.add(commit, name, file.etag, options_.stop, [&](const OpenFile& part) { download(file, part); });
+      cache_.add(commit, name, file.etag, poll_, [&](const OpenFile& part) { download(file, part); });
     } else if (file.commit == commit) {
       cache_.record_missing(commit, name);
     }
@@ -122,13 +130,14 @@ class Resolver {
     if (!file.size || std::cmp_greater(part.size(), *file.size)) empty(part);
     const bool resumes = part.size() > 0;
     download_with_retries(file, part);
-    if (!file.etag_is_sha256) return;
-    const std::string found = sha256(part.path(), options_.stop);
-    if (found == file.etag) return;
+    const auto found = [&](Hash hash) { return digest(hash, part.path(), poll_); };
+    if (file.hashes.empty() || std::ranges::any_of(file.hashes, [&](Hash hash) { return found(hash) == file.etag; }))
+      return;
+    const std::string wrong = found(file.hashes.front());
     empty(part);
     // The fault may lie in what an earlier attempt left, as after a power cut.
     if (resumes) return download(file, part);
-    fail(ErrorCode::unavailable, file.name, " arrived damaged: its SHA-256 is ", found, ", not ", file.etag);
+    fail(ErrorCode::unavailable, file.name, " arrived damaged: its hash is ", wrong, ", not ", file.etag);
   }
 
   // Tries again for as long as that gets further.
@@ -157,6 +166,7 @@ class Resolver {
       }
       part.write(bytes);
       if (options_.on_progress) options_.on_progress({file.name, size, file.size.value_or(0)});
+      poll_();
     });
     if (file.size && size != *file.size) {
       fail(ErrorCode::unavailable, "the hub sent ", size, " of the ", *file.size, " bytes of ", file.name);
@@ -164,11 +174,13 @@ class Resolver {
   }
 
   static void empty(const OpenFile& part) {
-    if (ftruncate(part.descriptor(), 0) != 0) fail_on_file("write", part.path());
+    if (ftruncate(part.descriptor(), 0) != 0 || lseek(part.descriptor(), 0, SEEK_SET) != 0)
+      fail_on_file("write", part.path());
   }
 
   const std::string &model_, &file_;
   const ResolveOptions& options_;
+  Poll poll_;
   Cache cache_;
   Remote remote_;
 };
@@ -192,7 +204,7 @@ std::string resolve(const std::string& name_or_path, const ResolveOptions& optio
   const Settings settings = Settings::from_environment();
   Resolver resolver(settings, name, options);
   try {
-    if (settings.offline) fail(ErrorCode::unavailable, "HF_HUB_OFFLINE is set");
+    if (!settings.offline.empty()) fail(ErrorCode::unavailable, settings.offline, " is set");
     return resolver.from_hub();
   } catch (const Error& error) {
     // A gated model that is in the cache also serves without its token.

@@ -55,11 +55,14 @@ Settings Settings::from_environment() {
   const std::string endpoint = variable("HF_ENDPOINT", "https://huggingface.co");
   require(endpoint.starts_with("https://") || endpoint.starts_with("http://"),
           "HF_ENDPOINT must begin with https:// or http://, but is \"", endpoint, '"');
+  const bool withholds_token = flag("HF_HUB_DISABLE_IMPLICIT_TOKEN");
+  const char* offline = variable("HF_HUB_OFFLINE").empty() ? "TRANSFORMERS_OFFLINE" : "HF_HUB_OFFLINE";
   return {.endpoint = endpoint.substr(0, endpoint.find_last_not_of('/') + 1),
           .cache_folder = path_variable("HF_HUB_CACHE", path_variable("HUGGINGFACE_HUB_CACHE", join_path(home, "hub"))),
-          .token = read_token(home),
+          .token = withholds_token ? "" : read_token(home),
+          .withholds_token = withholds_token,
           .certificates = variable("SSL_CERT_FILE", variable("CURL_CA_BUNDLE")),
-          .offline = flag("HF_HUB_OFFLINE"),
+          .offline = flag(offline) ? offline : "",
           .lookup_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
           .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT")};
 }

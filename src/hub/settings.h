@@ -12,8 +12,9 @@ struct Settings {
   std::string endpoint;  ///< Without a closing slash.
   std::string cache_folder;
   std::string token;
-  std::string certificates;  ///< Empty for libcurl's own.
-  bool offline = false;
+  bool withholds_token = false;  ///< `token` is then empty.
+  std::string certificates;      ///< Empty for libcurl's own.
+  std::string offline;           ///< The variable that forbids requests, if any.
   /// How long the server may stay silent.
   std::chrono::seconds lookup_timeout;
   std::chrono::seconds download_timeout;

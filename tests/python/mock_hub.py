@@ -6,6 +6,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
 
 
+def git_blob_hash(content: bytes) -> str:
+    return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest()
+
+
 class Server(ThreadingHTTPServer):
     def __init__(self, hub: "MockHub", host: str) -> None:
         super().__init__(("127.0.0.1", 0), Handler)
@@ -20,10 +24,13 @@ class MockHub:
         self.files = files
         self.commit = "1" * 40
         self.refusal: tuple[int, str] | None = None  # A status and an error code for every request.
+        self.hiccups: list[tuple[str, int, dict[str, object]]] = []  # One reply each, to a method or from "storage".
         self.etag: str | None = None
         self.cut_after: int | None = None  # Storage hangs up after so many bytes.
         self.honours_ranges = True
         self.damages = False  # Storage sends other bytes, but as many.
+        self.altered: dict[str, bytes] = {}  # What arrives in place of a small file.
+        self.name_content = git_blob_hash  # Of a small file.
         self.front, self.storage = Server(self, "127.0.0.1"), Server(self, "localhost")
 
     def downloads(self) -> list[str]:
@@ -52,7 +59,9 @@ class Handler(BaseHTTPRequestHandler):
         self.name = unquote(self.path.partition("/resolve/")[2].partition("/")[2])
         self.server.requests.append(self)
         if hub.refusal:
-            return self.reply(hub.refusal[0], {"X-Error-Code": hub.refusal[1]})
+            return self.reply(hub.refusal[0], {"X-Error-Code": hub.refusal[1], "Retry-After": 0})
+        if hub.hiccups and hub.hiccups[0][0] == ("storage" if self.server is hub.storage else self.command):
+            return self.reply(*hub.hiccups.pop(0)[1:])
         if self.path.startswith("/owner/renamed/"):
             return self.reply(307, {"Location": self.path.replace("renamed", "model")})
         if self.name not in hub.files:
@@ -63,7 +72,8 @@ class Handler(BaseHTTPRequestHandler):
         if self.server is hub.storage:
             return self.send_content(content[::-1] if hub.damages else content, {"ETag": '"its-own"'}, hub.cut_after)
         if not self.name.endswith(".safetensors"):
-            return self.send_content(content, {"ETag": "W/" + etag, "X-Repo-Commit": hub.commit}, None)
+            headers = {"ETag": f'W/"{hub.etag or hub.name_content(content)}"', "X-Repo-Commit": hub.commit}
+            return self.send_content(hub.altered.get(self.name, content), headers, None)
         link = {"X-Linked-Etag": etag, "X-Linked-Size": len(content), "X-Repo-Commit": hub.commit}
         return self.reply(302, link | {"Location": hub.storage.url + self.path})
 

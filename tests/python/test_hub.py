@@ -1,8 +1,12 @@
 import hashlib
 import json
+import os
 import random
+import signal
 import subprocess
 import sys
+import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +14,7 @@ import huggingface_hub
 import pytest
 
 import tegula as tg
-from mock_hub import MockHub
+from mock_hub import MockHub, git_blob_hash
 from oracle import full_disk, read_only
 
 MODEL = "owner/model"
@@ -30,6 +34,8 @@ def hub(cache, monkeypatch):
         "HF_HUB_CACHE",
         "HUGGINGFACE_HUB_CACHE",
         "HF_HUB_OFFLINE",
+        "TRANSFORMERS_OFFLINE",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN",
         "HF_TOKEN",
         "HUGGING_FACE_HUB_TOKEN",
         "HF_TOKEN_PATH",
@@ -111,6 +117,98 @@ def test_token_goes_only_to_the_hub(hub, cache, monkeypatch, source):
     tg.hub.resolve("owner/renamed")
     assert {request.headers["Authorization"] for request in hub.front.requests} == {f"Bearer from_{source}"}
     assert {request.headers["Authorization"] for request in hub.storage.requests} == {None}
+
+
+def test_the_token_can_be_kept_back(hub, monkeypatch):
+    monkeypatch.setenv("HF_TOKEN", "secret")
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")
+    tg.hub.resolve(MODEL)
+    assert {request.headers["Authorization"] for request in hub.front.requests} == {None}
+    hub.refusal = (401, "GatedRepo")
+    assert_fails("not_found", "unset HF_HUB_DISABLE_IMPLICIT_TOKEN", "owner/gated")
+
+
+@pytest.mark.parametrize("variable", ["HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"])
+def test_offline_sends_nothing(hub, monkeypatch, variable):
+    monkeypatch.setenv(variable, "1")
+    assert_fails("unavailable", f"not in the cache, and {variable} is set")
+    assert not hub.front.requests
+
+
+@pytest.mark.parametrize(
+    "hiccup",
+    [
+        ("HEAD", 429, {"Retry-After": 1}),
+        ("GET", 429, {"RateLimit": '"resolvers";r=0;t=1', "Retry-After": 0}),
+        ("storage", 503, {}),
+    ],
+)
+def test_waits_for_a_busy_hub(hub, hiccup):
+    hub.hiccups, start = [hiccup], time.monotonic()
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    assert time.monotonic() - start >= 1
+
+
+def test_asks_again_five_times(hub):
+    statuses = [408, 429, 500, 502, 504]
+    hub.hiccups = [(method, status, {"Retry-After": 0}) for method in ["HEAD", "GET"] for status in statuses]
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    hub.refusal = (503, "")
+    hub.front.requests.clear()
+    tg.hub.resolve(MODEL)
+    assert len(hub.front.requests) == 1  # The cache serves at once.
+    assert_fails("unavailable", "HTTP 503", "owner/other")
+    assert len(hub.front.requests) == 1 + 6
+
+
+def test_a_long_wait_is_refused_or_can_be_interrupted(hub):
+    hub.hiccups = [("HEAD", 429, {"Retry-After": seconds}) for seconds in [86400, 60]]
+    assert_fails("unavailable", "HTTP 429.*try again in 86400 seconds")
+    start = time.monotonic()
+    threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+    with pytest.raises(KeyboardInterrupt):
+        tg.hub.resolve(MODEL)
+    assert time.monotonic() - start < 10
+
+
+@pytest.mark.parametrize(
+    "name_content",
+    [
+        git_blob_hash,
+        lambda content: hashlib.sha1(content).hexdigest(),
+        lambda content: hashlib.sha256(content).hexdigest(),
+    ],
+)
+def test_an_altered_small_file_never_enters_the_cache(hub, cache, name_content):
+    hub.name_content, hub.altered = name_content, {"config.json": b"[]"}
+    assert_fails("unavailable", "config.json arrived damaged")
+    assert not list(cache.rglob("config.json"))
+    hub.altered = {}
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+
+
+def test_a_file_system_without_locks(hub, cache, tmp_path):
+    source = "#include <errno.h>\nint flock(int file, int operation) { errno = ENOSYS; return -1; }"
+    compiler = Path(sys.executable).with_name("clang")
+    subprocess.run(
+        [compiler, "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "no_locks.so"], input=source.encode(), check=True
+    )
+    hub.cut_after = 700_000
+    command = [sys.executable, "-c", f"import tegula; print(tegula.hub.resolve({MODEL!r}), end='')"]
+    environment = os.environ | {"LD_PRELOAD": str(tmp_path / "no_locks.so")}
+    processes = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) for _ in range(2)]
+    folders = [process.communicate(timeout=60)[0] for process in processes]
+    assert [process.returncode for process in processes] == [0, 0]
+    assert list(map(contents, folders)) == [NEEDED] * 2
+    assert [path.name for path in cache.rglob("*") if path.suffix in (".lock", ".incomplete")] == ["probe.lock"]
+
+
+def test_an_adapter_comes_with_its_model(hub):
+    hub.files["adapter_config.json"] = b"[3]"
+    assert_fails("not_found", "has no adapter_model.safetensors")
+    hub.commit = "2" * 40
+    hub.files["adapter_model.safetensors"] = b"adapter"
+    assert contents(tg.hub.resolve(MODEL)).keys() == {*NEEDED, "adapter_config.json", "adapter_model.safetensors"}
 
 
 def test_resumes_by_itself(hub):
