@@ -34,4 +34,12 @@ Tensor bernoulli(const Tensor& key, const TensorLike& p, const Shape& shape, con
 /// The integers in `[0, count)` in a random order: int64 by default.
 Tensor permutation(const Tensor& key, std::int64_t count, const TensorOptions& options = {});
 
+namespace detail {
+
+/// Whether `jit` or `vmap` will repeat what this thread computes now, so that a key made here would serve every call
+/// or every example.
+bool keys_would_repeat();
+
+}  // namespace detail
+
 }  // namespace tegula::random

@@ -57,7 +57,7 @@ class Matcher {
     std::string scores = softmax->inputs[0];
     if (const Node* sum = made_by(scores, "Add", 2)) {
       scores = sum->inputs[0];
-      inputs[mask] = sum->inputs[1];
+      inputs[mask] = inputs[fused_mask] = sum->inputs[1];
     }
     const auto peel = [&](std::string& name, const char* type, std::string& operand) {
       const Node* node = made_by(name, type, 2);
@@ -135,6 +135,22 @@ class Matcher {
   std::map<std::string, const Node*> producers_;
 };
 
+/// Unless the model replaces them, its NaNs stay. The layers that share a mask share the work.
+void keep_nan_of_hidden_rows(Graph& graph) {
+  using Attention = SpelledOutAttention;
+  std::set<std::string> made;
+  for (auto node = graph.nodes.begin(); node != graph.nodes.end(); ++node) {
+    if (node->op != &Attention::op || node->attribute<std::int64_t>(Attention::zeroes_nan) != 0) continue;
+    const std::string mask = node->inputs[Attention::mask];
+    if (mask.empty()) continue;
+    const std::string name = node->inputs[Attention::fused_mask] = str(mask, '\0');  // No exporter's name ends so.
+    const Operator& op = Attention::nan_for_hidden_rows;
+    if (made.insert(name).second) {
+      node = graph.nodes.insert(node, Node{std::string(op.type), node->name, node->opset, {mask}, {name}, {}, &op}) + 1;
+    }
+  }
+}
+
 }  // namespace
 
 void recognise_layers(Graph& graph) {
@@ -144,6 +160,7 @@ void recognise_layers(Graph& graph) {
       if (std::optional<Node> fused = (matcher.*match)(node)) node = *std::move(fused);
     }
   }
+  keep_nan_of_hidden_rows(graph);
 }
 
 }  // namespace tegula::onnx

@@ -5,6 +5,7 @@
 #include "onnx/operators.h"
 #include "onnx/runner.h"
 #include "tegula/onnx.h"
+#include "tegula/random.h"
 #include "tegula/web.h"
 
 namespace tegula::onnx {
@@ -49,11 +50,13 @@ Model prepare(File file, const Device& chosen) {
   return Model(std::make_shared<Model::State>(Model::State{std::move(file.graph), chosen}));
 }
 
-/// Every run of an export would give the same numbers.
 void refuse_fresh_draws(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (node.op->kind == Operator::random && !node.attributes.contains("seed")) {
-      fail(ErrorCode::unsupported, node.label(), ": an export cannot have a random draw with no seed");
+      fail(
+          ErrorCode::unsupported, node.label(),
+          ": under jit or vmap, or in an export, a random draw with no seed would give every call and example the same "
+          "numbers; call the model outside them, or make the numbers one of its inputs");
     }
     for (const Graph* inner : subgraphs(node)) refuse_fresh_draws(*inner);
   }
@@ -76,6 +79,7 @@ const std::vector<TensorInfo>& Model::outputs() const { return state_->graph.out
 const Device& Model::device() const { return state_->device; }
 
 NamedTensors Model::operator()(const NamedTensors& inputs) const {
+  if (random::detail::keys_would_repeat()) refuse_fresh_draws(state_->graph);
   const Values values = Runner(device()).run(state_->graph, bind(*this, inputs));
   NamedTensors results;
   for (std::size_t i = 0; i < values.size(); ++i) results[outputs()[i].name] = values[i].on(device());
@@ -102,7 +106,6 @@ Model load(std::span<const std::byte> bytes, const LoadOptions& options) {
 }  // namespace tegula::onnx
 
 void tegula::export_web(const std::string& folder, const onnx::Model& model, const onnx::NamedTensors& inputs) {
-  onnx::refuse_fresh_draws(model.state().graph);
   std::map<std::string, TensorLike> placed;
   for (const auto& [name, tensor] : inputs) placed.emplace(name, tensor.to_device(model.device()));
   export_web(folder, std::cref(model), placed);

@@ -46,10 +46,12 @@ Family sampling_operators();
 
 /// What `recognise_layers` makes of a softmax between two products. It has the attributes of the softmax.
 struct SpelledOutAttention {
-  enum Input : std::uint8_t { q, k_transposed, v, mask, q_factor, k_factor, factor, divisor, input_count };
+  enum Input : std::uint8_t { q, k_transposed, v, mask, fused_mask, q_factor, k_factor, factor, divisor, input_count };
   /// A further attribute.
   static constexpr const char* zeroes_nan = "zeroes_nan";
   static const Operator op;
+  /// Makes `fused_mask`. A softmax gives NaN for a row that is masked throughout, where the fused operator gives zeros.
+  static const Operator nan_for_hidden_rows;
 };
 
 // Shared by the families.

@@ -58,7 +58,7 @@ Runner::Segment Runner::plan(const Graph& graph, std::size_t start, const Scope&
     if (!value.is_known()) segment.arguments.push_back({value.on(device_)});
   }
   const bool draws = draws_at_random(graph);
-  if (draws) segment.arguments.push_back({next_draw()});
+  if (draws) segment.arguments.insert(segment.arguments.end(), {{next_draw()}, {iterations_}});
 
   segment.body = [&graph, &scope, start, draws, device = device_](std::vector<Tensor> stand_ins) {
     Scope traced = scope;
@@ -68,7 +68,10 @@ Runner::Segment Runner::plan(const Graph& graph, std::size_t start, const Scope&
     }
     Runner runner(device);
     runner.tracing_ = true;
-    if (draws) runner.draw_ = stand_ins.back();
+    if (draws) {
+      runner.draw_ = *stand_in++;
+      runner.iteration_ = *stand_in;
+    }
     Exit exit{start};
     const auto traces = [&](const Node& node) {
       try {
@@ -186,6 +189,10 @@ void Runner::leave_segment() const {
 Tensor Runner::random_key() {
   const Tensor of_run = random::fold_in(random::key(0, device_), draw_ ? TensorLike(*draw_) : next_draw());
   return random::fold_in(of_run, keys_taken_++);
+}
+
+Tensor Runner::seeded_key(std::uint64_t seed) const {
+  return random::fold_in(random::key(seed, device_), iteration_ ? TensorLike(*iteration_) : iterations_);
 }
 
 }  // namespace tegula::onnx

@@ -26,6 +26,9 @@ class Runner {
   void leave_segment() const;
   /// A key that no other node, and no other run of this one, gets.
   Tensor random_key();
+  /// A key that is the same in each call of the model, but differs between the iterations of its loops.
+  Tensor seeded_key(std::uint64_t seed) const;
+  void begin_iteration() { ++iterations_; }
 
  private:
   struct Segment;
@@ -37,8 +40,9 @@ class Runner {
 
   Device device_;
   bool tracing_ = false;
-  /// Within a segment, the stand-in for a number that differs in each run.
-  std::optional<Tensor> draw_;
+  std::int64_t iterations_ = 0;  ///< Of all loops, so far.
+  /// Within a segment, the stand-ins for a number that differs in each run, and for `iterations_`.
+  std::optional<Tensor> draw_, iteration_;
   std::int64_t keys_taken_ = 0;
 };
 

@@ -13,6 +13,8 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/tape.h"
+#include "tensor/tracing.h"
 
 namespace tegula::random {
 namespace {
@@ -180,5 +182,7 @@ Tensor permutation(const Tensor& key, std::int64_t count, const TensorOptions& o
   // Equal words would keep their order, and 32 bits would give some from 65,536 elements on.
   return astype(argsort(draw("permutation", key, {count}, uint64, options.device, join)), dtype);
 }
+
+bool detail::keys_would_repeat() { return tensor::TraceScope::current() != 0 || tensor::Tape::batches_thread(); }
 
 }  // namespace tegula::random

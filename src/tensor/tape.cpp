@@ -17,7 +17,7 @@ namespace {
 std::mutex mutex;
 std::vector<Tape*> tapes;  // The innermost last.
 std::atomic<std::size_t> tape_count = 0;
-thread_local int depth = 0;
+thread_local int depth = 0, batch_depth = 0;
 
 class StopGradient : public Mark {
  public:
@@ -33,13 +33,16 @@ Tape::Tape(Purpose purpose, std::vector<Tensor> arguments) : purpose_(purpose), 
   tapes.push_back(this);
   tape_count = tapes.size();
   ++depth;
+  if (purpose == Purpose::batch) ++batch_depth;
 }
 
 Tape::~Tape() { stop(); }
 
 void Tape::stop() {
   const std::scoped_lock lock(mutex);
-  depth -= static_cast<int>(std::erase(tapes, this));
+  if (std::erase(tapes, this) == 0) return;
+  --depth;
+  if (purpose_ == Purpose::batch) --batch_depth;
   tape_count = tapes.size();
 }
 
@@ -83,6 +86,8 @@ void Tape::record(const std::shared_ptr<const graph::Primitive>& primitive, cons
 bool Tape::any() { return tape_count > 0; }
 
 bool Tape::encloses_thread() { return depth > 0; }
+
+bool Tape::batches_thread() { return batch_depth > 0; }
 
 bool Tape::any_follows(const Tensor& x) {
   if (!any()) return false;

@@ -46,6 +46,8 @@ class Tape {
   static bool any();
   /// Whether this thread is inside a transform.
   static bool encloses_thread();
+  /// Whether one of those is `vmap`.
+  static bool batches_thread();
   static bool any_follows(const Tensor& x);
 
  private:

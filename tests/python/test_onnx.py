@@ -1,19 +1,21 @@
 """Loading and running ONNX models, against ONNX Runtime."""
 
+import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnx.parser
 import onnxruntime
-import pytest
 from onnx.reference import ReferenceEvaluator
 
 import tegula as tg
 from oracle import assert_close, assert_equal, cases, generator, raises
 from tegula.onnx import backend
 
-DOCS = Path(__file__).parents[2] / "docs"
+ROOT = Path(__file__).parents[2]
 
 
 def parse(text, opset=18):
@@ -116,6 +118,20 @@ def test_spelled_out_attention(device, key_batch):
     assert ("attention" in agree(text, device, inputs | {"mask": mask}).graph) == (key_batch == 2)
 
 
+def test_a_query_without_keys_is_nan_as_the_model_says(device):
+    text = """g (float[2, 3, 16] q, float[2, 16, 3] k, float[3, 3] mask) => (y) {
+        product = MatMul(q, k)  scores = Add(product, mask)
+        weights = Softmax<axis = -1>(scores)  y = MatMul(weights, q)
+    }"""
+    mask = np.float32([[0, -np.inf, 0], [-np.inf] * 3, [0] * 3])
+    inputs = {"q": floats(2, 3, 16), "k": floats(2, 16, 3), "mask": mask}
+    model = load(text, device)
+    (want,) = onnxruntime.InferenceSession(parse(text).SerializeToString()).run(None, inputs)
+    assert np.isnan(want[:, 1]).all()
+    np.testing.assert_allclose(model(inputs)["y"].numpy(), want, atol=1e-5)
+    assert "attention" in model.explain(inputs).graph
+
+
 def test_spelled_out_layer_norm_and_gelu(device):
     text = """g (float[n, 40] x) => (float[n, 40] y)
         <float two = {2}, float eps = {0.01}, float root = {1.4142135}, float one = {1}, float half = {0.5}> {
@@ -162,16 +178,6 @@ def test_a_soft_cap_leaves_keys_masked(hidden):
     assert_close(load(text, opset=23)(x=x, mask=mask)["y"], weights / weights.sum(-1, keepdims=True) @ x, tg.float32)
 
 
-@cases(("producer", "last"), [("pytorch", 4), ("other", 4 / 1.5)])
-def test_corners_are_aligned_as_the_exporter_meant(producer, last):
-    model = parse("""g (float[5] x) => (y) <float[1] half = {0.5}> {
-        y = Resize<mode = "linear", coordinate_transformation_mode = "align_corners">(x, , half)
-    }""")
-    model.producer_name = producer
-    (y,) = backend.run_model(model, np.arange(5, dtype=np.float32))
-    np.testing.assert_allclose(y, [0, last], rtol=1e-6)
-
-
 @cases(("parts", "length"), [(1, 20), (2, 15)])
 def test_short_time_fourier_transform(device, parts, length):
     text = f"""g (float[2, 63, {parts}] x, float[n] window) => (y) <int64 step = {{5}}> {{
@@ -202,6 +208,44 @@ def test_each_call_and_each_node_draws_anew(device):
     draws = np.array([y.numpy() for _ in range(2) for y in model(x=floats(4000)).values()])
     np.testing.assert_allclose(draws.mean(1), 3, atol=0.2)
     np.testing.assert_allclose(np.cov(draws), 4 * np.eye(4), atol=0.5)
+
+
+DRAWS = "r = RandomUniform<shape = [3]SEED>()"
+EACH = f"""each = Loop(n, ) <body = inner (int64 j, bool c) => (bool go, float[3] r) {{ go = Identity(c)  {DRAWS} }}>"""
+LOOPS = {
+    "loop": EACH.replace("each", "y"),
+    "nested": f"y = Loop(n, ) <body = outer (int64 i, bool d) => (bool on, each) {{ on = Identity(d)  {EACH} }}>",
+    "scan": f"y = Scan(x) <num_scan_inputs = 1, body = b (float each) => (float[3] r) {{ {DRAWS} }}>",
+    "branch": f"""y = Scan(x) <num_scan_inputs = 1, body = b (float each) => (float[3] z) {{
+        c = Equal(each, each)
+        z = If(c) <then_branch = t () => (r) {{ {DRAWS} }}, else_branch = e () => (s) {{ s = Neg(each) }}>
+    }}>""",
+}
+
+
+@cases("seed", ["", ", seed = 5.0"])
+@cases("kind", LOOPS)
+def test_each_iteration_draws_anew(device, kind, seed):
+    model = load(f"g (float[4] x) => (y) <int64 n = {{4}}> {{ {LOOPS[kind].replace('SEED', seed)} }}", device)
+    first, second = (model(x=floats(4))["y"].numpy() for _ in range(2))
+    assert np.unique(first).size == first.size >= 12
+    assert (first == second).all() if seed else (first != second).all()
+    if seed and kind != "branch":
+        assert_equal(tg.jit(lambda x: model(x=x)["y"])(tg.asarray(floats(4), device=device)), first)
+
+
+@cases("body", [DRAWS + "  y = Identity(r)", LOOPS["loop"]])
+def test_draws_are_never_repeated_by_a_transform(body):
+    model = load(f"g (float[4] x) => (y) <int64 n = {{4}}> {{ {body.replace('SEED', '')} }}")
+    x = tg.asarray(floats(2, 4), device="cpu")
+
+    def total(row):
+        return tg.sum(model(x=row)["y"]) * tg.sum(row)
+
+    for call in [lambda: tg.jit(total)(x[0]), lambda: tg.vmap(total)(x), lambda: tg.vmap(lambda _: total(x[0]))(x)]:
+        with raises("unsupported", "RandomUniform.*no seed"):
+            call()
+    assert tg.grad(total)(x[0]).tolist() != tg.grad(total)(x[0]).tolist()
 
 
 @cases("index", [[0, 3], [-3, 0]])
@@ -291,6 +335,44 @@ def test_external_data_stays_inside_the_folder(tmp_path):
             tg.onnx.load(path, device="cpu")
 
 
+def save_with_weights(path, external):
+    model = parse("g (float[5000] x) => (float[5000] y) { y = Add(x, w) }")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(floats(5000), "w"))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, path, save_as_external_data=external, location="weights")
+
+
+@cases("external", [False, True])
+def test_weights_outlive_their_file(tmp_path, device, external):
+    save_with_weights(tmp_path / "model.onnx", external)
+    model = tg.onnx.load(tmp_path / "model.onnx", device=device)
+    for file in tmp_path.iterdir():
+        file.write_bytes(b"")
+    assert_equal(model(x=floats(5000))["y"], 2 * floats(5000))
+
+
+def test_external_data_is_mapped_on_request(tmp_path):
+    save_with_weights(tmp_path / "model.onnx", external=True)
+    model = tg.onnx.load(tmp_path / "model.onnx", device="cpu", mmap=True)
+    assert_equal(model(x=floats(5000))["y"], 2 * floats(5000))
+    assert str(tmp_path / "weights") in Path("/proc/self/maps").read_text()
+
+
+@cases("model_store", ["models--a--b/blobs", "blobs/12"])
+@cases("data_store", ["models--a--b/blobs", "blobs/34", "elsewhere"])
+def test_external_data_in_the_cache_of_the_hub(tmp_path, model_store, data_store):
+    path = tmp_path / "models--a--b" / "snapshots" / "commit" / "onnx" / "model.onnx"
+    save_with_weights(path, external=True)
+    for file, store in [(path, model_store), (path.with_name("weights"), data_store)]:
+        (tmp_path / store).mkdir(parents=True, exist_ok=True)
+        file.symlink_to(shutil.move(file, tmp_path / store))
+    if data_store == "elsewhere":
+        with raises("invalid_file", "outside the model's folder"):
+            tg.onnx.load(path, device="cpu")
+    else:
+        assert_equal(tg.onnx.load(path, device="cpu")(x=floats(5000))["y"], 2 * floats(5000))
+
+
 def test_the_backend_runs_a_lone_node():
     (y,) = backend.run_node(onnx.helper.make_node("Neg", ["x"], ["y"]), [floats(3)])
     np.testing.assert_array_equal(y, -floats(3))
@@ -298,10 +380,7 @@ def test_the_backend_runs_a_lone_node():
 
 
 def test_the_page_of_operators_is_up_to_date():
-    page = DOCS / "onnx-operators.md"
-    introduction = page.read_text().partition("| Operator |")[0]
-    rows = [f"| {name} | {', '.join(attributes)} |\n" for name, attributes in tg.onnx.supported_operators().items()]
-    fresh = introduction + "| Operator | Attributes |\n|---|---|\n" + "".join(rows)
-    if page.read_text() != fresh:
-        page.write_text(fresh)
-        pytest.fail(f"{page} was out of date, and has been rewritten")
+    command = [sys.executable, ROOT / "scripts" / "onnx_operators.py"]
+    fresh = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    advice = "rewrite it with: .deps/bin/python scripts/onnx_operators.py > docs/onnx-operators.md"
+    assert (ROOT / "docs" / "onnx-operators.md").read_text() == fresh, f"the page is out of date; {advice}"

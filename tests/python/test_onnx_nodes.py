@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
@@ -20,6 +21,8 @@ REFUSED = set(Path(__file__).with_name("onnx_refusals.txt").read_text().split())
 RANDOM = {"bernoulli_expanded", "bernoulli_double_expanded", "bernoulli_seed_expanded"}
 # These expect an overflow to wrap round, where the specification and ONNX Runtime saturate.
 WRAPPED = {f"qlinearmatmul_{rank}D_int8_float{bits}" for rank in [2, 3] for bits in [16, 32]}
+# These align the corners of a length that is not yet rounded down, where PyTorch and ONNX Runtime align the result's.
+UNROUNDED = {f"resize_downsample_scales_{mode}_align_corners" for mode in ["linear", "cubic"]}
 
 
 def operators(name):
@@ -46,6 +49,10 @@ def check(name, device):
         assert [(x.dtype, x.shape) for x in got] == [(x.dtype, x.shape) for x in want]
         if name in RANDOM:
             assert np.isin(got[0], [0, 1]).all()
+        elif name in UNROUNDED:
+            session = onnxruntime.InferenceSession(Path(case.model_dir, "model.onnx"))
+            theirs = session.run(None, {info.name: x for info, x in zip(session.get_inputs(), inputs, strict=True)})
+            Runner.assert_similar_outputs(theirs, got, case.rtol, case.atol)
         elif name in WRAPPED:
             a, a_scale, a_zero, b, b_scale, b_zero, scale, zero = (x.astype(float) for x in inputs)
             exact = (a - a_zero) @ (b - b_zero) * a_scale * b_scale / scale + zero

@@ -127,11 +127,19 @@ Values attend_as_spelled(Call& call) {
   if ((rank == 3 || rank == 4) && !has_factor && !has_divisor && scores.shape() == unmasked && has_batch_of_q(keys) &&
       has_batch_of_q(v) && call.axis(rank, call.opset() < 13 ? 1 : -1) == rank - 1 && fits_kernel(q, v)) {
     const auto batched = [&](const Tensor& x) { return rank == 3 ? expand_dims(x) : x; };
-    const Tensor y = attention(batched(q), batched(matrix_transpose(keys)), batched(v), {.mask = mask, .scale = scale});
+    const Tensor y = attention(batched(q), batched(matrix_transpose(keys)), batched(v),
+                               {.mask = call.optional(Input::fused_mask), .scale = scale});
     return {rank == 3 ? squeeze(y, 0) : y};
   }
   const Tensor weights = over_softmax_axes(call, scores, softmax);
   return {matmul(call.flag(SpelledOutAttention::zeroes_nan) ? where(isnan(weights), 0, weights) : weights, v)};
+}
+
+Values spoil_hidden_rows(Call& call) {
+  const Tensor mask = call[0];
+  if (mask.size() == 0) return {mask};
+  const Tensor best = mask.ndim() == 0 ? mask : max(mask, {-1, true});
+  return {where(best == -infinity, std::numeric_limits<double>::quiet_NaN(), mask)};
 }
 
 Values rotary_embedding(Call& call) {
@@ -162,6 +170,7 @@ constexpr Operator rows[] = {
 }  // namespace
 
 const Operator SpelledOutAttention::op{"attention that ends in MatMul", attend_as_spelled};
+const Operator SpelledOutAttention::nan_for_hidden_rows{"attention's mask", spoil_hidden_rows};
 
 Family attention_operators() { return rows; }
 

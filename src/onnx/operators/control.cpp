@@ -26,6 +26,7 @@ class Iterations {
   Values step(Values before_state, const Values& after_state) {
     before_state.insert(before_state.end(), state_.begin(), state_.end());
     before_state.insert(before_state.end(), after_state.begin(), after_state.end());
+    call_.runner().begin_iteration();
     Values outputs = call_.run(body_, before_state);
     auto output = outputs.begin() + skipped_;
     for (Value& value : state_) value = (output++)->on(call_.device());

@@ -70,7 +70,7 @@ Values one_hot(Call& call) {
 Tensor draw(Call& call, decltype(&random::normal) distribution) {
   const Shape shape = call.has(0) ? call.value(0).shape() : call.integers("shape");
   const Dtype dtype = call.dtype("dtype", call.has(0) ? call.value(0).dtype() : float32);
-  const Tensor key = call.has("seed") ? random::key(std::bit_cast<std::uint64_t>(call.real("seed")), call.device())
+  const Tensor key = call.has("seed") ? call.runner().seeded_key(std::bit_cast<std::uint64_t>(call.real("seed")))
                                       : call.runner().random_key();
   return distribution(key, shape, {.dtype = dtype});
 }

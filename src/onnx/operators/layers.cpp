@@ -36,34 +36,43 @@ ReduceOptions axes_from(int first, const Tensor& x) {
   return {axes, true};
 }
 
+/// The second mean takes out what rounding left of the first, which counts for data far from zero.
+Tensor centred(const Tensor& x, const ReduceOptions& axes) {
+  const Tensor roughly = x - mean(x, axes);
+  return roughly - mean(roughly, axes);
+}
+
 /// Statistics are at least float32, whatever `stash_type` asks for.
 Tensor stashed(const Call& call, const Tensor& x) {
   return call.dtype("stash_type", float32) == float64 ? astype(x, float64) : wide(x);
 }
 
-struct Standardised {
-  Tensor values, mean, inverse_deviation;
-};
-
-Standardised standardise(const Call& call, const Tensor& x, const ReduceOptions& axes) {
-  const Tensor centre = mean(x, axes), centred = x - centre;
-  const Tensor inverse = rsqrt(mean(square(centred), axes) + call.real("epsilon", 1e-5));
-  return {centred * inverse, centre, inverse};
+/// The axes from `first` on as one, which `layer_norm` and `rms_norm` work along.
+Tensor as_rows(const Tensor& x, int first) {
+  Shape shape(x.shape().begin(), x.shape().begin() + first);
+  shape.push_back(extent_of(x.shape(), first, x.ndim()));
+  return reshape(x, shape);
 }
 
+double epsilon(const Call& call) { return call.real("epsilon", 1e-5); }
+
 Values layer_normalization(Call& call) {
-  const Tensor x = call[0];
-  auto [y, centre, inverse] = standardise(call, stashed(call, x), axes_from(call.axis(x.ndim(), -1), x));
+  const Tensor x = stashed(call, call[0]);
+  const int first = call.axis(x.ndim(), -1);
+  Tensor y = reshape(layer_norm(as_rows(x, first), {.eps = epsilon(call)}), x.shape());
   if (call.has(1)) y = y * call[1];
   if (call.has(2)) y = y + call[2];
+  y = astype(y, call[0].dtype());
+  if (!call.wants(1) && !call.wants(2)) return {y};
+  const ReduceOptions axes = axes_from(first, x);
   const Dtype stash = call.dtype("stash_type", float32);
-  return {astype(y, x.dtype()), astype(centre, stash), astype(inverse, stash)};
+  return {y, astype(mean(x, axes), stash), astype(rsqrt(mean(square(centred(x, axes)), axes) + epsilon(call)), stash)};
 }
 
 Values rms_normalization(Call& call) {
   const Tensor x = stashed(call, call[0]);
-  const Tensor power = mean(square(x), axes_from(call.axis(x.ndim(), -1), x));
-  return {astype(x * rsqrt(power + call.real("epsilon", 1e-5)) * call[1], call[1].dtype())};
+  const Tensor y = rms_norm(as_rows(x, call.axis(x.ndim(), -1)), {.eps = epsilon(call)});
+  return {astype(reshape(y, x.shape()) * call[1], call[1].dtype())};
 }
 
 Tensor per_channel(const Call& call, int input) { return along(wide(call[input]), 1, call[0].ndim()); }
@@ -72,7 +81,7 @@ Values normalise_groups(const Call& call, std::int64_t groups, bool has_paramete
   const Tensor x = call[0];
   require(groups > 0 && x.shape(1) % groups == 0, x.shape(1), " channels do not make ", groups, " groups");
   const Tensor rows = reshape(stashed(call, x), {x.shape(0), groups, extent_of(x.shape(), 1, x.ndim()) / groups});
-  Tensor y = standardise(call, rows, {-1, true}).values;
+  Tensor y = layer_norm(rows, {.eps = epsilon(call)});
   if (!has_parameters_per_group) y = reshape(y, x.shape());
   return {reshape(astype(y * along(call[1], 1, y.ndim()) + along(call[2], 1, y.ndim()), x.dtype()), x.shape())};
 }
@@ -81,7 +90,7 @@ Values batch_normalization(Call& call) {
   if (call.flag("training_mode")) refuse("training_mode=1");
   const Tensor x = call[0];
   require_rank(x, 2);
-  const Tensor factor = per_channel(call, 1) * rsqrt(per_channel(call, 4) + call.real("epsilon", 1e-5));
+  const Tensor factor = per_channel(call, 1) * rsqrt(per_channel(call, 4) + epsilon(call));
   return {astype((wide(x) - per_channel(call, 3)) * factor + per_channel(call, 2), x.dtype())};
 }
 
@@ -97,8 +106,8 @@ Values lp_normalization(Call& call) {
 Values mean_variance_normalization(Call& call) {
   const Tensor x = wide(call[0]);
   const ReduceOptions axes{resolve_axes(call.integers("axes", Integers{0, 2, 3}), x.ndim()), true};
-  const Tensor centred = x - mean(x, axes);
-  return {astype(centred / (sqrt(mean(square(centred), axes)) + 1e-9), call[0].dtype())};
+  const Tensor offsets = centred(x, axes);
+  return {astype(offsets / (sqrt(mean(square(offsets), axes)) + 1e-9), call[0].dtype())};
 }
 
 /// `scores` are logarithms of probabilities, with the classes on axis 1.

@@ -15,31 +15,32 @@ struct Stretch {
   int axis = 0;
   std::int64_t from = 0, to = 0;
   double scale = 1;
-  double exact_length = 0;  ///< `to`, before it was rounded.
+  bool follows_size = false;  ///< Whether `scale` is `to / from`.
   double region_start = 0, region_end = 1;
 };
 
 std::string transformation(const Call& call) { return call.text("coordinate_transformation_mode", "half_pixel"); }
 
 /// Where in the input an element of the result lies.
-double source_of(const std::string& mode, const Stretch& stretch, double position) {
-  const auto from = static_cast<double>(stretch.from), to = static_cast<double>(stretch.to);
-  const double centred = (position + 0.5) / stretch.scale - 0.5;
-  const double fraction = stretch.exact_length > 1 ? position / (stretch.exact_length - 1) : 0;
+template <class Real>
+Real source_of(const std::string& mode, const Stretch& stretch, std::int64_t index) {
+  constexpr Real half = 0.5;
+  const auto from = static_cast<Real>(stretch.from), to = static_cast<Real>(stretch.to);
+  const auto position = static_cast<Real>(index), scale = static_cast<Real>(stretch.scale);
+  const Real centred = (position + half) / scale - half;
   if (mode == "half_pixel") return centred;
-  if (mode == "half_pixel_symmetric") return centred + from / 2 * (1 - to / stretch.exact_length);
+  if (mode == "half_pixel_symmetric") return from / 2 * (1 - to / (scale * from)) + (position + half) / scale - half;
   if (mode == "pytorch_half_pixel") return to > 1 ? centred : 0;
-  if (mode == "tf_half_pixel_for_nn") return centred + 0.5;
-  if (mode == "asymmetric") return position / stretch.scale;
-  if (mode == "align_corners") return fraction * (from - 1);
-  if (mode == pytorch_align_corners) return to > 1 ? position * (from - 1) / (to - 1) : 0;
+  if (mode == "tf_half_pixel_for_nn") return (position + half) / scale;
+  if (mode == "asymmetric") return stretch.follows_size ? position * (from / to) : position / scale;
+  if (mode == "align_corners") return to > 1 ? position * (from - 1) / (to - 1) : 0;
   if (mode != "tf_crop_and_resize") refuse("coordinate_transformation_mode=", mode);
-  return std::lerp(stretch.region_start, stretch.region_end, to > 1 ? fraction : 0.5) * (from - 1);
+  const auto start = static_cast<Real>(stretch.region_start), end = static_cast<Real>(stretch.region_end);
+  return to > 1 ? start * (from - 1) + position * (end - start) * (from - 1) / (to - 1)
+                : half * (start + end) * (from - 1);
 }
 
 double nearest(const std::string& mode, double source) {
-  // A position that is whole, or a tie, must stay so despite the rounding of the scale.
-  if (std::abs(2 * source - std::round(2 * source)) < 1e-9) source = std::round(2 * source) / 2;
   if (mode == "round_prefer_floor") return std::ceil(source - 0.5);
   if (mode == "round_prefer_ceil") return std::floor(source + 0.5);
   if (mode != "floor" && mode != "ceil") refuse("nearest_mode=", mode);
@@ -106,8 +107,8 @@ std::vector<Stretch> stretches(Call& call) {
   std::vector<Stretch> all;
   for (std::size_t i = 0; i < axes.size(); ++i) {
     const auto from = static_cast<double>(shape[axes[i]]);
-    all.push_back({axes[i], shape[axes[i]], 0, has_sizes ? (from == given[i] ? 1 : given[i] / from) : given[i],
-                   has_sizes ? given[i] : static_cast<float>(from * given[i]), region[i], region[i + axes.size()]});
+    const double scale = !has_sizes ? given[i] : from == given[i] ? 1 : given[i] / from;
+    all.push_back({axes[i], shape[axes[i]], 0, scale, has_sizes, region[i], region[i + axes.size()]});
   }
   const std::string policy = has_sizes ? call.text("keep_aspect_ratio_policy", "stretch") : "stretch";
   if (policy != "stretch" && !all.empty()) {
@@ -115,14 +116,16 @@ std::vector<Stretch> stretches(Call& call) {
     const auto [least, most] = std::ranges::minmax(all, {}, &Stretch::scale);
     for (Stretch& stretch : all) {
       stretch.scale = policy == "not_larger" ? least.scale : most.scale;
-      stretch.exact_length = stretch.scale * static_cast<double>(stretch.from);
+      stretch.follows_size = false;
     }
   }
-  for (Stretch& stretch : all) {
-    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && stretch.exact_length >= 0 &&
-                stretch.exact_length <= max_table_size,
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    Stretch& stretch = all[i];
+    const float scaled = static_cast<float>(stretch.scale) * static_cast<float>(stretch.from);
+    const double length = stretch.follows_size ? given[i] : has_sizes ? std::round(scaled) : scaled;
+    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && length >= 0 && length <= max_table_size,
             "cannot scale axis ", stretch.axis, " of ", shape, " by ", stretch.scale);
-    stretch.to = static_cast<std::int64_t>(stretch.exact_length + (policy == "stretch" ? 0 : 0.5));
+    stretch.to = static_cast<std::int64_t>(length);
   }
   return all;
 }
@@ -132,22 +135,27 @@ Values resize(Call& call) {
   const std::string mode = transformation(call), rounding = call.text("nearest_mode", "round_prefer_floor");
   const Dtype dtype = call.value(0).dtype();
   Tensor x = call[0];
+  const bool crops = mode == "tf_crop_and_resize", picks = call.text("mode", "nearest") == "nearest";
+  // As in PyTorch and ONNX Runtime, a scale that changes no extent moves nothing.
+  if (!crops && std::ranges::all_of(all, [](const Stretch& stretch) { return stretch.to == stretch.from; })) return {x};
   std::optional<Tensor> outside;
   for (const Stretch& stretch : all) {
     std::vector<double> sources;
     std::vector<bool> beyond;
     bool moves = stretch.to != stretch.from;
     for (std::int64_t i = 0; i < stretch.to; ++i) {
-      const double source = sources.emplace_back(source_of(mode, stretch, static_cast<double>(i)));
-      beyond.push_back(source < 0 || source > static_cast<double>(stretch.from - 1));
+      // Exporters and runtimes choose elements in float32, the type of the scales: 1 / float(1 / 3) is 3 only there.
+      const auto rounded = static_cast<double>(source_of<float>(mode, stretch, i));
+      const double source = sources.emplace_back(picks ? rounded : source_of<double>(mode, stretch, i));
+      beyond.push_back(rounded < 0 || rounded > static_cast<double>(stretch.from - 1));
       moves = moves || std::abs(source - static_cast<double>(i)) > 1e-9;
     }
-    if (!moves) continue;
-    if (mode == "tf_crop_and_resize") {
+    if (!moves || (stretch.scale == 1 && !crops)) continue;
+    if (crops) {
       const Tensor own = along(asarray(beyond, {stretch.to}, {.device = x.device()}), stretch.axis, x.ndim());
       outside = outside ? *outside || own : own;
     }
-    if (call.text("mode", "nearest") == "nearest" || stretch.to == 0) {
+    if (picks || stretch.to == 0) {
       for (double& source : sources) source = nearest(rounding, source);
       x = take_clamped(x, stretch.axis, sources, {stretch.to});
     } else {
