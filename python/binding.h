@@ -14,6 +14,7 @@
 #include <variant>
 
 #include "core/text.h"
+#include "gil.h"
 #include "tegula/explain.h"
 #include "tegula/ops/indexing.h"
 #include "tegula/tensor.h"
@@ -31,6 +32,7 @@ void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor);
 void bind_ordering(nb::module_& module);
 void bind_convolution(nb::module_& module);
 void bind_jit(nb::module_& module);
+void bind_snapshot(nb::module_& module);
 void bind_profile(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_tokenizer(nb::module_& module);
@@ -41,7 +43,7 @@ void bind_patterns(nb::module_& module);
 void bind_onnx(nb::module_& module);
 
 /// Every call that may reach a device takes this. Operators do, when their operands are borrowed memory.
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
+using WithoutGil = nb::call_guard<GilRelease>;
 
 /// Not an implicit conversion, which would hide the reason that a device did not open.
 using DeviceLike = std::variant<std::string, Device>;
@@ -52,6 +54,9 @@ inline Device to_device(const DeviceLike& device) {
 inline TensorOptions tensor_options(std::optional<Dtype> dtype, const std::optional<DeviceLike>& device) {
   return {dtype, device ? std::optional(to_device(*device)) : std::nullopt};
 }
+
+/// The base of `Number` in tegula/_numbers.py.
+struct Number : Tensor {};
 
 using AnyList = nb::typed<nb::list, nb::any>;
 
@@ -82,7 +87,7 @@ inline IndexMode to_mode(const std::string& mode) {
 
 /// A `Dtype`, its name, or NumPy's dtype of that name.
 std::optional<Dtype> to_dtype(nb::handle object) noexcept;
-/// A number of Python's or of NumPy's.
+/// A number of Python's or of NumPy's, or one under `jit`, whose trace then serves no other value.
 std::optional<Scalar> to_scalar(nb::handle object) noexcept;
 std::optional<TensorLike> to_tensor_like(nb::handle object) noexcept;
 

@@ -62,7 +62,7 @@ void bind_devices(nb::module_& module) {
       .def(
           "_time",
           [](const Device& device, const nb::typed<nb::callable, nb::object()>& work) {
-            const nb::gil_scoped_release released;
+            const GilRelease released;
             return device.backend()->time([&] {
               const nb::gil_scoped_acquire acquired;
               work();
@@ -94,7 +94,7 @@ void bind_devices(nb::module_& module) {
 
   module.def(
       "synchronize", [](const DeviceLike& device) { synchronize(to_device(device)); }, "device"_a, WithoutGil(),
-      "Waits for the work sent to `device`, and raises any error that its kernels found.");
+      "Waits for the work sent to `device`, and raises an error that this thread's kernels found.");
 }
 
 }  // namespace tegula::python

@@ -20,7 +20,7 @@ constexpr const char* fresh_name = used_name<Managed> + std::string_view("used_"
 template <class Managed>
 nb::object wrap(Managed* (*share)(const Tensor&, const DlpackOptions&), const Tensor& x, const DlpackOptions& options) {
   Managed* managed = [&] {
-    const nb::gil_scoped_release released;
+    const GilRelease released;
     return share(x, options);
   }();
   PyObject* capsule = PyCapsule_New(managed, fresh_name<Managed>, [](PyObject* self) {
@@ -39,7 +39,7 @@ std::optional<Tensor> unwrap(nb::handle capsule) {
   if (PyCapsule_IsValid(capsule.ptr(), fresh_name<Managed>) == 0) return std::nullopt;
   auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), fresh_name<Managed>));
   PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   return from_dlpack(managed);
 }
 
@@ -59,7 +59,7 @@ Tensor from_capsule(nb::handle capsule) {
 nb::any to_capsule(Tensor x, std::optional<std::intptr_t> stream, std::optional<Pair> max_version,
                    std::optional<Pair> dl_device, std::optional<bool> copy) {
   if (dl_device) {
-    const nb::gil_scoped_release released;
+    const GilRelease released;
     const Device wanted = from_dlpack_device({dl_device->first, dl_device->second});
     if (wanted.name() != x.device().name()) {
       if (copy == false) throw nb::buffer_error("a tensor reaches another device only by a copy");

@@ -86,7 +86,7 @@ void bind_equality(nb::class_<Tensor>& tensor, const char* method, decltype(Bina
   const auto compare = [function](const Tensor& x, nb::handle other) -> nb::object {
     if (const std::optional<TensorLike> y = to_tensor_like(other)) {
       return nb::cast([&] {
-        const nb::gil_scoped_release released;
+        const GilRelease released;
         return function(x, *y);
       }());
     }

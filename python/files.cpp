@@ -38,7 +38,7 @@ void export_function(const Path& folder, const nb::typed<nb::callable, Named(Nam
     const nb::gil_scoped_acquire acquired;
     return nb::cast<Named>(function(Named(stand_ins)));
   };
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   export_web(folder.text, body, inputs);
 }
 

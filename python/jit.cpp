@@ -1,35 +1,30 @@
 // `jit`, `eval` and `explain` on flat lists. tegula/_jit.py takes containers apart for them.
 #include "tegula/jit.h"
 
-#include <nanobind/stl/pair.h>
+#include <nanobind/stl/unique_ptr.h>
 
 #include "binding.h"
-#include "tensor/trace_cache.h"
+#include "tensor/promotion.h"
+#include "tensor/traced_function.h"
 
 namespace tegula::python {
 namespace {
 
-using tensor::TraceCache;
-
-/// The tensors, and what Python needs to put them back in their containers.
-using Flat = std::pair<std::vector<Tensor>, nb::any>;
-using Function = nb::typed<nb::callable, Flat(std::vector<Tensor>)>;
-/// A cache copies and drops it without the GIL.
-using Structure = std::shared_ptr<nb::any>;
+using tensor::Arguments;
+using tensor::TracedFunction;
+using Positions = std::vector<std::size_t>;
+using Function = nb::typed<nb::callable, std::vector<Tensor>(std::vector<Tensor>)>;
 
 JitCache::Body body_of(const Function& function) {
   return [&function](std::vector<Tensor> arguments) {
     const nb::gil_scoped_acquire acquired;
-    auto [tensors, structure] = nb::cast<Flat>(function(std::move(arguments)));
-    return JitCache::Results{std::move(tensors), Structure(new nb::any(std::move(structure)), [](nb::any* object) {
-                               const nb::gil_scoped_acquire dropping;
-                               delete object;
-                             })};
+    return JitCache::Results{nb::cast<std::vector<Tensor>>(function(std::move(arguments)))};
   };
 }
 
-std::vector<JitCache::Argument> to_arguments(const AnyList& leaves, const std::vector<std::size_t>& donated) {
-  std::vector<JitCache::Argument> arguments;
+Arguments to_arguments(const AnyList& leaves, const Positions& donated) {
+  Arguments arguments;
+  arguments.reserve(leaves.size());
   for (const nb::handle leaf : leaves) {
     std::optional<TensorLike> value = to_tensor_like(leaf);
     if (!value) fail(ErrorCode::invalid_argument, "jit: no dtype holds the argument ", nb::repr(leaf).c_str());
@@ -39,9 +34,25 @@ std::vector<JitCache::Argument> to_arguments(const AnyList& leaves, const std::v
   return arguments;
 }
 
-Flat call(TraceCache& cache, const AnyList& leaves, const std::vector<std::size_t>& donated, const std::string& key,
-          const Function& function) {
-  std::vector<JitCache::Argument> arguments = to_arguments(leaves, donated);
+std::optional<nb::bytes> signature(const AnyList& leaves, const Positions& donated) {
+  Arguments arguments = to_arguments(leaves, donated);
+  if (tensor::is_nested(arguments)) return std::nullopt;
+  tensor::place_tensors(arguments);
+  const std::string key = tensor::signature(arguments);
+  return nb::bytes(key.data(), key.size());
+}
+
+std::unique_ptr<TracedFunction> trace(const AnyList& leaves, const Positions& donated, const Function& function) {
+  Arguments arguments = to_arguments(leaves, donated);
+  const GilRelease released;
+  tensor::place_tensors(arguments);
+  auto traced = std::make_unique<TracedFunction>(arguments, body_of(function));
+  traced->compile();
+  return traced;
+}
+
+std::vector<Tensor> run(const TracedFunction& function, const AnyList& leaves, const Positions& donated) {
+  Arguments arguments = to_arguments(leaves, donated);
   // Python has no move, so a donated tensor is emptied here.
   std::vector<std::pair<Tensor*, std::size_t>> emptied;
   for (const std::size_t position : donated) {
@@ -49,11 +60,9 @@ Flat call(TraceCache& cache, const AnyList& leaves, const std::vector<std::size_
     emptied.emplace_back(&(nb::cast<Tensor&>(leaves[position]) = {}), position);
   }
   try {
-    JitCache::Results results = [&] {
-      const nb::gil_scoped_release released;
-      return cache.call(arguments, key, body_of(function));
-    }();
-    return {std::move(results.tensors), *std::any_cast<const Structure&>(results.structure)};
+    const GilRelease released;
+    eval(tensor::place_tensors(arguments));
+    return function.run(arguments).tensors;
   } catch (...) {
     // A mistake, or a lack of memory, must not cost the caller its data.
     for (const auto& [tensor, position] : emptied) *tensor = *arguments[position].value.tensor();
@@ -80,19 +89,35 @@ void bind_jit(nb::module_& module) {
       .def_ro("arena_bytes", &Explanation::arena_bytes, "The memory that intermediate values share.")
       .def("__str__", [](const Explanation& self) { return to_string(self); });
 
-  nb::class_<TraceCache>(module, "_JitCache")
-      .def(nb::init<std::size_t>(), "capacity"_a)
-      .def("call", call, "leaves"_a, "donated"_a, "key"_a, "body"_a)
-      .def("size", &TraceCache::size, WithoutGil())
+  nb::class_<TracedFunction>(module, "_Program")
+      .def(nb::new_(&trace), "leaves"_a, "donated"_a, "body"_a)
+      .def("run", run, "leaves"_a, "donated"_a)
+      .def_static("signature", signature, "leaves"_a, "donated"_a,
+                  "Equal for arguments that one program serves. None within a trace or a transform.")
       .def_static(
           "explain",
-          [](const AnyList& leaves, const std::vector<std::size_t>& donated, const Function& function,
-             const std::string& emit, const std::optional<Target>& target) {
-            std::vector<JitCache::Argument> arguments = to_arguments(leaves, donated);
-            const nb::gil_scoped_release released;
+          [](const AnyList& leaves, const Positions& donated, const Function& function, const std::string& emit,
+             const std::optional<Target>& target) {
+            Arguments arguments = to_arguments(leaves, donated);
+            const GilRelease released;
             return JitCache::explain(std::move(arguments), body_of(function), explain_options(emit, target));
           },
           "leaves"_a, "donated"_a, "body"_a, "emit"_a, "target"_a.none());
+
+  nb::class_<Number, Tensor>(module, "_Number")
+      .def(
+          "__init__",
+          [](Number* self, Scalar value, std::optional<int> place) {
+            new (self) Number{place ? tensor::number_stand_in(value, *place) : tensor::weak_constant(value)};
+          },
+          "value"_a, "place"_a.none(), "With a place, it stands for that argument of the function being traced.");
+  module.def(
+      "_number_dtype",
+      [](nb::handle value) -> std::optional<Dtype> {
+        const std::optional<Scalar> number = to_scalar(value);
+        return number ? std::optional(number->dtype()) : std::nullopt;
+      },
+      "value"_a.none());
 
   module.def("_eval", eval, "tensors"_a, WithoutGil());
   module.def(

@@ -94,7 +94,7 @@ void bind_launch(nb::module_& module) {
              const std::optional<Device>& device, const std::vector<int>& in_place, nb::handle traced) {
             tensor::LaunchRequest request = to_request(body, grid, arguments, device, in_place);
             if (!traced.is_none()) request.traced = to_traced_numbers(traced);
-            const nb::gil_scoped_release released;
+            const GilRelease released;
             return self.launch(request);
           },
           "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a, "traced"_a.none())

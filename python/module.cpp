@@ -29,6 +29,8 @@ void bind_errors(nb::module_& module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
+      // Ctrl-C ends work with this error.
+      if (error.code() == ErrorCode::cancelled && PyErr_CheckSignals() != 0) return;
       // A message may quote a damaged file.
       const std::string_view text = error.what();
       const auto message = nb::steal(PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "backslashreplace"));
@@ -85,6 +87,7 @@ std::optional<Scalar> to_scalar(nb::handle object) noexcept try {
     std::int64_t value = 0;
     return nb::try_cast(object, value) ? Scalar(value) : Scalar(nb::cast<std::uint64_t>(object));
   }
+  if (nb::isinstance<Number>(object)) return to_scalar(object.attr("item")());
   if (!is_instance(object, "numpy", "generic")) return std::nullopt;
   const nb::object plain = object.attr("item")();
   return plain.type().is(object.type()) ? std::nullopt : to_scalar(plain);
@@ -101,6 +104,7 @@ NB_MODULE(_core, module) {
   // The warnings would print at exit for any tensor that is still held.
   nb::set_leak_warnings(false);
   module.attr("_version") = TEGULA_VERSION;
+  watch_interpreter();
   bind_errors(module);
   bind_dtypes(module);
   bind_devices(module);
@@ -112,6 +116,7 @@ NB_MODULE(_core, module) {
   bind_convolution(module);
   bind_patterns(module);
   bind_jit(module);
+  bind_snapshot(module);
   bind_transforms(module);
   bind_profile(module);
   nb::module_ lang = module.def_submodule("_lang");

@@ -30,7 +30,7 @@ void bind_onnx(nb::module_& module) {
       "load_bytes",
       [](const nb::bytes& contents, const std::optional<DeviceLike>& device, bool mmap) {
         const std::span bytes(static_cast<const std::byte*>(contents.data()), contents.size());
-        const nb::gil_scoped_release released;
+        const GilRelease released;
         return onnx::load(bytes, {tensor_options({}, device).device, mmap});
       },
       "contents"_a, "device"_a.none(), "mmap"_a);

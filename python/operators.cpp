@@ -65,7 +65,7 @@ void bind_manipulation(nb::module_& module, nb::class_<Tensor>& tensor) {
       [](const Tensor& x, const nb::args& extents) {
         Shape shape;
         if (!nb::try_cast(extents, shape)) throw nb::next_overload();
-        const nb::gil_scoped_release released;
+        const GilRelease released;
         return reshape(x, shape);
       },
       nb::sig("def reshape(self, *shape: int) -> Tensor"));

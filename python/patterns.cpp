@@ -70,7 +70,7 @@ void bind_patterns(nb::module_& module) {
       [](const Tensor& x) -> nb::typed<nb::tuple, Tensor, nb::ellipsis> {
         std::vector<Tensor> coordinates;
         {
-          const nb::gil_scoped_release released;
+          const GilRelease released;
           coordinates = nonzero(x);
         }
         return nb::tuple(nb::cast(coordinates));
@@ -81,7 +81,7 @@ void bind_patterns(nb::module_& module) {
       [](const std::string& subscripts, const nb::args& operands) {
         std::vector<Tensor> tensors;
         require(nb::try_cast(operands, tensors), "einsum: the operands must be tensors");
-        const nb::gil_scoped_release released;
+        const GilRelease released;
         return einsum(subscripts, tensors);
       },
       "subscripts"_a, "operands"_a, nb::sig("def einsum(subscripts: str, *operands: Tensor) -> Tensor"));

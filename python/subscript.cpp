@@ -106,7 +106,7 @@ Tensor subscript(Tensor x, nb::handle key) {
     }
   }
   if (picks.empty()) return x;
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   return gather(x, picks, picking.back() - picking.front() >= picking.size());
 }
 

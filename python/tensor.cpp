@@ -35,7 +35,7 @@ nb::object to_numpy(const Tensor& x) {
   nb::object array = nb::module_::import_("numpy").attr("empty")(x.shape(), str(widened ? uint16 : x.dtype()));
   {
     const HostBytes bytes(array);
-    const nb::gil_scoped_release released;
+    const GilRelease released;
     x.copy_to(bytes.span());
   }
   if (!widened) return array;
@@ -79,7 +79,7 @@ nb::bytearray to_bytes(const Tensor& x) {
   nb::bytearray buffer;
   buffer.resize(x.nbytes());
   const HostBytes bytes(buffer);
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   x.copy_to(bytes.span());
   return buffer;
 }
@@ -87,7 +87,7 @@ nb::bytearray to_bytes(const Tensor& x) {
 Tensor from_buffer(nb::handle buffer, Dtype stored, const Shape& shape, std::optional<Dtype> dtype,
                    const std::optional<DeviceLike>& device) {
   const HostBytes bytes(buffer);
-  const nb::gil_scoped_release released;
+  const GilRelease released;
   return from_bytes(bytes.span(), stored, shape, tensor_options(dtype, device));
 }
 

@@ -32,7 +32,7 @@ void bind_tokenizer(nb::module_& module) {
       .def(
           "__init__",
           [](Tokenizer* self, const Path& source) {
-            const nb::gil_scoped_release released;
+            const GilRelease released;
             new (self) Tokenizer(is_file(source.text) ? source.text : resolve_model(source, false));
           },
           "name_or_path"_a, "Reads a tokenizer.json, a model's folder, a GGUF file, or a model on the hub.")
@@ -40,7 +40,7 @@ void bind_tokenizer(nb::module_& module) {
           "encode",
           [](const Tokenizer& self, const nb::str& text, bool add_special_tokens) {
             const std::string bytes = to_utf8(text);
-            const nb::gil_scoped_release released;
+            const GilRelease released;
             return self.encode(bytes, {add_special_tokens});
           },
           "text"_a, nb::kw_only(), "add_special_tokens"_a = true)

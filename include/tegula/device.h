@@ -14,9 +14,9 @@ namespace tegula {
 
 namespace backend {
 class Device;
+class FailureLog;
 class KernelCache;
 class MemoryPool;
-class Referee;
 }  // namespace backend
 
 struct DeviceOptions {
@@ -64,7 +64,7 @@ class Device {
   const std::shared_ptr<backend::Device>& backend() const;
   backend::MemoryPool& pool() const;
   backend::KernelCache& kernels() const;
-  backend::Referee& referee() const;
+  backend::FailureLog& failures() const;
 
   friend bool operator==(const Device&, const Device&) = default;
 
@@ -86,7 +86,8 @@ struct MissingBackend {
 };
 std::vector<MissingBackend> missing_backends();
 
-/// Waits for the work sent to `device`, and throws any error that its kernels raised.
+/// Waits for the work sent to `device`, and throws an error that this thread's kernels raised, unless it has been
+/// thrown before.
 void synchronize(const Device& device);
 
 }  // namespace tegula

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._core import Device, Dtype, ErrorCode, Tensor
 from ._error import Error
+from ._numbers import Number
 
 
 def from_dlpack(x: Any, /) -> Tensor:
@@ -47,7 +48,9 @@ def asarray(obj: Any, /, dtype: Dtype | str | None = None, device: Device | str 
     on their device; anything else goes to "auto".
     """
     if isinstance(obj, Tensor):
-        moved = obj if device is None else obj.to_device(device)
+        if isinstance(obj, Number):  # Placing it would round it to its default dtype.
+            obj = obj.astype(dtype or obj.dtype)
+        moved: Tensor = obj if device is None else obj.to_device(device)
         return moved if dtype is None else moved.astype(dtype)
     if isinstance(obj, np.ndarray | np.generic):
         return _from_numpy(np.asarray(obj), dtype, device)

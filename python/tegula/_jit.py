@@ -1,20 +1,28 @@
 """Running and inspecting computations whose tensors are in nested containers."""
 
 import functools
-from collections.abc import Callable, Sequence
+import threading
+import types
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, TypeVar, overload
 
 import numpy as np
 
 from . import _core
+from ._captures import BOUND_METHODS, Captures
 from ._core import ErrorCode, Explanation, Profile, Target, Tensor
 from ._error import Error
+from ._numbers import Arithmetic, Number
 from ._tree import Structure, flatten, unflatten
 
 Result = TypeVar("Result")
 Emit = Literal["graph", "tile", "cuda", "wgsl"]
 
-_ARGUMENT_LEAVES = (Tensor, int, float, np.number, np.bool_)
+_ARGUMENT_LEAVES = (Tensor, int, float, np.number, np.bool_, Number)
+_RESULT_LEAVES = (Tensor, Number)
+_MANY_RETRACES = 32
 
 
 def _tensors(tree: Any) -> tuple[list[Tensor], Structure]:
@@ -46,8 +54,110 @@ def profile(work: Callable[[], object], /) -> Profile:
 class _Call(NamedTuple):
     leaves: list[Any]
     donated: list[int]
-    key: str
-    body: Callable[[Sequence[Tensor]], tuple[list[Tensor], Structure]]
+    positional: tuple[Structure, ...]
+    named: Structure
+
+    def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
+        rest = iter(leaves)
+        args = [unflatten(structure, rest) for structure in self.positional]
+        return function(*args, **({} if self.named is None else unflatten(self.named, rest)))
+
+
+class _Trace:
+    """One call of a function on stand-ins. It serves later calls while its captures and its arithmetic hold."""
+
+    program: _core._Program
+
+    def __init__(self, function: Callable[..., Any], call: _Call) -> None:
+        self.captures = Captures((getattr(function, "__name__", "function"), function))
+        self.arithmetic = Arithmetic(len(call.leaves))
+        self._structure: Structure = None
+        self._numbers: list[tuple[int, int | None, Any]] = []  # The results that Python computes.
+
+    def record(self, function: Callable[..., Any], call: _Call, stand_ins: Sequence[Tensor]) -> list[Tensor]:
+        leaves = [
+            stand_in if isinstance(leaf, Tensor) else Number(leaf, self.arithmetic, place)
+            for place, (leaf, stand_in) in enumerate(zip(call.leaves, stand_ins, strict=True))
+        ]
+        results: list[Any] = []
+        try:
+            self._structure = flatten(call.apply(function, leaves), _RESULT_LEAVES, results)
+        finally:
+            self.arithmetic.is_open = False
+        for position, x in enumerate(results):
+            if isinstance(x, Number):
+                if x.arithmetic not in (None, self.arithmetic):
+                    raise Error(
+                        ErrorCode.invalid_argument, "jit: a number has escaped from the function that traced it"
+                    )
+                self._numbers.append((position, x.place, x.value))
+        return [x for x in results if not isinstance(x, Number)]
+
+    def run(self, values: list[Any], donated: list[int]) -> Any:
+        results = self.program.run(values, donated)
+        for position, place, constant in self._numbers:
+            results.insert(position, Number(constant if place is None else values[place]))
+        return results[0] if self._structure is None else unflatten(self._structure, iter(results))
+
+
+class _Traces:
+    """Those that were used last. Several may have one key, if a function's course depends on its numbers."""
+
+    def __init__(self, capacity: int) -> None:
+        self._capacity = capacity
+        self._by_key: dict[Hashable, tuple[_Trace, ...]] = {}
+        self._keys: OrderedDict[_Trace, Hashable] = OrderedDict()
+        self._lock = threading.RLock()
+        self._retraces = 0
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def find(self, key: Hashable, leaves: list[Any]) -> tuple[_Trace, list[Any]] | None:
+        for trace in self._by_key.get(key, ()):
+            if (path := trace.captures.changed()) is not None:
+                self._drop_stale(path)
+                continue
+            values = trace.arithmetic.replay(leaves) if trace.arithmetic.steps else leaves
+            if values is not None:
+                self._retraces = 0
+                try:
+                    self._keys.move_to_end(trace)
+                except KeyError:  # Another thread has just dropped it.
+                    continue
+                return trace, values
+        return None
+
+    def add(self, key: Hashable, trace: _Trace) -> None:
+        with self._lock:
+            self._keys[trace] = key
+            self._by_key[key] = (trace, *self._by_key.get(key, ()))
+            if len(self._keys) > self._capacity:
+                self._drop(next(iter(self._keys)))
+
+    def _drop(self, trace: _Trace) -> None:
+        key = self._keys.pop(trace)
+        self._by_key[key] = tuple(other for other in self._by_key[key] if other is not trace)
+        if not self._by_key[key]:
+            del self._by_key[key]
+
+    def _drop_stale(self, path: str) -> None:
+        """All of them, since they keep the old tensors alive."""
+        with self._lock:
+            for trace in [trace for trace in list(self._keys) if trace.captures.changed() is not None]:
+                self._drop(trace)
+        self._retraces += 1
+        if self._retraces == _MANY_RETRACES:
+            warnings.warn(
+                f"jit traces on every call, since '{path}' keeps changing; pass it as an argument", stacklevel=5
+            )
+
+
+class _Methods(dict["Jitted[Any]", "Jitted[Any]"]):
+    """The bound `jit` methods of an instance, which it holds itself so that they die with it. A copy gets none."""
+
+    def __reduce__(self) -> Any:
+        return _Methods, ()
 
 
 class Jitted[Result]:
@@ -57,26 +167,57 @@ class Jitted[Result]:
         functools.update_wrapper(self, function, updated=())
         self._function = function
         self._donate = frozenset(donate)
-        self._cache = _core._JitCache(cache_capacity)
+        self._capacity = cache_capacity
+        self._traces = _Traces(cache_capacity)
+        self._instance: int | None = None  # Its `id`, where instances share their traces.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         """Enqueues the work, and does not wait for the device."""
-        tensors, structure = self._cache.call(*self._prepare(args, kwargs))
-        result: Result = unflatten(structure, iter(tensors))
+        call = self._flatten(args, kwargs)
+        leaves = call.leaves
+        if Number in map(type, leaves):
+            leaves = [x.value if isinstance(x, Number) and x.arithmetic is None else x for x in leaves]
+        signature = _core._Program.signature(leaves, call.donated)
+        if signature is None:
+            inlined: Result = call.apply(self._function, [x if isinstance(x, Tensor) else Number(x) for x in leaves])
+            return inlined
+        key = signature, call.positional, call.named, self._instance
+        trace, values = self._traces.find(key, leaves) or self._trace(key, call._replace(leaves=leaves))
+        result: Result = trace.run(values, call.donated)
         return result
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        if isinstance(instance, tuple | list | dict):
+            return types.MethodType(self, instance)
+        if not hasattr(instance, "__dict__"):
+            bound = self._bind(instance)
+            bound._traces, bound._instance = self._traces, id(instance)
+            return bound
+        methods = vars(instance).get(BOUND_METHODS)
+        # A shallow copy has those of its original.
+        if not methods or getattr(next(iter(methods.values()))._function, "__self__", None) is not instance:
+            methods = vars(instance)[BOUND_METHODS] = _Methods()
+        return methods.get(self) or methods.setdefault(self, self._bind(instance))
 
     def explain(self, *args: Any, emit: Emit = "graph", target: Target | None = None, **kwargs: Any) -> Explanation:
         """The program that a call with these arguments would run."""
-        call = self._prepare(args, kwargs)
-        return _core._JitCache.explain(call.leaves, call.donated, call.body, emit, target)
+        call = self._flatten(args, kwargs)
+        body = functools.partial(_Trace(self._function, call).record, self._function, call)
+        return _core._Program.explain(call.leaves, call.donated, body, emit, target)
 
     def cache_size(self) -> int:
         """How many programs it holds."""
-        return self._cache.size()
+        return len(self._traces)
 
-    def _prepare(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
-        if missing := [position for position in self._donate if not 0 <= position < len(args)]:
-            raise Error(ErrorCode.invalid_argument, f"jit: cannot donate {missing} of {len(args)} positional arguments")
+    def _bind(self, instance: object) -> "Jitted[Result]":
+        if 0 in self._donate:
+            raise Error(ErrorCode.invalid_argument, "jit: cannot donate position 0 of a method, which is its instance")
+        donate = [position - 1 for position in self._donate]
+        return Jitted(types.MethodType(self._function, instance), donate, self._capacity)
+
+    def _flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> _Call:
         leaves: list[Any] = []
         donated: list[int] = []
         positional = []
@@ -85,14 +226,15 @@ class Jitted[Result]:
             positional.append(flatten(argument, _ARGUMENT_LEAVES, leaves))
             if position in self._donate:
                 donated.extend(range(first, len(leaves)))
-        named = {name: flatten(kwargs[name], _ARGUMENT_LEAVES, leaves) for name in kwargs}
+        if self._donate and (missing := [position for position in self._donate if not 0 <= position < len(args)]):
+            raise Error(ErrorCode.invalid_argument, f"jit: cannot donate {missing} of {len(args)} positional arguments")
+        return _Call(leaves, donated, tuple(positional), flatten(kwargs, _ARGUMENT_LEAVES, leaves) if kwargs else None)
 
-        def body(stand_ins: Sequence[Tensor]) -> tuple[list[Tensor], Structure]:
-            rest = iter(stand_ins)
-            values = [unflatten(structure, rest) for structure in positional]
-            return _tensors(self._function(*values, **{name: unflatten(named[name], rest) for name in named}))
-
-        return _Call(leaves, donated, repr((positional, named)), body)
+    def _trace(self, key: Hashable, call: _Call) -> tuple[_Trace, list[Any]]:
+        trace = _Trace(self._function, call)
+        trace.program = _core._Program(call.leaves, call.donated, functools.partial(trace.record, self._function, call))
+        self._traces.add(key, trace)
+        return trace, call.leaves + trace.arithmetic.derived
 
 
 @overload
@@ -104,10 +246,11 @@ def jit(
     *, donate: Sequence[int] = (), cache_capacity: int = 64
 ) -> Callable[[Callable[..., Result]], Jitted[Result]]: ...
 def jit(function: Callable[..., Any] | None = None, /, *, donate: Sequence[int] = (), cache_capacity: int = 64) -> Any:
-    """`function` as one fused program for each set of argument shapes. The tensors that it captures are constants.
+    """`function` as one fused program for each set of argument shapes.
 
-    A number among the arguments reaches it as a tensor of rank 0, so another value traces nothing. The program may
-    reuse the memory of the arguments at the positions in `donate`, whose tensors are of no use afterwards.
+    A number among the arguments reaches it as a tensor of rank 0, so another value traces nothing. It is traced again
+    when a variable or an attribute that it reads has changed. The program may reuse the memory of the arguments at the
+    positions in `donate`, whose tensors are of no use afterwards.
     """
     wrap = functools.partial(Jitted, donate=donate, cache_capacity=cache_capacity)
     return wrap if function is None else wrap(function)

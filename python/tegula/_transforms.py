@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 from . import _core
 from ._core import Dtype, ErrorCode, Tensor
@@ -16,14 +16,18 @@ def _refuse(message: str) -> Error:
     return Error(ErrorCode.invalid_argument, message)
 
 
+def _is_tensor(leaf: Any) -> TypeGuard[Tensor]:
+    return not isinstance(leaf, NUMBERS)
+
+
 def _as_tensor(leaf: Any) -> Tensor:
     """A number becomes a tensor that joins the device of whatever it meets."""
-    return leaf if isinstance(leaf, Tensor) else _core.multiply(leaf, 1)
+    return leaf if _is_tensor(leaf) else _core.multiply(leaf, 1)
 
 
 def _as_precise_as(x: Tensor, leaf: Any) -> Tensor:
-    if x.dtype == Dtype.float64 and not isinstance(leaf, Tensor):
-        return _core.full((), leaf, dtype=x.dtype, device=x.device)
+    if x.dtype == Dtype.float64 and not _is_tensor(leaf):
+        return _core.multiply(_core.ones((), dtype=x.dtype, device=x.device), leaf)
     return _as_tensor(leaf)
 
 

@@ -1,40 +1,55 @@
 """Takes nested tuples, lists and dicts apart, and puts them together again."""
 
 import enum
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ._core import Device, ErrorCode, Tensor
 from ._error import Error
+from ._numbers import Number
+from ._snapshot import identity
 
 
-class Constant(NamedTuple):
-    value: Any
+class Constant:
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        self._identity: Hashable = value if isinstance(value, Device) else identity(value)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and self._identity == other._identity
+
+    def __hash__(self) -> int:
+        return hash(self._identity)
 
 
 class Branch(NamedTuple):
     kind: type[Any]
     keys: tuple[Any, ...]  # Of a dict, or the fields of a named tuple.
     children: tuple["Structure", ...]
+    key_types: tuple[type, ...] = ()  # Since 1, 1.0 and True are equal.
 
 
-# None stands for a leaf. Two structures are the same if their `repr` is.
+# None stands for a leaf. Two structures are equal if no function can tell them apart.
 Structure = Branch | Constant | None
 
-NUMBERS = (int, float, np.number)
-_CONSTANTS = (type(None), str, bytes, bool, int, float, enum.Enum, Device)
+NUMBERS = (int, float, np.number, Number)
+_CONSTANTS = (type(None), str, bytes, bool, int, float, enum.Enum, Device, Number)
 
 
 def flatten(tree: Any, leaf_types: tuple[type, ...] | None, leaves: list[Any]) -> Structure:
     """Appends the leaves of `tree` to `leaves`. Without types, all that is no container is one."""
+    if leaf_types is not None and type(tree) in leaf_types:
+        leaves.append(tree)
+        return None
     if isinstance(tree, tuple | list):
         fields = tuple(getattr(tree, "_fields", ()))
-        return Branch(type(tree), fields, tuple(flatten(child, leaf_types, leaves) for child in tree))
+        return Branch(type(tree), fields, tuple([flatten(child, leaf_types, leaves) for child in tree]))
     if isinstance(tree, dict):
-        return Branch(dict, tuple(tree), tuple(flatten(child, leaf_types, leaves) for child in tree.values()))
-    if leaf_types is None or (isinstance(tree, leaf_types) and not isinstance(tree, enum.Enum)):
+        children = tuple([flatten(child, leaf_types, leaves) for child in tree.values()])
+        return Branch(dict, tuple(tree), children, tuple(map(type, tree)))
+    if leaf_types is None or (isinstance(tree, leaf_types) and not isinstance(tree, enum.Enum | Number)):
         leaves.append(tree)
         return None
     if isinstance(tree, _CONSTANTS):

@@ -8,7 +8,7 @@ from typing import Any
 from . import _core, onnx
 from ._core import ErrorCode, Tensor
 from ._error import Error
-from ._jit import _ARGUMENT_LEAVES
+from ._jit import _ARGUMENT_LEAVES, _RESULT_LEAVES
 from ._tree import Structure, flatten, leaf_names, unflatten
 
 
@@ -39,6 +39,6 @@ def export_web(folder: str | os.PathLike[str], function: Callable[..., Any], /, 
         call.arguments = unflatten(structure, (stand_ins[name] for name in inputs))
         result = function(*call.args, **call.kwargs)
         has_names = isinstance(result, dict) or hasattr(result, "_fields")
-        return _name(result, (Tensor,), "" if has_names else "output", "output")[0]
+        return _name(result, _RESULT_LEAVES, "" if has_names else "output", "output")[0]
 
     _core._export_web(folder, by_name, inputs)

@@ -3,7 +3,7 @@
 import functools
 import uuid
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -13,7 +13,8 @@ from . import _core
 from ._arrays import from_dlpack
 from ._core import Dtype, ErrorCode, Tensor
 from ._error import Error
-from ._jit import jit
+from ._jit import _RESULT_LEAVES, jit
+from ._numbers import Number
 from ._transforms import vjp
 from ._tree import Structure, flatten, unflatten
 
@@ -58,7 +59,7 @@ class _Operator:
         self.run = jit(lambda tensors, numbers: self._flat(tensors, numbers)[0])
         self.backward = functools.cache(self._backward)
         self._title = title
-        self._function = function
+        self.__wrapped__ = function  # Through which `jit` finds what it captures.
         self._trace = functools.lru_cache(_MOST_KEPT, typed=True)(self._find_results)
 
     def results(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> _Results:
@@ -68,7 +69,8 @@ class _Operator:
 
     def _flat(self, tensors: list[Tensor], numbers: list[Tensor]) -> tuple[list[Tensor], Structure]:
         results: list[Tensor] = []
-        return results, flatten(self._function(tensors, numbers), (Tensor,), results)
+        structure = flatten(self.__wrapped__(tensors, numbers), _RESULT_LEAVES, results)
+        return [x.to_device(tensors[0].device) if isinstance(x, Number) else x for x in results], structure
 
     def _find_results(self, device: str, types: tuple[_Type, ...], *numbers: float) -> _Results:
         found: list[_Results] = []
@@ -101,10 +103,16 @@ def _chosen[Item](items: Sequence[Item], flags: Sequence[bool]) -> list[Item]:
 
 
 @torch.library.custom_op(
-    "tegula::call", mutates_args=(), schema="(str name, Tensor[] tensors, Scalar[] numbers) -> Tensor[]"
+    "tegula::call",
+    mutates_args=(),
+    schema="(str name, Tensor[] tensors, Scalar[] numbers) -> Tensor[]",
+    # Our launches are on a stream of our own, so a CUDA graph would replay none of them.
+    tags=[torch.Tag.cudagraph_unsafe],
 )
 def _call(name: str, tensors: list[torch.Tensor], numbers: list[float]) -> list[torch.Tensor]:
     with torch.cuda.device(tensors[0].get_device()):  # Which does nothing on the CPU.
+        if tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
+            raise Error(ErrorCode.unsupported, "torch.wrap: a CUDA graph cannot capture Tegula's launches")
         results = _Operator.by_name[name].run([from_dlpack(x.detach()) for x in tensors], list(numbers))
         # PyTorch may write to what it gets, and use it on any stream, so it needs memory of its own.
         copies = [dlpack.from_dlpack(x).clone(memory_format=torch.contiguous_format) for x in results]
@@ -158,7 +166,7 @@ def wrap(function: Callable[..., Any], /, *, autocast: bool = True) -> Callable[
     """
     title = getattr(function, "__name__", "function")
     # Compiled graphs may name any of them for as long as the function lives.
-    operators: dict[str, _Operator] = {}
+    operators: dict[Hashable, _Operator] = {}
 
     def operator_for(structure: Structure, is_tensor: list[bool]) -> _Operator:
         def flat(tensors: list[Tensor], numbers: list[Tensor]) -> Any:
@@ -166,7 +174,7 @@ def wrap(function: Callable[..., Any], /, *, autocast: bool = True) -> Callable[
             args, kwargs = unflatten(structure, (next(rest[kind]) for kind in is_tensor))
             return function(*args, **kwargs)
 
-        key = repr((structure, is_tensor))
+        key = structure, tuple(is_tensor)
         return operators.get(key) or operators.setdefault(key, _Operator(title, flat))
 
     @functools.wraps(function, updated=())

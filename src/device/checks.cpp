@@ -1,5 +1,7 @@
 #include "device/checks.h"
 
+#include <utility>
+
 #include "codegen/codegen.h"
 #include "core/text.h"
 
@@ -29,6 +31,23 @@ Error CheckTable::error(const codegen::CheckReport& report) const {
     return static_cast<std::int64_t>(std::uint64_t{report.words[low + 1]} << 32 | report.words[low]);
   };
   return check_error(messages_[report.code - 1], {value(0), value(2)});
+}
+
+std::vector<std::uint32_t> CheckTable::note(std::span<const codegen::CheckReport> reports) {
+  std::vector<std::uint32_t> places;
+  for (std::uint32_t report = 0; report < reports.size(); ++report) {
+    if (reports[report].code == 0) continue;
+    Error found = error(reports[report]);
+    const std::scoped_lock lock(mutex_);
+    failures_.push_back({report, std::move(found)});
+    places.push_back(report);
+  }
+  return places;
+}
+
+std::vector<FailedLaunch> CheckTable::take_failures() {
+  const std::scoped_lock lock(mutex_);
+  return std::exchange(failures_, {});
 }
 
 }  // namespace tegula::backend

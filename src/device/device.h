@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "tegula/device.h"
+#include "tegula/error.h"
 #include "tegula/shape.h"
 
 namespace tegula::ir {
@@ -50,13 +51,21 @@ struct Launch {
   std::vector<Binding> buffers;
   std::vector<std::uint64_t> scalars;
   std::shared_ptr<const Manifest> manifest;
+  std::uint32_t report = 0;  ///< Which of the device's reports its first failed check goes to. Nobody owns report 0.
+};
+
+inline constexpr std::uint32_t max_reports = 4096;
+
+struct FailedLaunch {
+  std::uint32_t report = 0;
+  Error error;
 };
 
 /// What a back end keeps in order to run one list of launches again cheaply. It keeps no `Buffer` object alive.
 class Recording {
  public:
   virtual ~Recording() = default;
-  /// Enqueues `launches`. From one call to the next only their buffers and scalars may differ.
+  /// Enqueues `launches`. From one call to the next only their buffers, scalars and reports may differ.
   virtual void replay(std::span<const Launch> launches) = 0;
 };
 
@@ -81,7 +90,7 @@ class Device {
   virtual std::shared_ptr<Buffer> borrow(void* address, std::shared_ptr<void> owner) = 0;
   /// `bytes` may be reused on return.
   virtual void upload(Buffer& buffer, std::int64_t offset, std::span<const std::byte> bytes) = 0;
-  /// Waits for earlier work, and throws as `synchronize` does.
+  /// Waits for earlier work, as `synchronize` does.
   virtual void download(const Buffer& buffer, std::int64_t offset, std::span<std::byte> bytes) = 0;
 
   /// Slow, so callers keep the result and compile on several threads.
@@ -89,8 +98,10 @@ class Device {
   virtual void run(std::span<const Launch> launches) = 0;
   virtual std::unique_ptr<Recording> record() = 0;
 
-  /// Waits for earlier work. If a kernel's `check` failed, throws its error, once.
+  /// Waits for earlier work. An interrupt ends the wait, and the work goes on.
   virtual void synchronize() = 0;
+  /// The checks that have failed in work that has been waited for, each once. Their reports are then blank again.
+  virtual std::vector<FailedLaunch> take_failures() = 0;
   /// The seconds that the work enqueued by `work` takes, by the device's clock where it has one.
   virtual double time(const std::function<void()>& work) = 0;
 

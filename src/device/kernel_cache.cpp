@@ -7,6 +7,7 @@
 #include <system_error>
 #include <thread>
 
+#include "core/interrupt.h"
 #include "core/lru_cache.h"
 #include "core/process.h"
 #include "lang/ir.h"
@@ -87,8 +88,10 @@ std::vector<std::shared_ptr<const Executable>> KernelCache::get(std::span<const 
   run_on_threads(jobs.size() > 1 ? std::min(jobs.size(), state_->threads()) : 1, [&] {
     for (std::size_t i = next++; i < jobs.size(); i = next++) {
       try {
+        check_interrupt();
         state_->compile(*jobs[i].entry, *jobs[i].kernel);
       } catch (...) {
+        next = jobs.size();
         jobs[i].failure = std::current_exception();
       }
     }

@@ -1,6 +1,7 @@
 #include "graph/bundle.h"
 
 #include <algorithm>
+#include <set>
 #include <utility>
 
 #include "core/extent.h"
@@ -13,6 +14,18 @@ namespace {
 constexpr std::int64_t most_elements = 1 << 20;
 constexpr std::size_t most_maps = 8;
 
+/// The values that decide whether a map's checks pass.
+std::set<int> checked_values(const kernels::Map& map) {
+  const auto raises = [](const kernels::Formula::Term& term) {
+    const auto* lookup = std::get_if<kernels::Formula::Lookup>(&term.kind);
+    return lookup != nullptr && !lookup->raising_operator.empty();
+  };
+  std::set<int> values;
+  for (const kernels::Map::Shift& shift : map.shifts) values.insert(shift.amount.slot);
+  if (std::ranges::any_of(map.formula.terms, raises)) values.insert(map.outputs.front().slot);
+  return values;
+}
+
 class Bundler {
  public:
   Bundler(std::span<const int> homes, const Target& target) : homes_(homes), target_(target) {}
@@ -22,7 +35,10 @@ class Bundler {
                        element_count(step.maps.front().formula.shape) <= most_elements;
     const bool full =
         waiting_.maps.size() == most_maps || bindings(waiting_) + bindings(step) > usable_bindings(target_);
-    if (depends(step) || (small && full)) flush();
+    // A launch fails as a whole, so only maps that would fail together share one.
+    const bool apart =
+        small && !waiting_.maps.empty() && checked_values(step.maps.front()) != checked_values(waiting_.maps.front());
+    if (depends(step) || (small && full) || apart) flush();
     if (!small) return steps_.push_back(std::move(step));
 
     if (waiting_.maps.empty()) {

@@ -1,20 +1,17 @@
 // The lazy graph that tensors point into.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <vector>
 
+#include "device/failure_log.h"
 #include "graph/layout.h"
 #include "tegula/device.h"
 #include "tegula/dtype.h"
 #include "tegula/scalar.h"
-
-namespace tegula::backend {
-class Buffer;
-class Verdict;
-}  // namespace tegula::backend
 
 namespace tegula::graph {
 
@@ -35,8 +32,7 @@ struct Storage {
   std::int64_t offset = 0;  ///< In bytes.
   /// Whether it came from the pool. Other memory is never written.
   bool owned = true;
-  /// Of the checks that its contents depend on, if any were open when it was written.
-  std::shared_ptr<const backend::Verdict> verdict;
+  backend::Status status;  ///< Of the checks that its contents depend on.
 };
 
 /// An array in memory, a recipe for one, or the stand-in for an argument of a traced function.
@@ -56,12 +52,15 @@ struct Value {
   std::uint64_t trace = 0;
   /// Whether it depends on an argument, and so has no elements to read.
   bool symbolic = false;
-  /// Whether another library may change its memory.
-  bool borrowed = false;
+  /// How many other libraries may change its memory: its owner, if it is borrowed, and those that it was lent to.
+  /// Threads reach it through `std::atomic_ref`.
+  mutable int sharers = 0;
 
   // Evaluation trades the first of these for the second. The lock of the device's context guards them.
   std::shared_ptr<Operation> producer;
   std::shared_ptr<Storage> storage;
+
+  bool is_shared() const { return std::atomic_ref(sharers) > 0; }
 };
 
 /// What a tensor is: a view of a value. It never changes.

@@ -2,6 +2,8 @@
 
 #include <map>
 
+#include "core/interrupt.h"
+
 namespace tegula::graph {
 
 Step Step::of_map(std::string name, kernels::Map map) {
@@ -30,6 +32,7 @@ Calls record(const std::vector<Step>& steps, const std::function<lang::Call(cons
   Calls calls;
   std::map<const Step::Series*, std::size_t> firsts;
   for (const Step& step : steps) {
+    check_interrupt();
     const std::size_t next = calls.distinct.size();
     calls.places.push_back(step.series ? firsts.try_emplace(step.series.get(), next).first->second : next);
     if (calls.places.back() == next) calls.distinct.push_back(record_one(step));

@@ -6,8 +6,8 @@ find_path(TEGULA_ONNX_SCHEMA_DIR onnx.proto HINTS ${site_packages} PATH_SUFFIXES
           DOC "The folder that holds ONNX's schema")
 add_custom_command(OUTPUT onnx.upb.h onnx.upb_minitable.h onnx.upb_minitable.c
                    COMMAND protobuf::protoc -I${TEGULA_ONNX_SCHEMA_DIR} --upb_out=. --upb_minitable_out=.
-                           --plugin=$<TARGET_FILE:protobuf::protoc-gen-upb>
-                           --plugin=$<TARGET_FILE:protobuf::protoc-gen-upb_minitable> onnx.proto
+                           --plugin=protoc-gen-upb=$<TARGET_FILE:protobuf::protoc-gen-upb>
+                           --plugin=protoc-gen-upb_minitable=$<TARGET_FILE:protobuf::protoc-gen-upb_minitable> onnx.proto
                    DEPENDS ${TEGULA_ONNX_SCHEMA_DIR}/onnx.proto protobuf::protoc)
 add_library(tegula_onnx_schema STATIC onnx.upb_minitable.c)
 set_source_files_properties(onnx.upb_minitable.c PROPERTIES LANGUAGE CXX COMPILE_OPTIONS -Wno-narrowing)

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <map>
 #include <mutex>
+#include <ranges>
 
+#include "core/interrupt.h"
 #include "core/lru_cache.h"
-#include "device/verdict.h"
+#include "runtime/backlog.h"
 #include "runtime/program.h"
 
 namespace tegula::runtime {
@@ -16,6 +18,7 @@ struct Context {
   /// Guards the producers and the storage of the device's values.
   std::mutex mutex;
   LruCache<Program> programs{256};
+  Backlog backlog;
 
   static Context& of(const Device& device) {
     static std::mutex mutex;
@@ -51,28 +54,85 @@ struct Pending {
   }
 };
 
-}  // namespace
+bool overwrites_any(const Program& program, const graph::Graph& graph) {
+  return std::ranges::any_of(std::views::iota(0, static_cast<int>(graph.inputs.size())),
+                             [&](int input) { return program.overwrites(input); });
+}
 
-void evaluate(Values values, const Device& device) {
-  Context& context = Context::of(device);
+/// A run that writes over its inputs could not be repeated after an interrupt, so only a short one may.
+std::shared_ptr<Program> compile(graph::Graph graph, const Device& device) {
+  constexpr double most_flops = 1e10;  // A fraction of a second on one core.
+  auto program = std::make_shared<Program>(graph, device);
+  if (program->flops() <= most_flops || !overwrites_any(*program, graph)) return program;
+  for (graph::Graph::Input& input : graph.inputs) input.donated = false;
+  return std::make_shared<Program>(graph, device);
+}
+
+/// Gives the graph, and does nothing, if no program has been compiled for it.
+std::optional<graph::Graph> run_if_compiled(Values values, Context& context) {
   // Letting go of borrowed memory runs its owner's code, which must not find the lock taken.
   std::optional<Pending> pending;
   std::vector<std::shared_ptr<graph::Operation>> finished;
   const std::scoped_lock lock(context.mutex);
-  if (std::ranges::all_of(values, [](const auto& value) { return value->storage != nullptr; })) return;
+  if (std::ranges::all_of(values, [](const auto& value) { return value->storage != nullptr; })) return {};
 
-  const graph::Capture& captured = pending.emplace(values).captured;
-  std::string key = cache_key(captured.graph);
-  std::shared_ptr<Program> program = context.programs.find(key);
-  if (!program) program = context.programs.insert(std::move(key), std::make_shared<Program>(captured.graph, device));
+  graph::Capture& captured = pending.emplace(values).captured;
+  const std::shared_ptr<Program> program = context.programs.find(cache_key(captured.graph));
+  if (!program) return std::move(captured.graph);
   std::vector<graph::Storage> inputs;
   inputs.reserve(captured.inputs.size());
   for (const graph::Capture::Source& input : captured.inputs) inputs.push_back(*input.value->storage);
-  const std::vector<std::shared_ptr<graph::Storage>> outputs = program->run(inputs);
-  for (const auto& [value, place] : pending->kept) {
-    value->storage = outputs[place];
-    finished.push_back(std::move(value->producer));
+  std::optional<Uninterrupted> to_the_end;
+  const std::vector<std::shared_ptr<graph::Storage>> outputs = program->run(inputs, [&] {
+    if (overwrites_any(*program, captured.graph)) to_the_end.emplace();
+  });
+  for (const auto& [value, place] : pending->kept) value->storage = outputs[place];
+  // Those that nothing else holds lose their recipes too, or the backlog could run one on memory that was written over.
+  for (const auto& [value, number, held] : captured.results) {
+    if (value->device && (value->storage || !held)) finished.push_back(std::move(value->producer));
   }
+  return {};
+}
+
+/// What `choose` picks from the values that are still to be computed.
+Backlog::List pick(Context& context, const std::function<Backlog::List(const Backlog::List&)>& choose) {
+  Backlog::List pending;  // Outlives the lock.
+  const std::scoped_lock lock(context.mutex);
+  pending = context.backlog.pending();
+  return choose(pending);
+}
+
+/// Nobody has asked for `values`. One that cannot be computed stays as it is, and tells whoever reads it.
+void evaluate_early(Values values, const Device& device) {
+  try {
+    evaluate(values, device);
+  } catch (const Error& error) {
+    if (error.code() == ErrorCode::cancelled) throw;
+    if (values.size() == 1) return;
+    evaluate_early(values.first(values.size() / 2), device);
+    evaluate_early(values.subspan(values.size() / 2), device);
+  }
+}
+
+}  // namespace
+
+void evaluate(Values values, const Device& device) {
+  Context& context = Context::of(device);
+  // Other threads go on while this one compiles. If they compute a part of its graph, it compiles what is left.
+  while (std::optional<graph::Graph> graph = run_if_compiled(values, context)) {
+    std::string key = cache_key(*graph);
+    context.programs.insert(std::move(key), compile(*std::move(graph), device));
+  }
+}
+
+void defer(Values results, const Device& device) {
+  Context& context = Context::of(device);
+  if (context.backlog.add(results)) evaluate_early(pick(context, Backlog::hoarders), device);
+}
+
+void evaluate_readers(const graph::Value& value, const Device& device) {
+  evaluate_early(pick(Context::of(device), [&](const auto& pending) { return Backlog::readers(pending, value); }),
+                 device);
 }
 
 graph::Graph pending_graph(Values values, const Device& device) {
@@ -83,10 +143,14 @@ graph::Graph pending_graph(Values values, const Device& device) {
 
 void download(const graph::Storage& storage, std::int64_t offset, std::span<std::byte> bytes, const Device& device) {
   backend::Device& backend = *device.backend();
-  device.referee().settle([&] {
+  const auto wait = [&] {
     bytes.empty() ? backend.synchronize() : backend.download(*storage.buffer, storage.offset + offset, bytes);
-  });
-  if (storage.verdict) storage.verdict->throw_if_failed();
+  };
+  // The CPU has done its work by now. If that was checked and failed, the memory may never have been written.
+  if (backend.identity().options.checked) device.failures().settle();
+  storage.status.throw_if_failed();
+  device.failures().settle(wait);
+  storage.status.throw_if_failed();
 }
 
 }  // namespace tegula::runtime

@@ -16,6 +16,13 @@ using Values = std::span<const std::shared_ptr<graph::Value>>;
 /// changes. So have the values on the way that something else refers to, which thus are computed only once.
 void evaluate(Values values, const Device& device);
 
+/// Notes the results of a new operation. Values that nobody reads are computed here before their recipes hold much
+/// memory.
+void defer(Values results, const Device& device);
+
+/// Enqueues the operations that read `value`, which has storage, before another library gets to change that.
+void evaluate_readers(const graph::Value& value, const Device& device);
+
 /// The graph that `evaluate` would run.
 graph::Graph pending_graph(Values values, const Device& device);
 

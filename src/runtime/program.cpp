@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/interrupt.h"
 #include "device/kernel_cache.h"
 #include "device/memory_pool.h"
-#include "device/verdict.h"
 #include "graph/fusion.h"
 #include "graph/plan.h"
 #include "lang/print.h"
@@ -19,7 +19,29 @@ using graph::Storage;
 
 namespace {
 
-bool is_in_doubt(const std::shared_ptr<const backend::Verdict>& verdict) { return verdict && !verdict->passed(); }
+bool has_checks(const ir::Kernel& kernel) {
+  bool found = false;
+  ir::walk(kernel.body, [&](const ir::Op& op) { found = found || ir::effects(op.code).raises; });
+  return found;
+}
+
+/// On a checked device every launch can fail.
+backend::DataFlow data_flow(const graph::Graph& graph, const graph::Plan& plan, const graph::Calls& calls,
+                            bool checked) {
+  constexpr int most_reports = backend::max_reports - 1;
+  backend::DataFlow flow{.values = static_cast<int>(plan.places.size()), .outputs = graph.outputs};
+  for (const graph::Graph::Input& input : graph.inputs) flow.inputs.push_back(input.value);
+  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
+    const graph::Step& step = plan.steps[i];
+    backend::DataFlow::Node& node = flow.launches.emplace_back(step.reads, step.writes);
+    for (const graph::Step::Overwrite& overwrite : step.overwrites) node.reads.push_back(overwrite.from);
+    if (!checked && !has_checks(calls.distinct[calls.places[i]].kernel)) continue;
+    // The launches of a longer program share the last report.
+    flow.reports = std::min(flow.reports + 1, most_reports);
+    node.report = flow.reports - 1;
+  }
+  return flow;
+}
 
 }  // namespace
 
@@ -32,7 +54,7 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
   int changing = 0;
   for (const auto& constant : constants_) {
     buffer_numbers.push_back(constant ? -1 : changing++);
-    if (constant && is_in_doubt(constant->verdict)) doubts_.push_back(constant->verdict);
+    if (constant && !constant->status.passed()) open_constants_.push_back(constant->status);
   }
   for (const int buffer : plan.outputs) outputs_.push_back(buffer_numbers[buffer]);
   written_.resize(constants_.size());
@@ -45,10 +67,9 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
   });
   std::vector<const ir::Kernel*> kernels;
   kernels.reserve(calls.distinct.size());
-  for (const lang::Call& call : calls.distinct) {
-    kernels.push_back(&call.kernel);
-    ir::walk(call.kernel.body, [&](const ir::Op& op) { has_checks_ = has_checks_ || ir::effects(op.code).raises; });
-  }
+  for (const lang::Call& call : calls.distinct) kernels.push_back(&call.kernel);
+  const bool checked = device.backend()->identity().options.checked;
+  flow_ = std::make_shared<backend::DataFlow>(data_flow(graph, plan, calls, checked));
   const auto executables = device.kernels().get(kernels);
 
   launches_.reserve(plan.steps.size());
@@ -61,7 +82,7 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
     for (std::size_t j = 0; j < call.buffers.size(); ++j) {
       const lang::Operand& operand = call.buffers[j];
       if (operand.slot == lang::print_slot) {
-        launches_.back().buffers[j] = device.referee().prints().binding(*device.backend());
+        launches_.back().buffers[j] = device.failures().prints().binding(*device.backend());
         prints_ = true;
         continue;
       }
@@ -79,8 +100,7 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
       }
     }
   }
-  if (device.backend()->identity().options.checked) {
-    has_checks_ = true;
+  if (checked) {
     for (auto launch = launches_.begin(); auto& manifest : manifests(plan, calls))
       launch++->manifest = std::move(manifest);
   }
@@ -88,9 +108,16 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
 
 bool Program::overwrites(int input) const { return written_[input]; }
 
+double Program::flops() const {
+  double total = 0;
+  for (const Profile::Launch& launch : descriptions_) total += launch.flops;
+  return total;
+}
+
 std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inputs,
                                                    const std::function<void()>& starting) {
-  // Timing waits for the device, and must not swallow the error of earlier work.
+  check_interrupt();
+  // Timing waits for the device anyway, and a time must not stand for work that failed.
   if (active_profile() != nullptr) synchronize(device_);
   std::vector<Storage> buffers;
   buffers.reserve(inputs.size() + allocations_.size());
@@ -98,35 +125,34 @@ std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inpu
   // The arena goes back to the pool as soon as the launches are enqueued, since a device works in order.
   for (const std::int64_t bytes : allocations_) buffers.push_back({device_.pool().allocate(bytes)});
 
-  const auto start = [&] {
+  const auto start = [&](std::uint32_t first_report) {
+    if (prints_) device_.failures().prints().expect_lines();
     if (starting) starting();
-    replay(buffers);
+    replay(buffers, first_report);
   };
-  std::shared_ptr<const backend::Verdict> verdict;
-  if (has_checks_ || prints_ || std::ranges::any_of(inputs, is_in_doubt, &Storage::verdict) ||
-      std::ranges::any_of(doubts_, is_in_doubt)) {
-    verdict = device_.referee().watch([&] {
-      for (const auto& doubt : doubts_) doubt->throw_if_failed();
-      for (const Storage& input : inputs) {
-        if (input.verdict) input.verdict->throw_if_failed();
-      }
-      if (prints_) device_.referee().prints().expect_lines();
-      start();
-    });
+  backend::Status status;
+  if (flow_->reports > 0 || prints_ || !std::ranges::all_of(inputs, &backend::Status::passed, &Storage::status) ||
+      !std::ranges::all_of(open_constants_, &backend::Status::passed)) {
+    std::vector<backend::Status> statuses;
+    statuses.reserve(flow_->inputs.size());
+    for (auto input = inputs.begin(); const auto& constant : std::span(constants_).first(flow_->inputs.size())) {
+      statuses.push_back(constant ? constant->status : input++->status);
+    }
+    status = device_.failures().submit(flow_, std::move(statuses), start);
   } else {
-    start();
+    start(0);
   }
 
   std::vector<std::shared_ptr<Storage>> results;
   results.reserve(outputs_.size());
   for (const int output : outputs_) {
-    buffers[output].verdict = verdict;
+    buffers[output].status = status.of_output(static_cast<int>(results.size()));
     results.push_back(std::make_shared<Storage>(std::move(buffers[output])));
   }
   return results;
 }
 
-void Program::replay(std::span<const Storage> buffers) {
+void Program::replay(std::span<const Storage> buffers, std::uint32_t first_report) {
   if (launches_.empty()) return;
   const std::scoped_lock lock(mutex_);
   const auto unbind = [](const std::vector<Patch>* patches) {
@@ -134,8 +160,11 @@ void Program::replay(std::span<const Storage> buffers) {
   };
   const std::unique_ptr<const std::vector<Patch>, decltype(unbind)> bound(&patches_);
   for (const Patch& patch : patches_) {
-    const auto& [buffer, offset, owned, verdict] = buffers[patch.buffer];
+    const auto& [buffer, offset, owned, status] = buffers[patch.buffer];
     *patch.binding = {buffer, offset + patch.origin, offset + patch.begin, offset + patch.end};
+  }
+  for (std::size_t i = 0; first_report > 0 && i < launches_.size(); ++i) {
+    if (const int report = flow_->launches[i].report; report >= 0) launches_[i].report = first_report + report;
   }
   if (Profile* profile = active_profile()) return time_each_launch(*profile);
   // Many programs run only once, and are not worth recording.

@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "device/device.h"
+#include "device/failure_log.h"
 #include "graph/graph.h"
 #include "tegula/profile.h"
 
@@ -23,6 +23,8 @@ class Program {
 
   /// Whether a run writes over this input of the graph.
   bool overwrites(int input) const;
+  /// Of its products.
+  double flops() const;
 
   /// Enqueues the launches on the inputs that are not constants, and gives the memory of each output. An error from
   /// before it calls `starting` has changed no input.
@@ -37,17 +39,17 @@ class Program {
     std::int64_t origin, begin, end;
   };
 
-  void replay(std::span<const graph::Storage> buffers);
+  void replay(std::span<const graph::Storage> buffers, std::uint32_t first_report);
   void time_each_launch(Profile& profile) const;
 
   Device device_;
   std::vector<std::shared_ptr<const graph::Storage>> constants_;
-  /// The verdicts on constants that had not passed when it was compiled.
-  std::vector<std::shared_ptr<const backend::Verdict>> doubts_;
+  std::shared_ptr<const backend::DataFlow> flow_;
+  /// Those of the constants that had not passed when it was compiled.
+  std::vector<backend::Status> open_constants_;
   std::vector<bool> written_;  // By buffer of the plan.
   std::vector<std::int64_t> allocations_;
   std::vector<int> outputs_;
-  bool has_checks_ = false;
   bool prints_ = false;
   std::vector<Profile::Launch> descriptions_;
 

@@ -10,9 +10,9 @@
 #include "core/lru_cache.h"
 #include "core/text.h"
 #include "device/disk_cache.h"
+#include "device/failure_log.h"
 #include "device/kernel_cache.h"
 #include "device/memory_pool.h"
-#include "device/verdict.h"
 #include "graph/fusion.h"
 #include "kernels/tuning.h"
 
@@ -91,8 +91,8 @@ class Search {
       const lang::Call call = record(step_, device_.target(), variation);
       return time({device_.kernels().get(call.kernel), call.grid, bind(call), call.scalars});
     } catch (const Error& error) {
-      if (error.code() == ErrorCode::device_lost) throw;
-      return never;  // It does not fit the device, or a check does not hold for zeros.
+      if (error.code() == ErrorCode::device_lost || error.code() == ErrorCode::cancelled) throw;
+      return never;  // It does not fit the device.
     }
   }
 
@@ -166,8 +166,8 @@ lang::Call tuned_call(const graph::Step& step, const Device& device) {
     backend::DiskCache disk(options.cache_folder);
     std::optional<std::string> text = disk.load(key);
     if (!text) {
-      // No other work may be under way, since a failed candidate's error is dropped.
-      device.referee().settle([&] {
+      // No other work may be under way, or it would be timed too.
+      device.failures().settle([&] {
         device.backend()->synchronize();
         text = to_text(Search(step, device).descend(names));
       });

@@ -25,7 +25,7 @@ std::vector<Tensor> apply(std::shared_ptr<const graph::Primitive> primitive, con
            ": a tensor has escaped from the jit function that traced it");
     }
     result.symbolic = result.symbolic || value.symbolic;
-    borrows = borrows || value.borrowed;
+    borrows = borrows || value.is_shared();
   }
 
   result.producer = std::make_shared<graph::Operation>(std::move(primitive), std::move(nodes), types);
@@ -37,7 +37,9 @@ std::vector<Tensor> apply(std::shared_ptr<const graph::Primitive> primitive, con
     tensors.push_back(make_tensor(values.back(), Layout::row_major(type.shape)));
   }
   Tape::record(result.producer->primitive, inputs, tensors);
-  if (borrows && !result.symbolic && result.trace == 0 && result.device) runtime::evaluate(values, *result.device);
+  if (result.symbolic || result.trace != 0 || !result.device) return tensors;
+  // The other library may change its memory as soon as this call returns.
+  borrows ? runtime::evaluate(values, *result.device) : runtime::defer(values, *result.device);
   return tensors;
 }
 
@@ -64,8 +66,8 @@ Tensor make_tensor(std::shared_ptr<Value> value, Layout layout, bool weak) {
 
 Tensor from_storage(std::shared_ptr<graph::Storage> storage, Dtype dtype, Layout layout, const Device& device,
                     bool borrowed) {
-  auto value = std::make_shared<Value>(
-      Value{.type = {dtype, {layout.end()}}, .device = device, .borrowed = borrowed, .storage = std::move(storage)});
+  auto value = std::make_shared<Value>(Value{
+      .type = {dtype, {layout.end()}}, .device = device, .sharers = borrowed ? 1 : 0, .storage = std::move(storage)});
   return make_tensor(std::move(value), std::move(layout));
 }
 

@@ -149,7 +149,7 @@ Tensor pack_images(Tensor x, std::int64_t spare, Sweep& sweep, std::int64_t plac
 Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent) {
   // A trace keeps its copy of captured weights, except on a GPU, which copies fast and is short of room.
   const graph::Value& value = *w.node()->value;
-  const bool fixed = value.trace == 0 && !value.symbolic && !value.borrowed;
+  const bool fixed = value.trace == 0 && !value.symbolic && !value.is_shared();
   std::optional<TraceScope> scope;
   // An export holds the copy alone.
   if (fixed && value.device && (ExportScope::is_active() || value.device->target().max_threads == 1)) {

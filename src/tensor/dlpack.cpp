@@ -6,7 +6,7 @@
 
 #include "core/extent.h"
 #include "device/device.h"
-#include "device/verdict.h"
+#include "runtime/evaluate.h"
 #include "tegula/ops/creation.h"
 #include "tensor/borrow.h"
 #include "tensor/tape.h"
@@ -57,6 +57,20 @@ Tensor import_tensor(const DLTensor& source, std::shared_ptr<const void> owner) 
   return borrow({origin, std::move(owner), dtype, Layout::of(shape, strides), true}, device);
 }
 
+/// What a consumer holds.
+template <class Managed>
+struct Export {
+  explicit Export(std::shared_ptr<graph::Value> lent) : value(std::move(lent)) { ++std::atomic_ref(value->sharers); }
+  Export(const Export&) = delete;
+  Export& operator=(const Export&) = delete;
+  ~Export() { --std::atomic_ref(value->sharers); }
+
+  Managed managed{};
+  std::shared_ptr<graph::Value> value;
+  Shape shape;
+  Strides strides;
+};
+
 template <class Managed>
 Managed* export_tensor(const Tensor& x, const DlpackOptions& options) {
   require_no_derivative("sharing the memory of a tensor", x);
@@ -66,26 +80,22 @@ Managed* export_tensor(const Tensor& x, const DlpackOptions& options) {
   const bool reversed = std::ranges::any_of(x.node()->layout.strides, [](std::int64_t stride) { return stride < 0; });
   const Tensor ready = evaluated(options.copy || reversed ? copy(x, device) : x);
   const Layout& layout = ready.node()->layout;
-  const std::shared_ptr<graph::Storage>& storage = ready.node()->value->storage;
+  const std::shared_ptr<graph::Value>& value = ready.node()->value;
+  const std::shared_ptr<graph::Storage>& storage = value->storage;
+  // Few consumers heed that the memory is read-only, and what has been asked of it must see the values of that time.
+  auto owner = std::make_unique<Export<Managed>>(value);
+  runtime::evaluate_readers(*value, device);
 
   // Nobody could report a failed check once the consumer has the memory.
-  const bool in_doubt = storage->verdict && !storage->verdict->passed();
-  if (in_doubt || !options.stream) {
-    synchronize(device);
-    if (in_doubt) storage->verdict->throw_if_failed();
+  if (!storage->status.passed() || !options.stream) {
+    device.failures().settle();
+    storage->status.throw_if_failed();
   } else if (*options.stream != -1) {
     device.backend()->precede(*options.stream);
   }
 
-  struct Export {
-    Managed managed{};
-    std::shared_ptr<graph::Storage> storage;
-    Shape shape;
-    Strides strides;
-  };
-  auto* owner = new Export{.storage = storage,
-                           .shape = layout.shape,
-                           .strides = layout.is_row_major() ? row_major_strides(layout.shape) : layout.strides};
+  owner->shape = layout.shape;
+  owner->strides = layout.is_row_major() ? row_major_strides(layout.shape) : layout.strides;
   const std::int64_t offset = storage->offset + layout.offset * itemsize(x.dtype());
   owner->managed.dl_tensor = {.data = static_cast<std::byte*>(storage->buffer->address()) + offset,
                               .device = {static_cast<DLDeviceType>(place.type), place.id},
@@ -93,9 +103,9 @@ Managed* export_tensor(const Tensor& x, const DlpackOptions& options) {
                               .dtype = to_dlpack_dtype(x.dtype()),
                               .shape = owner->shape.data(),
                               .strides = owner->strides.data()};
-  owner->managed.manager_ctx = owner;
-  owner->managed.deleter = [](Managed* managed) { delete static_cast<Export*>(managed->manager_ctx); };
-  return &owner->managed;
+  owner->managed.manager_ctx = owner.get();
+  owner->managed.deleter = [](Managed* managed) { delete static_cast<Export<Managed>*>(managed->manager_ctx); };
+  return &owner.release()->managed;
 }
 
 }  // namespace

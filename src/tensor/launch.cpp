@@ -7,7 +7,6 @@
 #include "core/lru_cache.h"
 #include "device/device.h"
 #include "device/kernel_cache.h"
-#include "device/verdict.h"
 #include "graph/scheduler.h"
 #include "lang/contention.h"
 #include "lang/print.h"
@@ -357,9 +356,9 @@ struct Launcher::State {
     for (const Tensor& input : application.inputs) inputs.push_back(*input.node()->value->storage);
     const std::vector<std::shared_ptr<graph::Storage>> outputs = program->run(inputs);
     // Nobody could report a failed check once the owner reads the memory.
-    if (const auto& verdict = outputs.front()->verdict) {
-      synchronize(device);
-      verdict->throw_if_failed();
+    if (const backend::Status& status = outputs.front()->status; !status.passed()) {
+      device.failures().settle();
+      status.throw_if_failed();
     }
 
     std::vector<Tensor> results;

@@ -96,7 +96,7 @@ std::optional<Tensor> retype_number(const Tensor& x, Dtype dtype) {
     require_fit("jit", *number, dtype);
     return view(constant(*number, dtype), node.layout);
   }
-  if (!node.value->argument) return {};
+  if (!node.value->argument || !node.value->argument->is_number) return {};
   auto value = std::make_shared<graph::Value>(*node.value);
   value->type.dtype = dtype;
   return make_tensor(std::move(value), node.layout);

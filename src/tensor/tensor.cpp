@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "core/interrupt.h"
 #include "device/device.h"
 #include "device/memory_pool.h"
 #include "graph/rules.h"
@@ -138,6 +139,7 @@ Tensor from_bytes(std::span<const std::byte> bytes, Dtype dtype, const Shape& sh
   require_bytes(bytes, dtype, shape);
   const Device device = options.device ? *options.device : tegula::device();
   const Dtype wanted = options.dtype.value_or(dtype);
+  check_interrupt();
   // Small arrays, such as lists of ids, are not worth a kernel. Doubles may have none.
   constexpr std::size_t few_bytes = 1 << 16;
   std::vector<std::byte> on_host;

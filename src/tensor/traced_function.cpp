@@ -7,6 +7,7 @@
 #include "runtime/evaluate.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/tape.h"
 #include "tensor/tracing.h"
 
 namespace tegula::tensor {
@@ -26,18 +27,14 @@ std::int64_t skipped_elements(const graph::Node& node) {
 }
 
 Tensor stand_in(const JitCache::Argument& argument, int position) {
+  if (const Scalar* number = argument.value.scalar()) return number_stand_in(*number, position);
   Value value{.argument = Value::Argument{position}, .trace = TraceScope::current(), .symbolic = true};
-  if (const Scalar* number = argument.value.scalar()) {
-    value.type.dtype = default_dtype(*number);
-    value.argument->is_number = true;
-    return make_tensor(std::make_shared<Value>(value), {}, true);
-  }
   const graph::Node& node = *argument.value.tensor()->node();
   Layout layout = node.layout;
   layout.offset -= skipped_elements(node);
   value.type = {node.value->type.dtype, {layout.end()}};
   value.device = node.value->device;
-  return make_tensor(std::make_shared<Value>(value), layout);
+  return make_tensor(std::make_shared<Value>(value), layout, node.weak);
 }
 
 /// Whether nothing else can see the memory of `tensor`.
@@ -58,6 +55,37 @@ Tensor exclusive_copy(const Tensor& tensor) {
 
 }  // namespace
 
+bool is_nested(const Arguments& arguments) {
+  const auto is_followed = [](const JitCache::Argument& argument) {
+    return argument.value.tensor() != nullptr && Tape::any_follows(*argument.value.tensor());
+  };
+  return TraceScope::current() != 0 || Tape::encloses_thread() || std::ranges::any_of(arguments, is_followed);
+}
+
+std::vector<Tensor> place_tensors(Arguments& arguments) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(arguments.size());
+  for (const JitCache::Argument& argument : arguments) {
+    if (const Tensor* tensor = argument.value.tensor()) tensors.push_back(*tensor);
+  }
+  const std::optional<Device> device = common_device("jit", tensors);
+  auto next = tensors.begin();
+  for (JitCache::Argument& argument : arguments) {
+    if (argument.value.tensor() == nullptr) continue;
+    if (!next->node()->value->device) argument.value = *next = weak_if(next->node()->weak, place(*next, device));
+    ++next;
+  }
+  return tensors;
+}
+
+Tensor number_stand_in(Scalar example, int position) {
+  const Value value{.type = {default_dtype(example)},
+                    .argument = Value::Argument{position, true},
+                    .trace = TraceScope::current(),
+                    .symbolic = true};
+  return make_tensor(std::make_shared<Value>(value), {}, true);
+}
+
 std::string signature(const Arguments& arguments) {
   std::string key;
   key.reserve(arguments.size() * 96);
@@ -67,7 +95,7 @@ std::string signature(const Arguments& arguments) {
       continue;
     }
     const Tensor& tensor = *value.tensor();
-    key += {donated ? 'd' : 't', static_cast<char>(tensor.dtype())};
+    key += {donated ? 'd' : 't', static_cast<char>(tensor.dtype()), static_cast<char>(tensor.node()->weak)};
     graph::append_key(key, reinterpret_cast<std::intptr_t>(tensor.device().backend().get()));
     graph::append_key(key, tensor.node()->layout, -skipped_elements(*tensor.node()));
   }
@@ -87,7 +115,7 @@ TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body&
   if (!device_) device_ = tegula::device();
   std::vector<std::shared_ptr<Value>> roots;
   for (Tensor& tensor : traced.tensors) {
-    tensor = place(tensor, device_);
+    tensor = weak_if(tensor.node()->weak, place(tensor, device_));
     roots.push_back(tensor.node()->value);
   }
   const std::uint64_t trace = TraceScope::current();
@@ -104,7 +132,7 @@ TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body&
     captured.graph.inputs[input].donated = !value->argument->is_number && arguments[value->argument->position].donated;
   }
   for (std::size_t i = 0; i < roots.size(); ++i) {
-    Result& result = results_.emplace_back(Result{traced.tensors[i].node()->layout});
+    Result& result = results_.emplace_back(Result{traced.tensors[i].node()->layout, traced.tensors[i].node()->weak});
     const int number = captured.roots[i];
     if (number >= std::ssize(captured.inputs)) {
       result.output = captured.add_output(number);
@@ -173,12 +201,14 @@ JitCache::Results TracedFunction::run(Arguments& arguments) const {
   results.tensors.reserve(results_.size());
   for (const Result& result : results_) {
     if (result.argument < 0) {
-      results.tensors.push_back(make_tensor(result.constant ? result.constant : outputs[result.output], result.layout));
+      results.tensors.push_back(
+          make_tensor(result.constant ? result.constant : outputs[result.output], result.layout, result.weak));
       continue;
     }
     const graph::Node& node = *arguments[result.argument].value.tensor()->node();
     const auto& [shape, strides, offset] = result.layout;
-    results.tensors.push_back(make_tensor(node.value, Layout::of(shape, strides, offset + skipped_elements(node))));
+    results.tensors.push_back(
+        make_tensor(node.value, Layout::of(shape, strides, offset + skipped_elements(node)), result.weak));
   }
   return results;
 }

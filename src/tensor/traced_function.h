@@ -15,7 +15,14 @@ namespace tegula::tensor {
 
 using Arguments = std::vector<JitCache::Argument>;
 
-/// Equal for arguments that one trace serves.
+/// Whether a call becomes part of the trace or the transform around it.
+bool is_nested(const Arguments& arguments);
+/// Gives every tensor a device, and gives the tensors.
+std::vector<Tensor> place_tensors(Arguments& arguments);
+/// What the current trace sees of a number like `example`. Calls may pass more numbers than the body got.
+Tensor number_stand_in(Scalar example, int position);
+
+/// Equal for arguments, once they are placed, that one trace serves.
 std::string signature(const Arguments& arguments);
 
 class TracedFunction {
@@ -30,6 +37,7 @@ class TracedFunction {
   /// A view of an output, of an argument, or of a constant.
   struct Result {
     graph::Layout layout;
+    bool weak = false;
     int output = -1;
     int argument = -1;
     std::shared_ptr<graph::Value> constant;
@@ -46,7 +54,8 @@ class TracedFunction {
   /// Computes the tensors that the body captured, and compiles the program. Call it once, before `run`.
   void compile();
 
-  /// The tensors among `arguments` are evaluated. It empties those that it writes over. Threads may call it at once.
+  /// The tensors among `arguments` are evaluated. It empties those that it writes over, and after an error those that
+  /// it may have. Threads may call it at once.
   JitCache::Results run(Arguments& arguments) const;
 
  private:

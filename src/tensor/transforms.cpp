@@ -155,7 +155,18 @@ Tensors batch_entry(const Tape::Entry& entry, Tensors inputs, std::int64_t size)
 }  // namespace
 
 std::pair<Tensors, Function> vjp(const Function& function, const Tensors& primals) {
-  const auto run = std::make_shared<const Run>(differentiate("vjp", function, primals));
+  // The pullback is called later, when another library may have changed the memory that it shares.
+  const auto as_of_now = [](Tensor& x) {
+    if (x.node()->value->is_shared()) x = copy(x);
+  };
+  Tensors kept = primals;
+  std::ranges::for_each(kept, as_of_now);
+  const auto run = std::make_shared<Run>(differentiate("vjp", function, kept));
+  for (Tape::Entry& entry : run->entries) {
+    for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
+      if (!entry.followed[i]) as_of_now(entry.inputs[i]);
+    }
+  }
   return {run->results, [run](const Tensors& cotangents) {
             return pull_back(*run, conformed("vjp", "cotangent", cotangents, run->results));
           }};

@@ -30,7 +30,7 @@ class Cpu {
     backend::Launch launch{device_->compile(call.kernel), grid, {}, call.scalars};
     for (const lang::Operand& operand : call.buffers) launch.buffers.push_back(bindings_[operand.slot]);
     device_->run({&launch, 1});
-    device_->synchronize();
+    for (const backend::FailedLaunch& failure : device_->take_failures()) throw Error(failure.error);
   }
 
  private:

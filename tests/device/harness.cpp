@@ -155,6 +155,7 @@ void Kernel::execute(const Call& call) {
   }
   device_->run({&launch, 1});
   device_->synchronize();
+  for (const backend::FailedLaunch& failure : device_->take_failures()) throw Error(failure.error);
   for (const auto& [slot, buffer] : buffers) {
     const std::span<std::byte> memory = *slots_[slot];
     device_->download(*buffer, 0, memory);

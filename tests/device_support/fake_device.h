@@ -39,6 +39,7 @@ class FakeDevice final : public Device {
   void run(std::span<const Launch>) override {}
   std::unique_ptr<Recording> record() override { return nullptr; }
   void synchronize() override {}
+  std::vector<FailedLaunch> take_failures() override { return {}; }
   double time(const std::function<void()>&) override { return 0; }
 
   Identity self{.name = "fake"};

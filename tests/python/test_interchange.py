@@ -157,3 +157,32 @@ def test_what_is_no_tensor_is_refused():
         tg.from_dlpack([1])
     with pytest.raises(TypeError):
         np.ones(2) + tg.ones(2, device="cpu")
+
+
+def test_a_consumer_that_writes_changes_no_other_tensor(place):
+    x = tg.asarray([1.0], device=place)
+    before, of_view = x * 2 + 1, x[::-1] * 2
+    shared = torch.from_dlpack(x)
+    after = x * 4
+    shared += 5
+    assert (before.item(), of_view.item(), after.item()) == (3, 2, 4)
+    del shared
+    assert tg.explain(x * 2).launches == 1
+
+
+def test_a_pullback_keeps_the_values_of_its_call(place):
+    theirs, factor = torch.full((1,), 3.0, device=place), torch.full((1,), 2.0, device=place)
+    w = tg.from_dlpack(factor)
+    _, pullback = tg.vjp(lambda x: x[::-1] * x * w, tg.from_dlpack(theirs))
+    theirs += 5
+    factor += 5
+    assert pullback(tg.ones(1, device=place))[0].item() == 12
+
+
+def test_an_owner_may_overwrite_its_memory_as_soon_as_an_operator_returns(place):
+    size = 64 if place == "cpu" else 4096
+    theirs = torch.ones(size, size, device=place)
+    x = tg.from_dlpack(theirs)
+    results = [x @ x for _ in range(5)]
+    theirs.zero_()
+    assert [tg.min(y).item() for y in results] == [size] * 5

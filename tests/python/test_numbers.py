@@ -40,8 +40,7 @@ def test_a_negative_power_of_numbers_is_not_truncated(device):
     assert tg.jit(lambda x, n: x * n**-1)(x, 4).tolist() == [0.25] * 3
     scale = tg.jit(lambda x, n: x * 2 ** (n - 1))
     assert scale(x, 4).tolist() == [8] * 3
-    with raises("out_of_range", "pow: an integer to the power of -3"):
-        scale(x, -2).tolist()
+    assert scale(x, -2).tolist() == [0.125] * 3
 
 
 def test_integers_are_made_exactly_or_refused():

@@ -109,6 +109,20 @@ def test_torch_compile_needs_no_graph_break(backend, place):
         assert_close(run(compiled, place, rows, gain), run(around(block_in_torch), place, rows, gain))
 
 
+def test_cuda_graphs_leave_the_operator_out(place):
+    double = tg.torch.wrap(lambda x: x * 2)
+    assert torch.Tag.cudagraph_unsafe in torch.ops.tegula.call.default.tags
+    if place == "cpu":
+        return
+    torch.compiler.reset()
+    compiled = torch.compile(lambda x: double(x.cos()).sin(), mode="reduce-overhead")
+    for step in range(5):
+        x = torch.full((8,), float(step), device=place)
+        assert_close(compiled(x), (x.cos() * 2).sin())
+    with raises("unsupported", "CUDA graph"), torch.cuda.graph(torch.cuda.CUDAGraph()):
+        double(x + 1)
+
+
 def test_errors(place):
     x = torch.arange(3, device=place)
     with raises("out_of_range", "take.*4"):

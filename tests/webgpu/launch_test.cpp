@@ -172,16 +172,20 @@ TEST_P(Launching, ArgumentsMayBeEmptyOrShareAnAllocation) {
   EXPECT_EQ(download<std::uint32_t>(out), (Words{5, 5}));
 }
 
-TEST_P(Launching, AFailedCheckIsThrownOnce) {
+TEST_P(Launching, AFailedCheckIsReportedOnce) {
   Builder builder(8, 1);
   builder.program.checks = {"unused", "{} is not below {}"};
   const auto word = [&](std::int64_t n) { return builder.constant(n, uint32); };
   builder.emit({.kind = Kind::raise, .arguments = {word(-2), word(-1), word(0), word(1)}, .immediate = 1});
   const Binding out = upload(Words{9});
   run(builder, {4}, {out});
-  EXPECT_STREQ(error_of([&] { download<std::uint32_t>(out); }).what(), "-2 is not below 4294967296");
+  device().synchronize();
+  const std::vector<backend::FailedLaunch> failures = device().take_failures();
+  ASSERT_EQ(failures.size(), 1U);
+  EXPECT_STREQ(failures.front().error.what(), "-2 is not below 4294967296");
   run(builder, {0}, {out});
   EXPECT_EQ(download<std::uint32_t>(out), Words{9});
+  EXPECT_TRUE(device().take_failures().empty());
 }
 
 TEST_P(Launching, CopiesMayStartAndEndAnywhere) {

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from .._snapshot import Snapshot
 from ._recording import current, live_variables, refuse
-from ._snapshot import Snapshot
 
 
 def _contents(container: Any) -> tuple[Any, ...]:

@@ -7,10 +7,10 @@ from types import CellType
 from typing import Any
 
 from .._core import Dtype, _lang
+from .._snapshot import Snapshot
 from ._aliases import refuse_changes
 from ._merge import UNBOUND, Plan, Slot, build, merge, presume, slots_of
 from ._recording import Lost, Region, current, pin, refuse
-from ._snapshot import Snapshot
 from ._tile import Tile, TileLike, handle, handles, record
 
 _MOST_RECORDINGS = 16

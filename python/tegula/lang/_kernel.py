@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from .._core import Device, Dtype, ErrorCode, Explanation, Target, _lang
 from .._error import Error
 from .._jit import Emit
+from .._snapshot import Snapshot, identity
 from ._arguments import Arguments, Constant, GridLike, Role
 from ._recording import new_recording, pin
 from ._runtime import callee
-from ._snapshot import Snapshot, identity
 from ._tile import Tile, record
 from ._view import View
 

@@ -6,9 +6,9 @@ from typing import Any
 
 from .._core import Dtype, _lang
 from .._error import Error
+from .._snapshot import identity
 from ._aliases import link
 from ._recording import Lost, pin
-from ._snapshot import identity
 from ._tile import NUMBERS, Provisional, Tile, TileLike, handle, not_using, record
 
 UNBOUND = object()

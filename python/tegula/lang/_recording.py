@@ -14,8 +14,8 @@ from .._core import ErrorCode, _lang
 from .._error import Error
 
 if TYPE_CHECKING:
+    from .._snapshot import Snapshot
     from ._aliases import Alias
-    from ._snapshot import Snapshot
 
 
 class Region:

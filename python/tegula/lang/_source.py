@@ -12,9 +12,9 @@ import sys
 import types
 from typing import Any
 
+from .._snapshot import is_library
 from ._recording import not_rewritten
 from ._rewrite import RUNTIME, Unsupported, rewrite
-from ._snapshot import is_library
 
 type Definition = ast.FunctionDef | ast.Lambda
 

@@ -177,7 +177,6 @@ class CheckedDevice final : public backend::Device {
   }
 
   void download(const backend::Buffer& buffer, std::int64_t offset, std::span<std::byte> bytes) override {
-    synchronize();
     const std::scoped_lock lock(mutex_);
     const auto* shadow = dynamic_cast<const ShadowedBuffer*>(&buffer);
     if (const auto omission = shadow != nullptr ? shadow->omission(offset, std::ssize(bytes)) : std::nullopt) {
@@ -203,20 +202,22 @@ class CheckedDevice final : public backend::Device {
       const auto& watched = static_cast<const WatchedProgram&>(*launch.kernel);
       Inspection inspection(launch, watched);
       inspection_ = &inspection;
-      const Launch unwrapped{watched.program, launch.grid, launch.buffers, launch.scalars};
+      const Launch unwrapped{watched.program, launch.grid, launch.buffers, launch.scalars, {}, launch.report};
       runner_->run({&unwrapped, 1});
       inspection_ = nullptr;
-      if (!fault_) fault_ = inspection.fault();
+      std::ranges::move(runner_->take_failures(), std::back_inserter(failures_));
+      if (const auto& fault = inspection.fault())
+        failures_.push_back({launch.report, {ErrorCode::invalid_argument, *fault}});
     }
   }
 
   std::unique_ptr<backend::Recording> record() override { return std::make_unique<Relaunch>(*this); }
 
-  void synchronize() override {
+  void synchronize() override { const std::scoped_lock lock(mutex_); }
+
+  std::vector<backend::FailedLaunch> take_failures() override {
     const std::scoped_lock lock(mutex_);
-    const std::optional<std::string> fault = std::exchange(fault_, {});
-    runner_->synchronize();
-    if (fault) fail(ErrorCode::invalid_argument, *fault);
+    return std::exchange(failures_, {});
   }
 
   double time(const std::function<void()>& work) override { return runner_->time(work); }
@@ -226,7 +227,7 @@ class CheckedDevice final : public backend::Device {
   std::shared_ptr<backend::Device> runner_;
   std::mutex mutex_;  // Guards all below, and the shadows.
   Inspection* inspection_ = nullptr;
-  std::optional<std::string> fault_;
+  std::vector<backend::FailedLaunch> failures_;
 };
 
 }  // namespace

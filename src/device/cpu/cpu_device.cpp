@@ -5,10 +5,10 @@
 #include <chrono>
 #include <cstring>
 #include <mutex>
-#include <optional>
 #include <utility>
 
 #include "core/extent.h"
+#include "core/interrupt.h"
 #include "core/process.h"
 #include "core/text.h"
 #include "device/checks.h"
@@ -82,15 +82,22 @@ class BlockQueue {
  public:
   BlockQueue(const Grid& grid, int threads) : grid_(grid), shares_(threads == 1 ? 1 : 2 * threads) {}
 
-  void drain(const Program& program, Frame frame) {
+  /// The thread that `listens` for an interrupt stops them all.
+  void drain(const Program& program, Frame frame, bool listens) {
     const std::int64_t count = block_count(grid_);
     for (std::int64_t first = next_; first < count;) {
       const std::int64_t end = first + ceil_div(count - first, shares_);
       if (!next_.compare_exchange_weak(first, end)) continue;
-      for (; first < end; ++first) run_block(program, frame, first);
+      for (; first < end; ++first) {
+        if (listens && is_interrupted()) interrupted_ = true;
+        if (interrupted_.load(std::memory_order_relaxed)) return;
+        run_block(program, frame, first);
+      }
       first = next_;
     }
   }
+
+  bool interrupted() const { return interrupted_; }
 
   /// Of the first block that had one, so that the error does not depend on timing.
   const Failure& failure() const { return failure_; }
@@ -115,6 +122,7 @@ class BlockQueue {
   std::mutex mutex_;
   std::int64_t failed_block_ = INT64_MAX;
   Failure failure_;
+  std::atomic<bool> interrupted_ = false;
   alignas(64) std::atomic<std::int64_t> next_ = 0;
 };
 
@@ -147,7 +155,6 @@ class CpuDevice final : public backend::Device {
 
   void download(const backend::Buffer& buffer, std::int64_t offset, std::span<std::byte> bytes) override {
     const std::scoped_lock lock(mutex_);
-    raise_error();
     std::copy_n(address_of(buffer, offset), bytes.size(), bytes.begin());
   }
 
@@ -164,9 +171,11 @@ class CpuDevice final : public backend::Device {
 
   std::unique_ptr<backend::Recording> record() override { return std::make_unique<Relaunch>(*this); }
 
-  void synchronize() override {
+  void synchronize() override { const std::scoped_lock lock(mutex_); }
+
+  std::vector<backend::FailedLaunch> take_failures() override {
     const std::scoped_lock lock(mutex_);
-    raise_error();
+    return std::exchange(failures_, {});
   }
 
   double time(const std::function<void()>& work) override {
@@ -176,10 +185,6 @@ class CpuDevice final : public backend::Device {
   }
 
  private:
-  void raise_error() {
-    if (const std::optional<Error> error = std::exchange(error_, {})) throw Error(*error);
-  }
-
   void bind(const Program& program, const std::vector<Binding>& bindings) {
     memories_.clear();
     for (std::size_t i = 0; i < bindings.size(); ++i) {
@@ -201,7 +206,7 @@ class CpuDevice final : public backend::Device {
 
     BlockQueue queue(launch.grid, threads);
     const auto job = [&](int thread) {
-      queue.drain(program, workspaces_[thread].open(program, launch, memories_.data()));
+      queue.drain(program, workspaces_[thread].open(program, launch, memories_.data()), thread == 0);
     };
     if (threads == 1) {
       job(0);
@@ -209,7 +214,10 @@ class CpuDevice final : public backend::Device {
       pool_.run(std::cref(job));
     }
     const Failure& failure = queue.failure();
-    if (failure.message != nullptr && !error_) error_ = backend::check_error(*failure.message, failure.values);
+    if (queue.interrupted()) throw_interrupt();
+    if (failure.message != nullptr) {
+      failures_.push_back({launch.report, backend::check_error(*failure.message, failure.values)});
+    }
   }
 
   InstructionSet instructions_;
@@ -217,7 +225,7 @@ class CpuDevice final : public backend::Device {
   std::mutex mutex_;  // Guards all below, and orders the work.
   std::vector<Workspace> workspaces_;
   std::vector<Memory> memories_;
-  std::optional<Error> error_;
+  std::vector<backend::FailedLaunch> failures_;
   ThreadPool pool_;
 };
 

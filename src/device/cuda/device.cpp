@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cstring>
 #include <utility>
 
 #include "codegen/codegen.h"
+#include "core/interrupt.h"
 #include "core/text.h"
 #include "device/checks.h"
 #include "device/cuda/compiler.h"
@@ -59,9 +59,9 @@ class Device final : public backend::Device, public std::enable_shared_from_this
         stream_(std::move(stream)),
         loans_(std::make_shared<Loans>(stream_)),
         disk_cache_(identity_.options.cache_folder),
-        landing_(allocate_pinned(small_download_bytes + sizeof(CheckReport))),
-        report_(cuda::allocate(stream_, sizeof(CheckReport))) {
-    clear_report();
+        landing_(allocate_pinned(small_download_bytes + reports_bytes)),
+        reports_(cuda::allocate(stream_, reports_bytes)) {
+    clear_reports(0, backend::max_reports);
   }
 
   const Identity& identity() const override { return identity_; }
@@ -87,10 +87,12 @@ class Device final : public backend::Device, public std::enable_shared_from_this
     loans_->settle();
   }
 
+  std::vector<backend::FailedLaunch> take_failures() override { return checks_.take_failures(); }
+
   std::shared_ptr<const backend::Executable> compile(const ir::Kernel& kernel) override {
     codegen::Program program = codegen::lower(kernel, identity_.target);
     const Cubin cubin = cuda::compile(codegen::print_cuda(program), architecture_, &disk_cache_);
-    const CheckSite site{address_of(*report_), checks_.add(program.checks)};
+    const CheckSite site{address_of(*reports_), checks_.add(program.checks)};
     return std::make_shared<Kernel>(stream_, std::move(program), cubin.image, identity_.target.compute_units, site);
   }
 
@@ -99,6 +101,7 @@ class Device final : public backend::Device, public std::enable_shared_from_this
     Call call;
     for (const Launch& launch : launches) {
       if (is_empty(launch.grid)) continue;
+      check_interrupt();
       call.assign(launch);
       call.enqueue(*stream_);
       note_checks({&launch, 1});
@@ -130,6 +133,7 @@ class Device final : public backend::Device, public std::enable_shared_from_this
 
  private:
   static constexpr std::size_t small_download_bytes = std::size_t{1} << 20;
+  static constexpr std::size_t reports_bytes = backend::max_reports * sizeof(CheckReport);
 
   class Recording final : public backend::Recording {
    public:
@@ -161,17 +165,24 @@ class Device final : public backend::Device, public std::enable_shared_from_this
     std::unique_ptr<Graph> graph_;
   };
 
-  /// Called after `launches` are enqueued, so that whoever sees the flag reads the report after them.
+  /// Called after `launches` are enqueued, so that whoever sees the count reads the reports after them.
   void note_checks(std::span<const Launch> launches) {
-    const auto checks = [](const Launch& launch) { return Kernel::of(launch).has_checks(); };
-    if (std::ranges::any_of(launches, checks)) report_is_due_ = true;
+    for (const Launch& launch : launches) {
+      if (Kernel::of(launch).has_checks()) expect_reports(launch.report + 1);
+    }
   }
 
-  void clear_report() {
-    check(driver().cuMemsetD8Async(address_of(*report_), 0, sizeof(CheckReport), stream_->handle()), "clearing checks");
+  void expect_reports(std::uint32_t count) {
+    for (std::uint32_t due = reports_due_; due < count && !reports_due_.compare_exchange_weak(due, count);) {
+    }
   }
 
-  /// Copies to the host, with the report if a kernel may have written it, and waits once for both.
+  void clear_reports(std::int64_t first, std::size_t count) {
+    const CUdeviceptr start = address_of(*reports_) + first * sizeof(CheckReport);
+    check(driver().cuMemsetD8Async(start, 0, count * sizeof(CheckReport), stream_->handle()), "clearing checks");
+  }
+
+  /// Copies to the host, with the reports that kernels may have written, and waits once for both.
   void read(CUdeviceptr source, std::span<std::byte> bytes) {
     const Stream::Scope scope(*stream_);
     const std::scoped_lock lock(landing_mutex_);
@@ -179,18 +190,21 @@ class Device final : public backend::Device, public std::enable_shared_from_this
       if (size > 0) check(driver().cuMemcpyDtoHAsync(to, from, size, stream_->handle()), "copying to the host");
     };
     const bool is_small = bytes.size() <= small_download_bytes;
-    const bool with_report = report_is_due_.exchange(false);
-    std::byte* const landed_report = landing_.get() + small_download_bytes;
-    if (with_report) fetch(landed_report, address_of(*report_), sizeof(CheckReport));
-    fetch(is_small ? landing_.get() : bytes.data(), source, bytes.size());
-    stream_->wait();
+    // A copy to pageable memory waits within the driver, where no interrupt is heard.
+    if (!is_small) stream_->wait();
+    std::byte* const landed = landing_.get() + small_download_bytes;
+    const std::span reports(reinterpret_cast<const CheckReport*>(landed), reports_due_.exchange(0));
+    try {
+      fetch(landed, address_of(*reports_), reports.size_bytes());
+      fetch(is_small ? landing_.get() : bytes.data(), source, bytes.size());
+      stream_->wait();
+    } catch (const Error&) {
+      expect_reports(reports.size());
+      throw;
+    }
     if (is_small) std::copy_n(landing_.get(), bytes.size(), bytes.data());
-
-    CheckReport report;
-    if (with_report) std::memcpy(&report, landed_report, sizeof report);
-    if (report.code == 0) return;
-    clear_report();
-    throw checks_.error(report);
+    // Only those that failed: work that another thread has enqueued meanwhile may be writing to the rest.
+    for (const std::uint32_t report : checks_.note(reports)) clear_reports(report, 1);
   }
 
   Identity identity_;
@@ -201,10 +215,10 @@ class Device final : public backend::Device, public std::enable_shared_from_this
   backend::CheckTable checks_;
   Uploader uploader_;
   std::mutex landing_mutex_;
-  PinnedMemory landing_;  // A small download, then the report.
-  std::atomic<bool> report_is_due_ = false;
+  PinnedMemory landing_;  // A small download, then the reports.
+  std::atomic<std::uint32_t> reports_due_ = 0;
   // Last, since destroying it waits for the copies that use the pinned memory above.
-  std::shared_ptr<Buffer> report_;
+  std::shared_ptr<Buffer> reports_;
 };
 
 }  // namespace

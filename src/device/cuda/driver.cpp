@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "core/process.h"
 #include "core/shared_library.h"
 #include "core/text.h"
 
@@ -57,7 +58,7 @@ SharedLibrary open_library() {
 
 Driver load() {
   const SharedLibrary library = open_library();
-  Driver functions;
+  Driver functions{.generation = process_generation()};
   int version = 0;
   library.bind(functions.cuDriverGetVersion, "cuDriverGetVersion");
   if (functions.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < oldest_version) {
@@ -85,6 +86,10 @@ const Driver& driver() {
 
 void check(CUresult result, std::string_view doing) {
   if (result == CUDA_SUCCESS) return;
+  if (process_generation() != driver().generation) {
+    fail(ErrorCode::unavailable,
+         "CUDA cannot be used after a fork of the process that opened it; start the child with spawn");
+  }
   const ErrorCode code = error_code(result);
   fail(code, "CUDA failed while ", doing, ": ", describe(driver(), result),
        code == ErrorCode::device_lost ? "; the driver takes no more work from this process" : "");

@@ -4,6 +4,7 @@
 #include <array>
 #include <utility>
 
+#include "codegen/codegen.h"
 #include "core/bits.h"
 #include "core/extent.h"
 #include "core/text.h"
@@ -145,7 +146,7 @@ bool Call::assign(const backend::Launch& launch) {
   for (const std::uint64_t bits : launch.scalars) put(bits);
   for (const std::int64_t extent : {launch.grid.x, launch.grid.y, launch.grid.z}) put(extent);
   if (kernel.has_checks()) {
-    put(kernel.checks_.report);
+    put(kernel.checks_.reports + launch.report * sizeof(codegen::CheckReport));
     put(kernel.checks_.first_code);
   }
   if (!changed) return false;
@@ -155,7 +156,7 @@ bool Call::assign(const backend::Launch& launch) {
   maps_.resize(program.tensor_maps.size());
   pointers_.clear();
   for (std::size_t i = 0; i < maps_.size(); ++i) {
-    encode(maps_[i], program.tensor_maps[i], program, launch, kernel.checks_.report);
+    encode(maps_[i], program.tensor_maps[i], program, launch, kernel.checks_.reports);
     pointers_.push_back(&maps_[i]);
   }
   for (std::uint64_t& word : words_) pointers_.push_back(&word);

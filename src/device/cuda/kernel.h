@@ -14,7 +14,7 @@ namespace tegula::cuda {
 
 /// Where the checks of a kernel report.
 struct CheckSite {
-  CUdeviceptr report = 0;
+  CUdeviceptr reports = 0;
   std::uint32_t first_code = 0;
 };
 

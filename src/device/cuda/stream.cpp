@@ -1,5 +1,9 @@
 #include "device/cuda/stream.h"
 
+#include <thread>
+
+#include "core/interrupt.h"
+
 namespace tegula::cuda {
 
 Stream::Scope::~Scope() {
@@ -11,7 +15,9 @@ Stream::Stream(CUdevice card) : card_(card) {
   check(driver().cuDevicePrimaryCtxRetain(&context_, card), "opening the device");
   const CUresult result = [&] {
     const Scope scope(*this);
-    return driver().cuStreamCreate(&handle_, CU_STREAM_NON_BLOCKING);
+    // Such a stream takes turns with the default one, so a library that works there cannot overwrite memory that we
+    // have borrowed and still read, nor we memory that it reads.
+    return driver().cuStreamCreate(&handle_, CU_STREAM_DEFAULT);
   }();
   if (result != CUDA_SUCCESS) driver().cuDevicePrimaryCtxRelease(card);
   check(result, "creating a stream");
@@ -33,6 +39,13 @@ Event Stream::mark(CUevent_flags flags) const {
   return event;
 }
 
-void Stream::wait() const { check(driver().cuStreamSynchronize(handle_), "waiting for the device"); }
+void Stream::wait() const {
+  CUresult result = CUDA_SUCCESS;
+  while ((result = driver().cuStreamQuery(handle_)) == CUDA_ERROR_NOT_READY) {
+    check_interrupt();
+    std::this_thread::yield();
+  }
+  check(result, "waiting for the device");
+}
 
 }  // namespace tegula::cuda

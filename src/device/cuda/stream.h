@@ -47,6 +47,7 @@ class Stream {
 
   /// An event that completes with the work enqueued so far.
   Event mark(CUevent_flags flags = CU_EVENT_DISABLE_TIMING) const;
+  /// An interrupt ends it.
   void wait() const;
   /// Waits, and leaves any error for the next call to find. For destructors.
   void drain() const noexcept { driver().cuStreamSynchronize(handle_); }

@@ -6,14 +6,15 @@
 
 #include "core/text.h"
 #include "device/device.h"
+#include "device/failure_log.h"
 #include "device/kernel_cache.h"
 #include "device/memory_pool.h"
-#include "device/verdict.h"
 
 namespace tegula {
 
 struct Device::State {
-  explicit State(const std::shared_ptr<backend::Device>& device) : backend(device), pool(device), kernels(device) {}
+  explicit State(const std::shared_ptr<backend::Device>& device)
+      : backend(device), pool(device), kernels(device), failures(*device) {}
 
   /// The device that `name` and `options` gave before, unless it has been lost, or else a new one.
   static State* find_or_open(std::string_view name, const DeviceOptions& options);
@@ -21,7 +22,7 @@ struct Device::State {
   std::shared_ptr<backend::Device> backend;
   backend::MemoryPool pool;
   backend::KernelCache kernels;
-  backend::Referee referee;
+  backend::FailureLog failures;
 };
 
 namespace {
@@ -146,7 +147,7 @@ MemoryUsage Device::memory_usage() const { return pool().usage(); }
 const std::shared_ptr<backend::Device>& Device::backend() const { return state_->backend; }
 backend::MemoryPool& Device::pool() const { return state_->pool; }
 backend::KernelCache& Device::kernels() const { return state_->kernels; }
-backend::Referee& Device::referee() const { return state_->referee; }
+backend::FailureLog& Device::failures() const { return state_->failures; }
 
 Device device(std::string_view name, const DeviceOptions& options) { return {name, options}; }
 
@@ -170,7 +171,8 @@ std::vector<MissingBackend> missing_backends() {
 }
 
 void synchronize(const Device& device) {
-  device.referee().settle([&] { device.backend()->synchronize(); });
+  device.failures().settle();
+  device.failures().throw_unreported();
 }
 
 }  // namespace tegula

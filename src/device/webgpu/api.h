@@ -9,6 +9,10 @@
 
 namespace tegula::backend::webgpu {
 
+/// Whether this is the child of a process that had started the driver, whose threads and locks it lacks.
+bool is_forked();
+void require_unforked();
+
 struct Release {
   void operator()(WGPUAdapter object) const { wgpuAdapterRelease(object); }
   void operator()(WGPUBindGroup object) const { wgpuBindGroupRelease(object); }
@@ -26,8 +30,15 @@ struct Release {
   void operator()(WGPUShaderModule object) const { wgpuShaderModuleRelease(object); }
 };
 
+struct ReleaseUnlessForked {
+  template <class Handle>
+  void operator()(Handle object) const {
+    if (!is_forked()) Release()(object);
+  }
+};
+
 template <class Handle>
-using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Release>;
+using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, ReleaseUnlessForked>;
 
 inline WGPUStringView to_wgpu(std::string_view text) { return {text.data(), text.size()}; }
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <bit>
 #include <thread>
-#include <tuple>
 
 #include "codegen/wgsl/wgsl.h"
 #include "core/text.h"
@@ -26,7 +25,7 @@ std::uint32_t probe(const Context& context, Queue& queue, std::string_view main,
   std::uint32_t output = 0;
   queue.write(in.get(), 0, std::as_bytes(std::span(&input, 1)));
   queue.dispatch(std::array{Dispatch{pipeline.handle.get(), group.get()}});
-  std::ignore = queue.read(out.get(), 0, std::as_writable_bytes(std::span(&output, 1)));
+  queue.read(out.get(), 0, std::as_writable_bytes(std::span(&output, 1)));
   return output;
 }
 

@@ -6,6 +6,7 @@
 #include "codegen/codegen.h"
 #include "codegen/wgsl/wgsl.h"
 #include "core/extent.h"
+#include "core/interrupt.h"
 #include "core/text.h"
 #include "device/webgpu/capabilities.h"
 #include "device/webgpu/exit.h"
@@ -22,6 +23,7 @@ constexpr std::int64_t vector_bytes = 16;
 
 const Adapter& adapter(int index) {
   const int count = count_webgpu_devices();
+  require_unforked();
   if (index < 0 || index >= count) fail(ErrorCode::unavailable, "there is no adapter ", index, " among ", count);
   return adapters()[index];
 }
@@ -46,6 +48,7 @@ WebGpuDevice::WebGpuDevice(int index, const DeviceOptions& options)
       writable_placeholder_(context_, 0) {}
 
 std::shared_ptr<Buffer> WebGpuDevice::allocate(std::int64_t bytes) {
+  require_unforked();
   require(bytes >= 0, identity_.name, ": cannot allocate ", bytes, " bytes");
   if (const std::int64_t most = identity_.target.max_buffer_bytes; bytes > most) {
     fail(ErrorCode::out_of_memory, identity_.name, ": ", bytes, " bytes do not fit in a buffer of at most ", most);
@@ -87,7 +90,9 @@ void WebGpuDevice::download(const Buffer& buffer, std::int64_t offset, std::span
 void WebGpuDevice::synchronize() { read(nullptr, 0, {}); }
 
 void WebGpuDevice::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> bytes) {
-  if (const auto report = queue_.read(buffer, offset, bytes)) throw checks_.error(*report);
+  const std::vector<codegen::CheckReport> reports = queue_.read(buffer, offset, bytes);
+  const Uninterrupted to_the_end;
+  for (const std::uint32_t report : checks_.note(reports)) queue_.clear_report(report);
 }
 
 std::shared_ptr<const Executable> WebGpuDevice::compile(const ir::Kernel& kernel) {
@@ -95,6 +100,7 @@ std::shared_ptr<const Executable> WebGpuDevice::compile(const ir::Kernel& kernel
 }
 
 std::shared_ptr<const Executable> WebGpuDevice::compile(const codegen::Program& program, codegen::Workload workload) {
+  require_unforked();
   std::vector<WGPUBufferBindingType> storage;
   for (const ir::BufferParameter& buffer : program.buffers) {
     storage.insert(storage.end(), buffer.bindings,

@@ -17,7 +17,9 @@ class WebGpuBuffer final : public Buffer {
  public:
   WebGpuBuffer(std::shared_ptr<const Context> context, std::int64_t bytes);
   /// Frees the memory once queued work is done, even if a cached bind group still names it.
-  ~WebGpuBuffer() override { wgpuBufferDestroy(handle()); }
+  ~WebGpuBuffer() override {
+    if (!is_forked()) wgpuBufferDestroy(handle());
+  }
 
   void* address() const override { return nullptr; }
   WGPUBuffer handle() const { return handle_.get(); }
@@ -58,6 +60,7 @@ class WebGpuDevice final : public Device, public std::enable_shared_from_this<We
   std::unique_ptr<Recording> record() override;
 
   void synchronize() override;
+  std::vector<FailedLaunch> take_failures() override { return checks_.take_failures(); }
   double time(const std::function<void()>& work) override;
   bool is_lost() const override { return context_->is_lost(); }
 

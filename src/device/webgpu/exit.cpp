@@ -4,19 +4,14 @@
 #include <thread>
 #include <vector>
 
-#include "core/process.h"
+#include "core/interrupt.h"
 
 namespace tegula::backend::webgpu {
 namespace {
 
-struct Watched {
-  std::weak_ptr<WebGpuDevice> device;
-  int generation = process_generation();
-};
-
 struct Watchlist {
   std::mutex mutex;
-  std::vector<Watched> entries;
+  std::vector<std::weak_ptr<WebGpuDevice>> entries;
 };
 
 Watchlist& watchlist() {
@@ -24,11 +19,11 @@ Watchlist& watchlist() {
   return *list;
 }
 
-void drain(const Watched& watched) noexcept {
+void drain(const std::weak_ptr<WebGpuDevice>& watched) noexcept {
   try {
-    const std::shared_ptr<WebGpuDevice> device = watched.device.lock();
-    if (device && watched.generation == process_generation()) device->queue().drain();
-  } catch (...) {  // NOLINT(bugprone-empty-catch): a lost device has no work left.
+    const Uninterrupted to_the_end;
+    if (const std::shared_ptr<WebGpuDevice> device = watched.lock()) device->queue().drain();
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a device that is lost, or was forked, has no work left.
   }
 }
 
@@ -37,7 +32,7 @@ struct Guard {
     const std::scoped_lock lock(watchlist().mutex);
     try {
       // On another thread, since wgpu's objects on this one are gone.
-      for (const Watched& watched : watchlist().entries) std::thread(drain, watched).join();
+      for (const auto& watched : watchlist().entries) std::thread(drain, watched).join();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the process ends all the same.
     }
   }
@@ -54,7 +49,7 @@ struct Guard {
 
 void drain_at_exit(const std::shared_ptr<WebGpuDevice>& device) {
   const std::scoped_lock lock(watchlist().mutex);
-  watchlist().entries.push_back({device});
+  watchlist().entries.push_back(device);
 }
 
 }  // namespace tegula::backend::webgpu

@@ -8,6 +8,7 @@
 
 #include "codegen/wgsl/workload.h"
 #include "core/extent.h"
+#include "core/interrupt.h"
 #include "core/text.h"
 
 namespace tegula::backend::webgpu {
@@ -50,10 +51,16 @@ std::span<std::byte> bytes_of(T& object) {
 Queue::Queue(const Context& context)
     : context_(context),
       queue_(wgpuDeviceGetQueue(context.device())),
-      report_(context.create_buffer(sizeof(codegen::CheckReport),
-                                    WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)) {}
+      reports_(context.create_buffer(max_reports * sizeof(codegen::CheckReport),
+                                     WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)) {}
+
+void Queue::clear_report(std::uint32_t report) {
+  codegen::CheckReport blank;
+  write(reports_.get(), static_cast<std::int64_t>(report * sizeof blank), bytes_of(blank));
+}
 
 void Queue::write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> bytes) {
+  require_unforked();
   const std::scoped_lock lock(mutex_);
   while (!bytes.empty()) {
     std::size_t size = std::min(bytes.size(), chunk_bytes) / word_bytes * word_bytes;
@@ -108,32 +115,31 @@ void Queue::submit_pass(std::span<const Dispatch> dispatches) {
       wgpuComputePassEncoderSetPipeline(pass.get(), dispatch.pipeline);
       wgpuComputePassEncoderSetBindGroup(pass.get(), 0, dispatch.group, 0, nullptr);
       wgpuComputePassEncoderDispatchWorkgroups(pass.get(), dispatch.x, dispatch.y, 1);
-      checks_unread_ |= dispatch.has_checks;
+      reports_due_ = std::max(reports_due_, dispatch.reports);
     }
     wgpuComputePassEncoderEnd(pass.get());
   });
   stopwatch_.started = stopwatch_.stamps != nullptr;
 }
 
-std::optional<codegen::CheckReport> Queue::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> bytes) {
+std::vector<codegen::CheckReport> Queue::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> bytes) {
+  require_unforked();
   const std::scoped_lock lock(mutex_);
   for (; bytes.size() > chunk_bytes; offset += chunk_bytes, bytes = bytes.subspan(chunk_bytes)) {
     fetch(std::array{Copy{buffer, offset, bytes.first(chunk_bytes)}});
   }
-  // The report rides along, so that a small read is one round trip.
-  codegen::CheckReport report;
+  // The reports ride along, so that a small read is one round trip.
+  std::vector<codegen::CheckReport> reports(reports_due_);
   std::vector<Copy> copies;
   if (!bytes.empty()) copies.push_back({buffer, offset, bytes});
-  if (checks_unread_) copies.push_back({report_.get(), 0, bytes_of(report)});
+  if (!reports.empty()) copies.push_back({reports_.get(), 0, std::as_writable_bytes(std::span(reports))});
   fetch(copies);
-  checks_unread_ = false;
-  if (report.code == 0) return std::nullopt;
-  codegen::CheckReport blank;
-  write_words(report_.get(), 0, bytes_of(blank));
-  return report;
+  reports_due_ = 0;
+  return reports;
 }
 
 void Queue::drain() {
+  require_unforked();
   const std::scoped_lock lock(mutex_);
   fetch({});
 }
@@ -159,6 +165,8 @@ void Queue::fetch(std::span<const Copy> copies) {
     }
   });
 
+  // No interrupt is heard from here on, so little is left to wait for: the copy, and the submission before it.
+  wait_until_in_flight(2);
   // Only a thread that holds the lock polls, so the callback runs on this one, during the wait.
   bool mapped = false;
   const auto note = [](WGPUMapAsyncStatus status, WGPUStringView, void* flag, void*) {
@@ -196,10 +204,10 @@ void Queue::submit(const std::function<void(WGPUCommandEncoder)>& encode) {
 
 void Queue::wait_until_in_flight(std::size_t count) {
   context_.check("wait for work");
-  if (in_flight_.size() <= count) return;
-  const auto first_kept = in_flight_.end() - static_cast<std::ptrdiff_t>(count);
-  wgpuDevicePoll(context_.device(), 1, &*std::prev(first_kept));
-  in_flight_.erase(in_flight_.begin(), first_kept);
+  for (; in_flight_.size() > count; in_flight_.pop_front()) {
+    check_interrupt();
+    wgpuDevicePoll(context_.device(), 1, &in_flight_.front());
+  }
 }
 
 std::optional<double> Queue::time(const std::function<void()>& work) {

@@ -8,8 +8,10 @@
 #include <mutex>
 #include <optional>
 #include <span>
+#include <vector>
 
 #include "codegen/codegen.h"
+#include "device/device.h"
 #include "device/webgpu/context.h"
 
 namespace tegula::backend::webgpu {
@@ -19,8 +21,8 @@ struct Dispatch {
   WGPUBindGroup group = nullptr;
   std::uint32_t x = 1;
   std::uint32_t y = 1;
-  bool has_checks = false;
-  double seconds = 0;  ///< As `Workload` estimates.
+  std::uint32_t reports = 0;  ///< It may write to the last of this many.
+  double seconds = 0;         ///< As `Workload` estimates.
 };
 
 /// Threads may share it. Dispatches are submitted before `dispatch` returns, so their buffers may then be destroyed.
@@ -28,16 +30,15 @@ class Queue {
  public:
   explicit Queue(const Context& context);
 
-  /// The `CheckReport` that all kernels share.
-  BufferRange report() const { return {report_.get(), 0, sizeof(codegen::CheckReport)}; }
+  BufferRange reports() const { return {reports_.get(), 0, max_reports * sizeof(codegen::CheckReport)}; }
+  void clear_report(std::uint32_t report);
 
   void write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> bytes);
   void dispatch(std::span<const Dispatch> dispatches);
 
-  /// Waits for all work so far, and fills `bytes`, which may be empty. Gives the report of a check that has failed,
-  /// once.
-  [[nodiscard]] std::optional<codegen::CheckReport> read(WGPUBuffer buffer, std::int64_t offset,
-                                                         std::span<std::byte> bytes);
+  /// Waits for all work so far, and fills `bytes`, which may be empty. Gives the first reports, as far as kernels may
+  /// have written to them since the last call.
+  std::vector<codegen::CheckReport> read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> bytes);
   /// Waits for all work so far, which frees the memory of destroyed buffers.
   void drain();
 
@@ -66,12 +67,12 @@ class Queue {
 
   const Context& context_;
   Owned<WGPUQueue> queue_;
-  Owned<WGPUBuffer> report_;
+  Owned<WGPUBuffer> reports_;
 
   std::mutex mutex_;
   std::deque<WGPUSubmissionIndex> in_flight_;
   std::int64_t unsubmitted_bytes_ = 0;
-  bool checks_unread_ = false;
+  std::uint32_t reports_due_ = 0;
   Owned<WGPUBuffer> staging_;
   Stopwatch stopwatch_;
 };

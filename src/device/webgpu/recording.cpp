@@ -21,6 +21,7 @@ bool is_empty(const Grid& grid) { return grid.x <= 0 || grid.y <= 0 || grid.z <=
 }  // namespace
 
 void WebGpuRecording::replay(std::span<const Launch> launches) {
+  require_unforked();
   const std::scoped_lock lock(mutex_);
   if (launches.size() != steps_.size()) lay_out(launches);
 
@@ -31,7 +32,8 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
     const WebGpuExecutable& kernel = kernel_of(launches[i]);
     Step& step = steps_[i];
     WGPUBindGroup group = prepare(launches[i], step);
-    for (const auto& [header, seconds] : step.parts) {
+    for (auto [header, seconds] : step.parts) {
+      header.report = launches[i].report;
       // The parts of a launch take turns with its uniforms.
       if (header.first_block > 0) flush(dispatches);
       std::int64_t offset = step.uniforms.offset;
@@ -40,7 +42,7 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
                             .group = group,
                             .x = header.row_blocks,
                             .y = header.rows(),
-                            .has_checks = kernel.first_check != 0,
+                            .reports = kernel.first_check != 0 ? header.report + 1 : 0,
                             .seconds = seconds});
     }
   }
@@ -150,7 +152,7 @@ Owned<WGPUBindGroup> WebGpuRecording::create_group(const WebGpuExecutable& kerne
       ranges.push_back(size > 0 ? BufferRange{buffer->handle(), offset, size} : device_->placeholder(writable));
     }
   }
-  if (kernel.first_check != 0) ranges.push_back(device_->queue().report());
+  if (kernel.first_check != 0) ranges.push_back(device_->queue().reports());
   return device_->context().create_group(kernel.pipeline, ranges);
 }
 

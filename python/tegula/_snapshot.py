@@ -16,17 +16,20 @@ import random
 import sys
 import types
 from collections import deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
 from itertools import chain
 from typing import Any
 
 import numpy as np
+
+from . import _core
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.number, np.bool_, enum.Enum)
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "tegula"}
 _LARGEST_ARRAY_BYTES = 1 << 16
 
 type _Reader = Callable[[Any], tuple[Any, ...]]
+type _Watch = tuple[str, _Reader, object, tuple[Any, ...]]
 
 
 def is_library(module: str | None) -> bool:
@@ -34,7 +37,7 @@ def is_library(module: str | None) -> bool:
     return (module or "").partition(".")[0] in _LIBRARIES
 
 
-def _is_ours(module: object) -> bool:
+def is_ours(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "tegula"
 
 
@@ -44,7 +47,7 @@ def identity(value: object) -> Hashable:
         return type(value), *map(identity, value)
     if isinstance(value, float | complex | np.inexact):
         return type(value), repr(value)
-    return (type(value), value) if isinstance(value, _ATOMS) else id(value)
+    return (type(value), value) if isinstance(value, _ATOMS) and not isinstance(value, enum.Enum) else id(value)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -56,20 +59,13 @@ def _names_in(code: types.CodeType) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _imports_in(code: types.CodeType) -> frozenset[str]:
+def imports_in(code: types.CodeType) -> frozenset[str]:
     """The modules that `code` imports by itself. A relative one starts with dots."""
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
     # The number of dots is loaded two steps before.
     own = ("." * steps[i - 2].argval + step.argval for i, step in enumerate(steps) if step.opname == "IMPORT_NAME")
-    inner = (_imports_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
+    inner = (imports_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType))
     return frozenset(own).union(*inner)
-
-
-def _contents(cell: types.CellType) -> tuple[Any, ...]:
-    try:
-        return (cell.cell_contents,)
-    except ValueError:
-        return ()
 
 
 def _items(mapping: dict[Any, Any]) -> tuple[Any, ...]:
@@ -98,7 +94,7 @@ def _pickled(value: object) -> tuple[Any, ...]:
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, part: object) -> int | None:
-            if not (_is_ours(type(part).__module__) or isinstance(part, types.FunctionType | types.GeneratorType)):
+            if not (is_ours(type(part).__module__) or isinstance(part, types.FunctionType | types.GeneratorType)):
                 return None
             parts.append(part)
             return len(parts)
@@ -134,7 +130,10 @@ class Snapshot:
         """`variables` may be rebound, though what they hold now must not change."""
         self.is_complete = True  # Otherwise it has met something whose changes it cannot see.
         self._variables = {id(cell) for cell in variables}
-        self._watched: list[tuple[str, _Reader, object, tuple[Any, ...]]] = []
+        self._watched: list[_Watch] = []
+        # Most are of a few kinds, which the binding can find unchanged at little cost.
+        self._common: list[_Watch] = []
+        self._shortcuts: list[tuple[object, str | None, tuple[Any, ...]]] = []
         self._seen: dict[int, object] = {}
         self._names: set[str] = set()
         self._pending = deque(roots)
@@ -143,7 +142,7 @@ class Snapshot:
             while self._pending:
                 self._visit(*self._pending.popleft())
             for path, namespace, known in self._namespaces:
-                for name in (self._names & namespace.keys()) - known:
+                for name in self._names_wanted(namespace) - known:
                     known.add(name)
                     self._watch_entry(f"{path}.{name}", namespace, name)
         for path, namespace, known in self._namespaces:
@@ -156,7 +155,8 @@ class Snapshot:
 
     def changed(self) -> str | None:
         """The path to something that is no longer as it was."""
-        for path, read, subject, before in self._watched:
+        suspects = self._watched if _core._all_identical(self._shortcuts) else self._common + self._watched
+        for path, read, subject, before in suspects:
             now = read(subject)
             if len(now) != len(before) or not (
                 all(map(operator.is_, now, before)) or identity(now) == identity(before)
@@ -164,13 +164,30 @@ class Snapshot:
                 return path
         return None
 
-    def _watch(self, path: str, read: _Reader, subject: object) -> None:
+    @staticmethod
+    def _held(cell: types.CellType) -> tuple[Any, ...]:
+        try:
+            return (cell.cell_contents,)
+        except ValueError:
+            return ()
+
+    def _names_wanted(self, namespace: Any) -> Set[str]:
+        return self._names.intersection(namespace)
+
+    def _watch(
+        self, path: str, read: _Reader, subject: object, *, common: bool = False, name: str | None = None
+    ) -> None:
         parts = read(subject)
-        self._watched.append((path, read, subject, parts))
+        (self._common if common else self._watched).append((path, read, subject, parts))
+        if common:
+            self._shortcuts.append((subject, name, parts))
         self._pending.extend((path, part) for part in parts)
 
     def _watch_entry(self, path: str, namespace: Any, name: str) -> None:
-        self._watch(path, lambda names: (names.get(name),), namespace)
+        self._watch(path, lambda names: (names.get(name),), namespace, common=True, name=name)
+
+    def _watch_cell(self, name: str, cell: types.CellType) -> None:
+        self._watch(name, self._held, cell, common=bool(self._held(cell)))
 
     def _watch_absent(self, path: str, namespace: Any, absent: Collection[str]) -> None:
         self._watch(path, lambda names: (names.keys().isdisjoint(absent),), namespace)
@@ -184,18 +201,21 @@ class Snapshot:
         if isinstance(value, types.FunctionType):
             self._visit_function(path, value)
         elif isinstance(value, types.ModuleType):
-            if not _is_ours(value.__name__):
-                self._namespaces.append((path, vars(value), set()))
+            self._visit_module(path, value)
         elif isinstance(value, type):
             self._visit_class(path, value)
         elif parts := next((parts for kinds, parts in _PARTS if isinstance(value, kinds)), None):
             self._pending.extend((path, part) for part in parts(value))
             self._visit_subclassed(path, value)
         elif read := next((read for kinds, read in _READERS if isinstance(value, kinds)), None):
-            self._watch(path, read, value)
+            self._watch(path, read, value, common=type(value) in (dict, list))
             self._visit_subclassed(path, value)
         else:
             self._visit_instance(path, value)
+
+    def _visit_module(self, path: str, module: types.ModuleType) -> None:
+        if not is_ours(module.__name__):
+            self._namespaces.append((path, vars(module), set()))
 
     def _visit_function(self, path: str, function: types.FunctionType) -> None:
         if is_library(function.__globals__.get("__name__")):
@@ -207,13 +227,13 @@ class Snapshot:
         for name in names & function.__globals__.keys():
             self._watch_entry(name, function.__globals__, name)
         self._watch_absent("globals()", function.__globals__, names - function.__globals__.keys())
-        for name in _imports_in(function.__code__):
+        for name in imports_in(function.__code__):
             self._visit_import(name, function.__globals__.get("__package__"))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) in self._variables:
-                self._pending.extend((name, held) for held in _contents(cell))
+                self._pending.extend((name, held) for held in self._held(cell))
             else:
-                self._watch(name, _contents, cell)
+                self._watch_cell(name, cell)
 
     def _visit_import(self, name: str, package: str | None) -> None:
         name = importlib.util.resolve_name(name, package) if package else name
@@ -239,15 +259,30 @@ class Snapshot:
         kind = type(value)
         attributes = getattr(value, "__dict__", None)
         wraps = isinstance(value, staticmethod | classmethod) or "__wrapped__" in (attributes or ())
-        if _is_ours(kind.__module__) or (wraps and is_library(kind.__module__)):
+        if is_ours(kind.__module__) or (wraps and is_library(kind.__module__)):
             self._pending.append((path, getattr(value, "__wrapped__", None)))
-        elif hasattr(kind, "__dlpack__") and not (kind is np.ndarray and value.nbytes <= _LARGEST_ARRAY_BYTES):
-            self.is_complete = False
+        elif hasattr(kind, "__dlpack__"):
+            self._visit_array(path, value)
         elif attributes is not None or hasattr(kind, "__slots__"):
-            self._pending.extend([(path, attributes), (path, kind)])
-            self._watch(path, _slots, value)
+            self._pending.append((path, kind))
+            if attributes is not None:
+                self._visit_attributes(path, value, attributes)
+            if _slots(value):
+                self._watch(path, _slots, value)
         else:
-            try:
-                self._watch(path, _pickled, value)
-            except Exception:  # Whatever the object's own code raises.
-                self.is_complete = False
+            self._watch_opaque(path, value)
+
+    def _visit_array(self, path: str, array: Any) -> None:
+        if type(array) is np.ndarray and array.nbytes <= _LARGEST_ARRAY_BYTES:
+            self._watch_opaque(path, array)
+        else:
+            self.is_complete = False
+
+    def _visit_attributes(self, path: str, value: object, attributes: dict[str, Any]) -> None:
+        self._pending.append((path, attributes))
+
+    def _watch_opaque(self, path: str, value: object) -> None:
+        try:
+            self._watch(path, _pickled, value)
+        except Exception:  # Whatever the object's own code raises.
+            self.is_complete = False

@@ -1,0 +1,125 @@
+#include "gil.h"
+
+#include <atomic>
+#include <chrono>
+#include <csignal>
+#include <thread>
+
+#include "core/interrupt.h"
+
+namespace tegula::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+using namespace std::chrono_literals;
+
+/// The threads that are within a `GilRelease`, and not held up by one.
+std::atomic<int> working = 0;
+std::atomic<int> forks = 0;  // Under way.
+std::atomic<bool> exiting = false;
+std::atomic<unsigned long> main_thread = 0;
+/// Python's functions for signals. They live as long as the interpreter.
+nb::handle get_signal_handler, default_interrupt_handler;
+
+thread_local int depth = 0;
+/// Whether this thread is the one that forks or exits.
+thread_local bool in_charge = false;
+
+bool must_stop() { return exiting && !in_charge; }
+
+/// Holds this thread, which has no GIL, while another forks. After the exit has begun, that is for good.
+void give_way() {
+  while ((forks > 0 || exiting) && !in_charge) {
+    --working;
+    while (forks > 0 || exiting) std::this_thread::sleep_for(exiting ? 1h : 1ms);
+    ++working;
+  }
+}
+
+/// Needs the GIL, and releases it meanwhile.
+void wait_for_other_threads(std::chrono::steady_clock::time_point deadline) {
+  const int own = depth > 0 ? 1 : 0;
+  const nb::gil_scoped_release released;
+  while (working > own && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
+}
+
+void before_fork() {
+  in_charge = true;
+  ++forks;
+  wait_for_other_threads(std::chrono::steady_clock::time_point::max());
+}
+
+void after_fork_in_parent() {
+  --forks;
+  in_charge = exiting;
+}
+
+void after_fork_in_child() {
+  forks = 0;
+  working = depth > 0 ? 1 : 0;
+  in_charge = exiting;
+  main_thread = PyThread_get_thread_ident();
+}
+
+void stop_other_threads() {
+  in_charge = true;
+  exiting = true;
+  if (nb::cast<int>(nb::module_::import_("threading").attr("active_count")()) == 1) return;
+  {
+    // A thread that has just left a call needs the GIL to get out of the binding's frames.
+    const nb::gil_scoped_release released;
+    std::this_thread::sleep_for(20ms);
+  }
+  // One that has called back into Python may never return.
+  wait_for_other_threads(std::chrono::steady_clock::now() + 10s);
+}
+
+/// Python lets go of its exit handlers' arguments when all of them have run. Until then one may still need a thread.
+void register_exit() {
+  static bool handlers_have_run = false;
+  const nb::capsule last(&handlers_have_run, [](void*) noexcept {
+    if (handlers_have_run) stop_other_threads();
+  });
+  nb::module_::import_("atexit").attr("register")(nb::cpp_function([](nb::handle) { handlers_have_run = true; }), last);
+}
+
+/// Runs no Python code, since locks are held. Any handler but the default one runs when the call has returned.
+bool is_interrupt_pending() noexcept {
+  if (exiting) return must_stop();
+  if (depth == 0 || PyThread_get_thread_ident() != main_thread) return false;
+  const nb::gil_scoped_acquire acquired;
+  const auto handler = nb::steal(PyObject_CallFunction(get_signal_handler.ptr(), "i", SIGINT));
+  if (!handler.is(default_interrupt_handler) || PyOS_InterruptOccurred() == 0) return false;
+  // Asking has cleared it, and Python is still to raise it.
+  PyErr_SetInterrupt();
+  return true;
+}
+
+}  // namespace
+
+GilRelease::GilRelease() : state_(PyEval_SaveThread()) {
+  if (depth++ == 0) ++working;
+  give_way();
+}
+
+GilRelease::~GilRelease() {
+  if (must_stop()) give_way();
+  PyEval_RestoreThread(state_);
+  if (--depth == 0) --working;
+}
+
+void watch_interpreter() {
+  const nb::module_ signal = nb::module_::import_("_signal");
+  get_signal_handler = nb::getattr(signal, "getsignal").release();
+  default_interrupt_handler = nb::getattr(signal, "default_int_handler").release();
+  main_thread = nb::cast<unsigned long>(nb::module_::import_("threading").attr("main_thread")().attr("ident"));
+  set_interrupt_hook(is_interrupt_pending);
+
+  nb::module_::import_("os").attr("register_at_fork")("before"_a = nb::cpp_function(before_fork),
+                                                      "after_in_parent"_a = nb::cpp_function(after_fork_in_parent),
+                                                      "after_in_child"_a = nb::cpp_function(after_fork_in_child));
+  register_exit();
+}
+
+}  // namespace tegula::python

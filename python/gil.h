@@ -1,0 +1,24 @@
+// Leaving the interpreter, in a way that survives Ctrl-C, a fork and the interpreter's exit.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tegula::python {
+
+/// Releases the GIL. A fork waits for the threads that have one of these, since they may hold locks. Once the
+/// interpreter exits they stop for good, since Python would unwind their stacks by force.
+class GilRelease {
+ public:
+  GilRelease();
+  GilRelease(const GilRelease&) = delete;
+  GilRelease& operator=(const GilRelease&) = delete;
+  ~GilRelease();
+
+ private:
+  PyThreadState* state_;
+};
+
+/// Registers the handlers for signals, forks and the exit.
+void watch_interpreter();
+
+}  // namespace tegula::python

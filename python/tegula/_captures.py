@@ -1,0 +1,145 @@
+"""What a function under `jit` reads besides its arguments. When that changes, it must be traced again."""
+
+import collections
+import dis
+import functools
+import types
+import zlib
+from collections.abc import Collection, Set
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ._snapshot import Snapshot, imports_in, is_library, is_ours
+
+_GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
+_CELL_LOADS = {"LOAD_DEREF", "LOAD_FROM_DICT_OR_DEREF"}
+_ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
+_CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT"}
+# With these, code can read attributes that it does not name.
+_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "replace", "copy", "deepcopy"}
+BOUND_METHODS = "_tegula_jit"  # The attribute in which an instance holds its `jit` methods.
+_PRIVATE = ("__", BOUND_METHODS)
+_TALLIES = (int, float, list, dict, collections.Counter, collections.defaultdict)
+
+
+class _Uses(NamedTuple):
+    """The names that some code loads."""
+
+    read: set[str]
+    tallied: set[str]  # As in `calls += 1`, `calls["f"] += 1` or `shapes.append(...)`, which no result depends on.
+
+    def matters(self, name: str, value: object) -> bool:
+        return name in self.read or (name in self.tallied and type(value) not in _TALLIES)
+
+    def include(self, other: "_Uses") -> None:
+        self.read.update(other.read)
+        self.tallied.update(other.tallied)
+
+
+class _Loads(NamedTuple):
+    globals: _Uses
+    cells: _Uses
+    attributes: _Uses
+
+
+def _is_tally(first: dis.Instruction, second: dis.Instruction) -> bool:
+    """Of the two instructions after a load."""
+    if first.opname in _CONSTANT_LOADS:
+        return second.argrepr == "+=" or second.opname == "COPY"
+    return first.opname == "LOAD_ATTR" and first.argval == "append"
+
+
+@functools.lru_cache(maxsize=4096)
+def _loads_in(code: types.CodeType) -> _Loads:
+    loads = _Loads(*(_Uses(set(), set()) for _ in range(3)))
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for i, step in enumerate(steps):
+        for opnames, uses in zip((_GLOBAL_LOADS, _CELL_LOADS, _ATTRIBUTE_LOADS), loads, strict=True):
+            if step.opname in opnames:
+                is_tally = i + 2 < len(steps) and _is_tally(steps[i + 1], steps[i + 2])
+                (uses.tallied if is_tally else uses.read).add(step.argval)
+        if step.opname == "MATCH_CLASS":
+            loads.attributes.read.add("__dict__")
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            for uses, inner in zip(loads, _loads_in(constant), strict=True):
+                uses.include(inner)
+    return loads
+
+
+def _checksum(array: np.ndarray) -> tuple[Any, ...]:
+    return array.shape, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+
+
+def _version(tensor: Any) -> tuple[Any, ...]:
+    """Of a tensor of PyTorch's, which counts the writes to it."""
+    return tensor._version, tensor.data_ptr()
+
+
+class Captures(Snapshot):
+    """Narrower than a kernel's snapshot, so that a training loop may count its steps beside the model's weights."""
+
+    def __init__(self, *roots: tuple[str, object]) -> None:
+        self._attributes = _Uses(set(), set())
+        self._modules: set[int] = set()
+        super().__init__(roots)
+
+    def _names_wanted(self, namespace: Any) -> Set[str]:
+        reflects = id(namespace) not in self._modules and not _REFLECTION.isdisjoint(self._attributes.read)
+        uses = self._attributes
+        return {
+            name
+            for name, value in list(namespace.items())
+            if uses.matters(name, value) or (reflects and name not in uses.tallied and not name.startswith(_PRIVATE))
+        }
+
+    def _watch_absent(self, path: str, namespace: Any, absent: Collection[str]) -> None:
+        pass
+
+    def _visit_module(self, path: str, module: types.ModuleType) -> None:
+        self._modules.add(id(vars(module)))
+        super()._visit_module(path, module)
+
+    def _visit_function(self, path: str, function: types.FunctionType) -> None:
+        module = function.__globals__.get("__name__")
+        cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+        if is_library(module):
+            self._pending.append((path, getattr(function, "__wrapped__", None)))
+            # A transform may hold several functions.
+            self._pending.extend((path, held) for _, cell in cells if is_ours(module) for held in self._held(cell))
+            return
+        loads = _loads_in(function.__code__)
+        self._attributes.include(loads.attributes)
+        self._attributes.read.update(_REFLECTION & loads.globals.read)
+        self._pending.extend((path, default) for default in function.__defaults__ or ())
+        self._pending.extend((path, default) for default in (function.__kwdefaults__ or {}).values())
+        self._namespaces.append((path, vars(function), set()))
+        for name in (loads.globals.read | loads.globals.tallied) & function.__globals__.keys():
+            if loads.globals.matters(name, function.__globals__[name]):
+                self._watch_entry(name, function.__globals__, name)
+        for name in imports_in(function.__code__):
+            self._visit_import(name, function.__globals__.get("__package__"))
+        for name, cell in cells:
+            if loads.cells.matters(name, next(iter(self._held(cell)), None)):
+                self._watch_cell(name, cell)
+
+    def _visit_array(self, path: str, array: Any) -> None:
+        if isinstance(array, np.ndarray):
+            if array.dtype.hasobject:
+                self._watch(path, lambda objects: tuple(objects.flat), array)
+            elif array.flags.writeable or isinstance(array.base, np.ndarray):
+                self._watch(path, _checksum, array)
+        elif hasattr(array, "is_inference") and not array.is_inference():
+            self._watch(path, _version, array)
+
+    def _visit_attributes(self, path: str, value: object, attributes: dict[str, Any]) -> None:
+        # A library's container, or one of its modules, keeps its parts under names that we have not seen.
+        if any(
+            is_library(kind.__module__) and not {"__getattr__", "__getitem__"}.isdisjoint(vars(kind))
+            for kind in type(value).__mro__
+        ):
+            return super()._visit_attributes(path, value, attributes)
+        self._namespaces.append((path, attributes, set()))
+        # A new attribute may hide the class's.
+        return self._watch(path, lambda names: (len(names) - (BOUND_METHODS in names),), attributes)
