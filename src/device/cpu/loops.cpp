@@ -195,7 +195,7 @@ Loop portable_loop(Opcode code, Dtype from, Dtype to) {
 }
 
 /// Goes through `b` in bands of adjacent copies, so that its order does not matter.
-template <class T, class Wide>
+template <class T>
 void multiply(const Product& product) {
   const auto& [a, b, sum, m, n, k, work] = product;
   constexpr std::int64_t side = 64;
@@ -208,9 +208,9 @@ void multiply(const Product& product) {
       for (std::int64_t i = 0; i < m; ++i) {
         T* __restrict row = &element<T>(sum) + i * n + left;
         for (std::int64_t p = 0; p < depth; ++p) {
-          const Wide scale = element<T>(a.at({i, top + p}, 2));
+          const T scale = element<T>(a.at({i, top + p}, 2));
           const T* terms = &element<T>(work) + p * side;
-          for (std::int64_t j = 0; j < width; ++j) row[j] = static_cast<T>(row[j] + scale * terms[j]);
+          for (std::int64_t j = 0; j < width; ++j) row[j] += scale * terms[j];
         }
       }
     }
@@ -233,8 +233,7 @@ Loop find_loop(const InstructionSet& set, Opcode code, Dtype from, Dtype to, std
 
 Multiply find_multiply(const InstructionSet& set, Dtype operands) {
   if (const Multiply vector = set.multiply(operands)) return vector;
-  if (operands == float64) return &multiply<double, double>;
-  return with_word(itemsize(operands), []<class T>(T) { return &multiply<T, Wrapping<T>>; });
+  return operands == float64 ? &multiply<double> : &multiply<std::uint64_t>;
 }
 
 }  // namespace tegula::cpu

@@ -1,4 +1,4 @@
-// Matrix products of float32 and of halves, summed in float32.
+// Matrix products of float32 and of halves, summed in float32, and those of 32-bit integers.
 #if defined(TEGULA_CPU_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TEGULA_CPU_PRODUCT_INL_H
 #undef TEGULA_CPU_PRODUCT_INL_H
@@ -341,7 +341,37 @@ void multiply(const Product& product) {
   if (width < n) multiply_packed(sum.from(0, width), a, b.from(0, width), m, n - width, k, work);
 }
 
+/// Goes through `b` in adjacent copies of a panel, so that its order does not matter. Signed integers wrap alike.
+inline void multiply_integers(const Product& product) {
+  using Word = std::uint32_t;
+  constexpr Tag<Word> tag;
+  constexpr std::int64_t band_depth = 64, size = sizeof(Word);
+  const auto a = Matrix<Word>::of(product.a);
+  const Matrix<Word> sum{&element<Word>(product.sum), product.n, 1};
+  const Matrix<Word> band{&element<Word>(product.work), panel_width, 1};
+  for (std::int64_t left = 0; left < product.n; left += panel_width) {
+    const std::int64_t width = std::min(panel_width, product.n - left);
+    if (width < panel_width) std::fill_n(band.data, band_depth * panel_width, 0);
+    for (std::int64_t top = 0; top < product.k; top += band_depth) {
+      const std::int64_t depth = std::min(band_depth, product.k - top);
+      copy({product.work, {panel_width * size, size}}, {product.b.at({top, left}, 2), product.b.strides},
+           {2, size, {depth, width}});
+      for (std::int64_t i = 0; i < product.m; ++i) {
+        std::array<Word, panel_width> terms{};
+        for (std::int64_t p = 0; p < depth; ++p) {
+          const auto scale = hn::Set(tag, *a.at(i, top + p));
+          TEGULA_UNROLL(4) for (std::int64_t j = 0; j < panel_width; j += lanes) {
+            hn::StoreU(hn::MulAdd(scale, hn::LoadU(tag, band.at(p, j)), hn::LoadU(tag, &terms[j])), tag, &terms[j]);
+          }
+        }
+        for (std::int64_t j = 0; j < width; ++j) *sum.at(i, left + j) += terms[j];
+      }
+    }
+  }
+}
+
 inline Multiply vector_multiply(Dtype operands) {
+  if (operands == int32 || operands == uint32) return &multiply_integers;
   if (operands == float16) return &multiply<hwy::float16_t>;
   if (operands == bfloat16) return &multiply<hwy::bfloat16_t>;
   return operands == float32 ? &multiply<float> : nullptr;
