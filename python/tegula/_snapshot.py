@@ -27,6 +27,11 @@ from . import _core
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.number, np.bool_, enum.Enum)
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "tegula"}
 _LARGEST_ARRAY_BYTES = 1 << 16
+# What reads files, clocks and the system, or finds a global by a name that it computes.
+_UNSEEN_NAMES = {"open", "input", "read_text", "read_bytes", "loadtxt", "genfromtxt", "fromfile", "globals", "eval"}
+_UNSEEN_MODULES = {"time", "datetime", "posix", "nt", "io", "_io", "glob", "genericpath", "subprocess", "secrets"}
+_LOADERS = {"numpy", "torch.serialization"}
+_ANY_ATTRIBUTE = {"getattr", "vars", "attrgetter", "__dict__"}
 
 type _Reader = Callable[[Any], tuple[Any, ...]]
 type _Watch = tuple[str, _Reader, object, tuple[Any, ...]]
@@ -39,6 +44,12 @@ def is_library(module: str | None) -> bool:
 
 def is_ours(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "tegula"
+
+
+def _reads_outside(value: object) -> bool:
+    if not isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
+        return False
+    return value.__module__ in _UNSEEN_MODULES or (value.__name__ == "load" and value.__module__ in _LOADERS)
 
 
 def identity(value: object) -> Hashable:
@@ -145,6 +156,7 @@ class Snapshot:
                 for name in self._names_wanted(namespace) - known:
                     known.add(name)
                     self._watch_entry(f"{path}.{name}", namespace, name)
+        self.is_complete &= self._names.isdisjoint(_UNSEEN_NAMES)
         for path, namespace, known in self._namespaces:
             # A module gains names as its parts are imported.
             if isinstance(namespace, types.MappingProxyType):
@@ -172,7 +184,8 @@ class Snapshot:
             return ()
 
     def _names_wanted(self, namespace: Any) -> Set[str]:
-        return self._names.intersection(namespace)
+        reflects = not self._names.isdisjoint(_ANY_ATTRIBUTE) and not is_library(namespace.get("__name__"))
+        return self._names.intersection(namespace) | {name for name in namespace if reflects and name[:2] != "__"}
 
     def _watch(
         self, path: str, read: _Reader, subject: object, *, common: bool = False, name: str | None = None
@@ -194,10 +207,12 @@ class Snapshot:
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, enum.Enum):
+            self._pending.append((path, value.value))
             value = type(value)  # For its methods.
         if isinstance(value, _ATOMS) or id(value) in self._seen:
             return
         self._seen[id(value)] = value
+        self.is_complete &= not _reads_outside(value)
         if isinstance(value, types.FunctionType):
             self._visit_function(path, value)
         elif isinstance(value, types.ModuleType):
