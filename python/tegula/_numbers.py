@@ -77,7 +77,7 @@ class Arithmetic:
         self.steps.append(_Step(function, operands, None, _exactly(value)))
 
 
-def _compute(function: Callable[..., Any], *given: Any, reads: bool = False) -> Any:
+def compute(function: Callable[..., Any], *given: Any, reads: bool = False) -> Any:
     """`function` of numbers. If it `reads` them, or no dtype holds its result, the trace serves only that result."""
     traces = {x.arithmetic for x in given if isinstance(x, Number) and x.arithmetic is not None}
     if len(traces) > 1 or not all(trace.is_open for trace in traces):
@@ -119,7 +119,7 @@ class Number(_core._Number):
         self.value, self.arithmetic, self.place = value, arithmetic, place
 
     def item(self) -> Any:
-        return _compute(_same, self, reads=True)
+        return compute(_same, self, reads=True)
 
     def tolist(self) -> Any:
         return self.item()
@@ -132,7 +132,7 @@ class Number(_core._Number):
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:  # type: ignore[override]
         if method == "__call__" and ufunc.nout == 1 and not options and _are_numbers(inputs):
-            return _compute(ufunc, *inputs)
+            return compute(ufunc, *inputs)
         return getattr(ufunc, method)(*map(plain, inputs), **options)
 
     def __getattr__(self, name: str) -> Any:
@@ -147,7 +147,7 @@ class Number(_core._Number):
         return other // self, other % self
 
     def __round__(self, *digits: Any) -> Any:
-        return _compute(round, self, *digits)
+        return compute(round, self, *digits)
 
     def __hash__(self) -> int:
         return hash(self.item())
@@ -174,7 +174,7 @@ def plain(x: Any) -> Any:
 
 
 def _define_unary(name: str, function: Callable[[Any], Any], reads: bool) -> None:
-    setattr(Number, f"__{name}__", lambda self: _compute(function, self, reads=reads))
+    setattr(Number, f"__{name}__", lambda self: compute(function, self, reads=reads))
 
 
 def _define_binary(name: str, function: Callable[[Any, Any], Any], reflected: bool) -> None:
@@ -183,7 +183,7 @@ def _define_binary(name: str, function: Callable[[Any, Any], Any], reflected: bo
     def method(self: Number, other: Any, *modulus: Any) -> Any:
         if not _are_numbers([other]):
             return of_tensors(self, other)
-        return _compute(function, other, self) if reflected else _compute(function, self, other, *modulus)
+        return compute(function, other, self) if reflected else compute(function, self, other, *modulus)
 
     setattr(Number, name, method)
 

@@ -45,7 +45,7 @@ IN_FLOAT64 = {
 }
 
 
-@cases("traced", [False])
+@cases("traced", [False, True])
 def test_numbers_meet_float64_whole(device, traced):
     need(device, tg.float64)
 
@@ -57,7 +57,7 @@ def test_numbers_meet_float64_whole(device, traced):
     assert dict(zip(IN_FLOAT64, got, strict=True)) == pytest.approx(want, rel=1e-15)
 
 
-@cases("traced", [False])
+@cases("traced", [False, True])
 def test_maths_among_numbers_is_pythons(device, traced):
     def formulas(a, b, n, m):
         return [
@@ -81,7 +81,7 @@ def test_maths_among_numbers_is_pythons(device, traced):
     assert evaluate(all_of_them, tg.ones(len(want), device=device), numbers, traced=traced) == want
 
 
-@cases("traced", [False])
+@cases("traced", [False, True])
 def test_large_integers(device, traced):
     x = tg.asarray([1, 2], tg.int32, device)
     for n in [3, 100_000, 3]:

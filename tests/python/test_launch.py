@@ -76,8 +76,24 @@ def test_an_integer_from_jit_is_an_index():
 
     first = tg.jit(lambda n: tg.launch(mark, 1, n, tg.out(4, tg.int32, 0), device="cpu")[0])
     assert (first(1).tolist(), first(3).tolist()) == ([1, 0, 0, 0], [1, 2, 3, 0])
-    with raises("out_of_range", "4294967297 does not fit"):
-        first(2**32 + 1).numpy()
+    assert first.cache_size() == 1
+    last = tg.jit(lambda n: tg.launch(lambda n, y: mark(n - 2**32, y), 1, n, tg.out(4, tg.int32, 0), device="cpu")[0])
+    assert (last(1).tolist(), last(2**32 + 2).tolist()) == ([0, 0, 0, 0], [1, 2, 0, 0])
+
+
+def test_a_number_from_jit_may_be_a_constant():
+    def fill(y, a: int, *, b):
+        y[:a] = b
+
+    filled = tg.jit(lambda a, b: tg.launch(fill, 1, tg.out(3, tg.int32, 0), a, b=b, device="cpu")[0])
+    assert [filled(*numbers).tolist() for numbers in [(1, 5), (2, 5), (2, 6)]] == [[5, 0, 0], [5, 5, 0], [6, 6, 0]]
+
+    def captured(a, b):
+        return tg.launch(lambda y: tl.store(y, 0, a * y[0] + a), 1, tg.out(1, tg.float64, b), device="cpu")[0]
+
+    traced = tg.jit(captured)
+    for numbers in [(0.1, 0.3), (0.2, 0.3), (0.2, 0.7)]:
+        assert traced(*numbers).item() == captured(*numbers).item() == numbers[0] * numbers[1] + numbers[0]
 
 
 def test_a_kernel_is_shown_for_the_target_that_is_asked_for():
@@ -309,3 +325,18 @@ def test_a_launch_that_is_submitted_in_parts_runs_each_block_once(device):
 
     twice = tg.jit(lambda x: tg.launch(count, 70_000, 10**7, tg.inout(x))[0])
     assert_equal(twice(twice(tg.zeros(70_000, dtype=tg.int32, device=device))), 2 * np.arange(1, 70_001), tg.int32)
+
+
+def test_a_kernel_sees_files_and_names_that_it_computes(tmp_path, monkeypatch):
+    path = tmp_path / "gain.npy"
+    kernels = [
+        tl.kernel(lambda y: tl.store(y, 0, np.load(path).item())),
+        tl.kernel(lambda y: tl.store(y, 0, path.read_bytes()[-1])),
+        tl.kernel(lambda y: tl.store(y, 0, getattr(SETTINGS, "OFFSET".lower()))),
+        tl.kernel(lambda y: tl.store(y, 0, globals()["scale".upper()])),
+    ]
+    for value in (2, 3):
+        np.save(path, np.uint8(value))
+        monkeypatch.setattr(SETTINGS, "offset", value)
+        monkeypatch.setitem(globals(), "SCALE", value)
+        assert [tg.launch(kernel, 1, tg.out(1, tg.int32), device="cpu")[0].item() for kernel in kernels] == [value] * 4

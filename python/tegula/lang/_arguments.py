@@ -3,13 +3,14 @@
 import enum
 import operator
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, SupportsIndex
 
 from .. import _core
 from .._arrays import capsule_of, device_of
 from .._core import Device, Dtype, ErrorCode, Tensor, _lang
 from .._error import Error
+from .._numbers import Number, compute, plain
 from ._tile import NUMBERS
 
 type GridLike = SupportsIndex | Sequence[SupportsIndex]
@@ -23,7 +24,7 @@ class Inout(NamedTuple):
 
 def out(shape: int | Sequence[int], dtype: Dtype | str, fill: float | None = None) -> _lang.Out:
     """A new tensor for a kernel to write. Without `fill`, what the kernel does not write is unspecified."""
-    return _lang.Out(shape, dtype, fill)
+    return _lang.Out(shape, dtype, plain(fill))
 
 
 def inout(array: Any, /) -> Inout:
@@ -41,11 +42,27 @@ class Role(enum.Enum):
     INPUT = enum.auto()
     OUTPUT = enum.auto()
     NUMBER = enum.auto()
-    TRACED_NUMBER = enum.auto()  # `jit` has made a tensor of it.
+    WEAK_TENSOR = enum.auto()  # A number that only the device knows.
 
 
 class Constant(NamedTuple):
     value: Any
+
+
+class TracedNumbers(NamedTuple):
+    """Lets `jit` do the kernel's maths among numbers at each call, as a launch without it does."""
+
+    numbers: list[Any]  # One for each argument that is passed.
+
+    def argument(self, place: int) -> Tensor:
+        number = self.numbers[place]
+        return number if isinstance(number, Number) else Number(number)
+
+    def derive(self, formula: Callable[..., Any]) -> Any:
+        return compute(formula, *self.numbers)
+
+    def guard(self, formula: Callable[..., Any]) -> None:
+        compute(formula, *self.numbers, reads=True)
 
 
 def _is_foreign(value: object) -> bool:
@@ -79,8 +96,16 @@ class Arguments:
         self.passed: list[Any] = []  # One for each that is no constant.
         self.in_place: list[int] = []  # Positions in `passed`.
         self._written: list[Any] = []  # For each result, the array that is written in place, or None.
+        self._traced: dict[int, Number] = {}  # By position in `passed`, which has its value in this call.
         for position, value in enumerate(given):
             self.roles.append(self._sort(value, position, position in fixed))
+
+    def traced_numbers(self) -> TracedNumbers | None:
+        if not self._traced:
+            return None
+        return TracedNumbers(
+            [self._traced.get(i, x if isinstance(x, NUMBERS) else 0) for i, x in enumerate(self.passed)]
+        )
 
     def finish(self, results: list[Tensor]) -> tuple[Any, ...]:
         """Makes the owners of the arrays wait for the launch, and gives what it has written."""
@@ -101,9 +126,15 @@ class Arguments:
 
     def _sort(self, value: Any, position: int, is_fixed: bool) -> Role | Constant:
         role = Role.OUTPUT
-        if isinstance(value, Tensor):
-            role = Role.TRACED_NUMBER if _lang.stands_for_number(value) else Role.INPUT
-            self._require(not is_fixed, position, "is a constant, so it cannot be a tensor or come from jit")
+        if isinstance(value, Number):
+            if is_fixed:
+                return Constant(value.item())
+            if value.arithmetic is not None:
+                self._traced[len(self.passed)] = value
+            role, value = Role.NUMBER, value.value
+        elif isinstance(value, Tensor):
+            role = Role.WEAK_TENSOR if _lang.stands_for_number(value) else Role.INPUT
+            self._require(not is_fixed, position, "is a constant, so it cannot be a tensor")
         elif isinstance(value, _lang.Out):
             self._written.append(None)
         elif isinstance(value, Inout) and isinstance(value.array, Tensor):

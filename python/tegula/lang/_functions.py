@@ -120,7 +120,7 @@ pow, minimum, maximum, floor_divide, remainder = map(
 
 
 def dot(a: Tile, b: Tile, sum: TileLike | None = None) -> Tile:
-    """`sum + a @ b` for `a` [m, k] and `b` [k, n]. Halves accumulate in float32."""
+    """`sum + a @ b` for `a` [m, k] and `b` [k, n]. It accumulates in float32 or int32 at least."""
     return record(_lang.dot, handle(a), handle(b), optional_handle(sum))
 
 

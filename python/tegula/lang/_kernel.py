@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from .._core import Device, Dtype, ErrorCode, Explanation, Target, _lang
 from .._error import Error
 from .._jit import Emit
+from .._numbers import plain
 from .._snapshot import Snapshot, identity
 from ._arguments import Arguments, Constant, GridLike, Role
 from ._recording import new_recording, pin
@@ -67,7 +68,9 @@ class Kernel:
         self, grid: GridLike, arguments: Sequence[Any], constants: dict[str, Any], device: Device | str | None
     ) -> tuple[Any, ...]:
         given = Arguments(self.__name__, grid, arguments, self._fixed, device)
-        return given.finish(self._launcher(given, constants).launch(*self._request(given, constants), None))
+        constants = {name: plain(value) for name, value in constants.items()}
+        launcher = self._launcher(given, constants)
+        return given.finish(launcher.launch(*self._request(given, constants), given.traced_numbers()))
 
     def _request(self, given: Arguments, constants: dict[str, Any]) -> tuple[Any, Any, list[Any], Any, list[int]]:
         body = functools.partial(self._record, given.roles, constants)
@@ -133,7 +136,7 @@ def _parameter(role: Role, parameter: Any) -> Tile | View:
     if role is Role.NUMBER:
         return Tile(parameter)
     view = View(parameter, writable=role is Role.OUTPUT)
-    if role is not Role.TRACED_NUMBER:
+    if role is not Role.WEAK_TENSOR:
         return view
     number: Tile = record(_lang.load, parameter, [], [], None, None)
     if number.dtype != Dtype.int64:

@@ -8,6 +8,7 @@ from typing import Any, NoReturn, SupportsIndex
 import numpy as np
 
 from .._core import Dtype, Tensor, _lang
+from .._numbers import plain
 from . import _linear
 from ._recording import Copy, current, pin, refuse, user_line
 
@@ -201,6 +202,7 @@ def handle(x: object) -> Any:
         if x._copy is not None:
             x._copy.is_used = True
         return x._value
+    x = plain(x)
     if isinstance(x, int) and not -(2**63) <= x < 2**64:
         refuse(f"no dtype holds the number {x}")
     if isinstance(x, NUMBERS):
