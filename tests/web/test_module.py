@@ -240,3 +240,17 @@ def test_submissions_are_bounded_by_estimated_time(browser, site):
         del launch["microseconds"]
     (site / "plan.json").write_text(json.dumps(plan))
     assert browser.script(site, script) == [len(plan["launches"]) + 1, [5]]
+
+
+def test_racing_stores_and_numbers(browser, site):
+    def race(short, long, value):
+        short[0 * tl.iota(8)] = 1 << tl.iota(8)
+        long[0 * tl.iota(8)] = (value * value) << tl.iota(8)
+
+    def raced(value):
+        return tg.launch(race, 4, tg.out(1, tg.uint8), tg.out(1, tg.int64), 2**20 + 1, device=value.device)
+
+    tg.export_web(site, raced, tg.zeros(1, device="cpu"))
+    (outputs,) = browser.run(site, {"value": np.zeros(1, np.float32)})
+    assert outputs["output.0"].item() in [1 << i for i in range(8)]
+    assert outputs["output.1"].item() in [(2**20 + 1) ** 2 << i for i in range(8)]
