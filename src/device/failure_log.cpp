@@ -97,17 +97,22 @@ void FailureLog::close_runs() {
 void FailureLog::propagate(const OpenRun& open, const std::vector<FailedLaunch>& failed) {
   const DataFlow& flow = *open.flow;
   std::vector<std::shared_ptr<Status::Failure>> by_value(flow.values);
+  std::vector<std::shared_ptr<Status::Failure>> by_report(flow.reports);
   for (std::size_t i = 0; i < open.inputs.size(); ++i) by_value[flow.inputs[i]] = open.inputs[i].failure();
-  for (const DataFlow::Node& launch : flow.launches) {
+  for (const DataFlow::Node& launch : flow.nodes) {
     // What goes wrong in a launch that reads a failed value is only a consequence.
     const auto spoilt = std::ranges::find_if(launch.reads, [&](int value) { return by_value[value] != nullptr; });
     std::shared_ptr<Status::Failure> failure = spoilt == launch.reads.end() ? nullptr : by_value[*spoilt];
     if (!failure && launch.report >= 0) {
       const auto own = std::ranges::find(failed, open.first_report + launch.report, &FailedLaunch::report);
       if (own == failed.end()) continue;
-      failure = std::make_shared<Status::Failure>(own->error, open.thread);
-      if (unreported_.size() == most_unreported) unreported_.erase(unreported_.begin());
-      unreported_.push_back(failure);
+      std::shared_ptr<Status::Failure>& shared = by_report[launch.report];
+      if (!shared) {
+        shared = std::make_shared<Status::Failure>(own->error, open.thread);
+        if (unreported_.size() == most_unreported) unreported_.erase(unreported_.begin());
+        unreported_.push_back(shared);
+      }
+      failure = shared;
     }
     for (const int value : launch.writes) {
       if (!by_value[value]) by_value[value] = failure;

@@ -13,6 +13,7 @@ namespace tegula::backend {
 
 /// Which of a program's launches can fail, and how values pass from its inputs through its launches to its outputs.
 struct DataFlow {
+  /// A launch, or one of the independent parts of a launch.
   struct Node {
     std::vector<int> reads;
     std::vector<int> writes;
@@ -22,7 +23,8 @@ struct DataFlow {
   int values = 0;
   int reports = 0;
   std::vector<int> inputs;
-  std::vector<Node> launches;
+  std::vector<Node> nodes;
+  std::vector<int> launch_reports;  ///< By launch, as in its nodes.
   std::vector<int> outputs;
 };
 

@@ -35,10 +35,11 @@ class Bundler {
                        element_count(step.maps.front().formula.shape) <= most_elements;
     const bool full =
         waiting_.maps.size() == most_maps || bindings(waiting_) + bindings(step) > usable_bindings(target_);
-    // A launch fails as a whole, so only maps that would fail together share one.
-    const bool apart =
-        small && !waiting_.maps.empty() && checked_values(step.maps.front()) != checked_values(waiting_.maps.front());
+    // A launch reports only its first failure, so the maps that have checks must fail together.
+    const std::set<int> checked = small ? checked_values(step.maps.front()) : std::set<int>();
+    const bool apart = !checked.empty() && !checked_.empty() && checked != checked_;
     if (depends(step) || (small && full) || apart) flush();
+    checked_.insert(checked.begin(), checked.end());
     if (!small) return steps_.push_back(std::move(step));
 
     if (waiting_.maps.empty()) {
@@ -82,11 +83,13 @@ class Bundler {
 
   void flush() {
     if (!waiting_.maps.empty()) steps_.push_back(std::exchange(waiting_, {}));
+    checked_.clear();
   }
 
   std::span<const int> homes_;
   const Target& target_;
   Step waiting_;
+  std::set<int> checked_;  // By the maps that are waiting.
   std::vector<Step> steps_;
 };
 

@@ -9,6 +9,7 @@
 #include "graph/fusion.h"
 #include "graph/plan.h"
 #include "lang/print.h"
+#include "runtime/data_flow.h"
 #include "runtime/manifests.h"
 #include "runtime/profiler.h"
 #include "runtime/tuner.h"
@@ -16,34 +17,6 @@
 namespace tegula::runtime {
 
 using graph::Storage;
-
-namespace {
-
-bool has_checks(const ir::Kernel& kernel) {
-  bool found = false;
-  ir::walk(kernel.body, [&](const ir::Op& op) { found = found || ir::effects(op.code).raises; });
-  return found;
-}
-
-/// On a checked device every launch can fail.
-backend::DataFlow data_flow(const graph::Graph& graph, const graph::Plan& plan, const graph::Calls& calls,
-                            bool checked) {
-  constexpr int most_reports = backend::max_reports - 1;
-  backend::DataFlow flow{.values = static_cast<int>(plan.places.size()), .outputs = graph.outputs};
-  for (const graph::Graph::Input& input : graph.inputs) flow.inputs.push_back(input.value);
-  for (std::size_t i = 0; i < plan.steps.size(); ++i) {
-    const graph::Step& step = plan.steps[i];
-    backend::DataFlow::Node& node = flow.launches.emplace_back(step.reads, step.writes);
-    for (const graph::Step::Overwrite& overwrite : step.overwrites) node.reads.push_back(overwrite.from);
-    if (!checked && !has_checks(calls.distinct[calls.places[i]].kernel)) continue;
-    // The launches of a longer program share the last report.
-    flow.reports = std::min(flow.reports + 1, most_reports);
-    node.report = flow.reports - 1;
-  }
-  return flow;
-}
-
-}  // namespace
 
 Program::Program(const graph::Graph& graph, const Device& device, std::vector<std::shared_ptr<const Storage>> constants)
     : device_(device), constants_(std::move(constants)) {
@@ -68,8 +41,7 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
   std::vector<const ir::Kernel*> kernels;
   kernels.reserve(calls.distinct.size());
   for (const lang::Call& call : calls.distinct) kernels.push_back(&call.kernel);
-  const bool checked = device.backend()->identity().options.checked;
-  flow_ = std::make_shared<backend::DataFlow>(data_flow(graph, plan, calls, checked));
+  flow_ = std::make_shared<backend::DataFlow>(data_flow(graph, plan, calls, device));
   const auto executables = device.kernels().get(kernels);
 
   launches_.reserve(plan.steps.size());
@@ -100,7 +72,7 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
       }
     }
   }
-  if (checked) {
+  if (device.backend()->identity().options.checked) {
     for (auto launch = launches_.begin(); auto& manifest : manifests(plan, calls))
       launch++->manifest = std::move(manifest);
   }
@@ -164,7 +136,7 @@ void Program::replay(std::span<const Storage> buffers, std::uint32_t first_repor
     *patch.binding = {buffer, offset + patch.origin, offset + patch.begin, offset + patch.end};
   }
   for (std::size_t i = 0; first_report > 0 && i < launches_.size(); ++i) {
-    if (const int report = flow_->launches[i].report; report >= 0) launches_[i].report = first_report + report;
+    if (const int report = flow_->launch_reports[i]; report >= 0) launches_[i].report = first_report + report;
   }
   if (Profile* profile = active_profile()) return time_each_launch(*profile);
   // Many programs run only once, and are not worth recording.

@@ -28,6 +28,18 @@ def test_only_dependants_fail(device, pick, together):
     assert pick(2).tolist() == [30]
 
 
+def test_results_that_share_a_launch_keep_apart(device, pick):
+    bad, good = pick(777), pick(1)
+    tg.eval(bad, good)
+    results = [bad * 2, good * 2, pick(888), good + 1]
+    assert tg.explain(results).launches < len(results)
+    tg.eval(results)
+    assert (results[1].item(), results[3].item()) == (40, 21)
+    for x, index in [(results[0], 777), (results[2], 888)]:
+        with raises("out_of_range", f"index {index} "):
+            x.item()
+
+
 def test_what_is_computed_on_the_way_survives(device):
     doubled = tg.cumsum(tg.ones(3, device=device)) * 2
     with raises("out_of_range", "777"):

@@ -17,6 +17,7 @@ using ir::Value;
 // Work is counted in operations, of which a multiply-add is one. A weak GPU of 16 units does 64 billion a second, and
 // moves 16 GB.
 constexpr double unit_operations_a_second = 4e9;
+constexpr double core_operations_a_second = 2.5e8;  // Of a software driver.
 constexpr double operations_a_byte = 4;
 constexpr double operations_an_atomic = 64;
 constexpr double operations_a_sorted_key = 64;
@@ -151,13 +152,15 @@ class Workload::Estimate {
   std::span<const std::uint64_t> scalars_;
 };
 
-Workload::Workload(const ir::Kernel& kernel, const Target& target) : compute_units_(target.compute_units) {
+Workload::Workload(const ir::Kernel& kernel, const Target& target)
+    : compute_units_(target.compute_units),
+      unit_rate_(target.emulated ? core_operations_a_second : unit_operations_a_second) {
   Survey(kernel, *this).visit(kernel.body, body_);
 }
 
 std::vector<Workload::Part> Workload::divide(const WgslLaunch& whole, std::span<const std::uint64_t> scalars) const {
   const double operations = operations_a_block + Estimate(terms_, whole, scalars).operations(body_);
-  const double unit_seconds = operations / unit_operations_a_second;
+  const double unit_seconds = operations / unit_rate_;
   const auto seconds = [&](std::int64_t blocks) {
     const double counted = unit_seconds * static_cast<double>(ceil_div(blocks, compute_units_));
     return is_open_ended_ ? std::max(counted, submission_seconds) : counted;

@@ -52,6 +52,7 @@ class Workload {
   Loop body_;
   bool is_open_ended_ = false;  // It has a `while_`.
   int compute_units_ = 1;
+  double unit_rate_ = 1e9;  // Operations a second.
 };
 
 }  // namespace tegula::codegen
