@@ -26,7 +26,7 @@ using Where = std::source_location;
 /// recorded, so a tile carries its value around a `range`, an `if_` or a `while_`. Within those it keeps its type.
 ///
 /// Operands broadcast as in NumPy and meet in their `result_type`. A plain number takes the dtype of the tile that it
-/// meets; alone it is a bool, the kernel's index dtype, or float32.
+/// meets; alone it is a bool, the kernel's index dtype, or float32 (float64 if one of the kernel's arrays is).
 class Tile {
  public:
   Tile(Scalar value);
@@ -290,7 +290,7 @@ Tile remainder(const Tile& x, const Tile& y);
 
 // Products, reductions and scans.
 
-/// `sum + a · b` for `a` [m, k] and `b` [k, n]. Halves accumulate in float32.
+/// `sum + a · b` for `a` [m, k] and `b` [k, n]. Half precision accumulates in float32, short integers in int32.
 Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum = {}, Where where = Where::current());
 
 struct ReduceOptions {
