@@ -2,7 +2,6 @@
 
 #include <array>
 #include <cstring>
-#include <vector>
 
 namespace tegula {
 namespace {
@@ -117,21 +116,5 @@ constexpr std::array formats{
 }  // namespace
 
 std::span<const BlockFormat> block_formats() { return formats; }
-
-tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<Device>& device) {
-  const BlockFormat& format = *stored.blocks;
-  const std::int64_t length = stored.shape.back();
-  const std::int64_t from = length / format.packing.block * format.bytes, to = format.packing.row(length).end;
-  Shape shape = stored.shape;
-  shape.back() = to / itemsize(uint32);
-  std::vector<std::byte> blocks;
-  const auto repack_rows = [&](std::size_t offset, std::span<std::byte> planes) {
-    const std::int64_t rows = std::ssize(planes) / to;
-    blocks.resize(rows * from);
-    stored.bytes.read(offset / to * from, blocks);
-    for (std::int64_t row = 0; row < rows; ++row) format.repack(&blocks[row * from], length, &planes[row * to]);
-  };
-  return {upload_in_pieces(uint32, shape, device, to, repack_rows), format.packing, length};
-}
 
 }  // namespace tegula

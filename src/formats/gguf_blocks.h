@@ -6,9 +6,7 @@
 #include <span>
 #include <string_view>
 
-#include "formats/stored_tensor.h"
 #include "lang/packing.h"
-#include "tensor/packed.h"
 
 namespace tegula {
 
@@ -22,8 +20,5 @@ struct BlockFormat {
 };
 
 std::span<const BlockFormat> block_formats();
-
-/// A copy of a quantised tensor, as devices hold it.
-tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<Device>& device);
 
 }  // namespace tegula

@@ -1,15 +1,20 @@
 #include "formats/stored_tensor.h"
 
+#include <functional>
 #include <vector>
 
 #include "core/extent.h"
+#include "core/interrupt.h"
 #include "device/device.h"
 #include "device/memory_pool.h"
 #include "formats/gguf_blocks.h"
 #include "tensor/apply.h"
 
 namespace tegula {
+namespace {
 
+/// A tensor of which the host never holds a second copy: `fill` writes its bytes from an offset on, some whole `unit`s
+/// of them at a time.
 Tensor upload_in_pieces(Dtype dtype, const Shape& shape, const std::optional<Device>& device, std::size_t unit,
                         const std::function<void(std::size_t, std::span<std::byte>)>& fill) {
   const Device chosen = device ? *device : tegula::device();
@@ -18,10 +23,29 @@ Tensor upload_in_pieces(Dtype dtype, const Shape& shape, const std::optional<Dev
   std::vector<std::byte> piece;
   for (std::int64_t offset = 0; offset < size; offset += std::ssize(piece)) {
     piece.resize(std::min<std::size_t>(std::max(FileBytes::piece_size / unit * unit, unit), size - offset));
+    check_interrupt();
     fill(offset, piece);
     chosen.backend()->upload(*storage->buffer, offset, piece);
   }
   return tensor::from_storage(std::move(storage), dtype, graph::Layout::row_major(shape), chosen);
+}
+
+}  // namespace
+
+tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<Device>& device) {
+  const BlockFormat& format = *stored.blocks;
+  const std::int64_t length = stored.shape.back();
+  const std::int64_t from = length / format.packing.block * format.bytes, to = format.packing.row(length).end;
+  Shape shape = stored.shape;
+  shape.back() = to / itemsize(uint32);
+  std::vector<std::byte> blocks;
+  const auto repack_rows = [&](std::size_t offset, std::span<std::byte> planes) {
+    const std::int64_t rows = std::ssize(planes) / to;
+    blocks.resize(rows * from);
+    stored.bytes.read(offset / to * from, blocks);
+    for (std::int64_t row = 0; row < rows; ++row) format.repack(&blocks[row * from], length, &planes[row * to]);
+  };
+  return {upload_in_pieces(uint32, shape, device, to, repack_rows), format.packing, length};
 }
 
 Tensor to_tensor(const StoredTensor& stored, const std::optional<Device>& device) {

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <map>
 #include <optional>
 #include <span>
@@ -13,6 +12,7 @@
 #include "tegula/dtype.h"
 #include "tegula/shape.h"
 #include "tegula/tensor.h"
+#include "tensor/packed.h"
 
 namespace tegula {
 
@@ -31,10 +31,8 @@ struct StoredTensor {
 /// first used.
 Tensor to_tensor(const StoredTensor& stored, const std::optional<Device>& device);
 
-/// A tensor of which the host never holds a second copy: `fill` writes its bytes from an offset on, some whole `unit`s
-/// of them at a time.
-Tensor upload_in_pieces(Dtype dtype, const Shape& shape, const std::optional<Device>& device, std::size_t unit,
-                        const std::function<void(std::size_t, std::span<std::byte>)>& fill);
+/// A copy of a quantised tensor, as devices hold it.
+tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<Device>& device);
 
 using StoredTensors = std::map<std::string, StoredTensor>;
 

@@ -111,8 +111,9 @@ def test_files_are_mapped_on_request(tmp_path, name):
     path = write(tmp_path, name, x)
     for mmap in [False, True]:
         loaded = tg.load(path, device="cpu", mmap=mmap)["x"]
-        lies_in_file = mmap and name not in ["swapped/x.npy", "stored.npz", "deflated.npz"]
-        assert (str(tmp_path) in Path("/proc/self/maps").read_text()) == lies_in_file
+        is_mapped = str(tmp_path) in Path("/proc/self/maps").read_text()
+        if not mmap or name != "stored.npz":  # An archive aligns its arrays only by chance.
+            assert is_mapped == (mmap and name not in ["swapped/x.npy", "deflated.npz"])
         np.testing.assert_array_equal(loaded.numpy(), x)
 
 
