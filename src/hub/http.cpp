@@ -17,6 +17,12 @@ namespace tegula::hub {
 namespace {
 
 constexpr long connect_timeout_seconds = 10;
+constexpr int max_reconnections = 2;
+
+bool was_dropped(CURLcode result) {
+  return result == CURLE_GOT_NOTHING || result == CURLE_RECV_ERROR || result == CURLE_SEND_ERROR ||
+         result == CURLE_HTTP2_STREAM;
+}
 
 // The system's copy comes first, since it knows where the system keeps its certificates.
 SharedLibrary open_libcurl() {
@@ -145,7 +151,10 @@ Response HttpClient::send(const Request& request) {
     set(context, &transfer);
   set(CURLOPT_NOPROGRESS, 0L);
 
-  const CURLcode result = curl().perform(handle_.get());
+  CURLcode result = curl().perform(handle_.get());
+  // A body that is cut off is the caller's to resume.
+  for (int i = 0; i < max_reconnections && !request.on_body && was_dropped(result); ++i)
+    result = curl().perform(handle_.get());
   const char* redirect = nullptr;
   curl().get(handle_.get(), CURLINFO_REDIRECT_URL, &redirect);
   if (redirect != nullptr) transfer.response.redirect = redirect;

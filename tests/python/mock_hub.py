@@ -49,6 +49,8 @@ class Handler(BaseHTTPRequestHandler):
         pass
 
     def reply(self, status: int, headers: dict[str, object]) -> None:
+        if status == 0:  # It hangs up without a word.
+            return
         self.send_response(status)
         for name, value in ({"Content-Length": 0} | headers).items():
             self.send_header(name, str(value))

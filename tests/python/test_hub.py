@@ -149,6 +149,12 @@ def test_waits_for_a_busy_hub(hub, hiccup):
     assert time.monotonic() - start >= 1
 
 
+def test_outlasts_a_dropped_connection(hub):
+    hub.hiccups = [("HEAD", 0, {}), ("GET", 0, {}), ("storage", 0, {})]
+    assert contents(tg.hub.resolve(MODEL)) == NEEDED
+    assert not hub.hiccups
+
+
 def test_asks_again_five_times(hub):
     statuses = [408, 429, 500, 502, 504]
     hub.hiccups = [(method, status, {"Retry-After": 0}) for method in ["HEAD", "GET"] for status in statuses]
@@ -165,6 +171,7 @@ def test_a_long_wait_is_refused_or_can_be_interrupted(hub):
     hub.hiccups = [("HEAD", 429, {"Retry-After": seconds}) for seconds in [86400, 60]]
     assert_fails("unavailable", "HTTP 429.*try again in 86400 seconds")
     start = time.monotonic()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background jobs ignore it.
     threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         tg.hub.resolve(MODEL)
@@ -201,6 +208,18 @@ def test_a_file_system_without_locks(hub, cache, tmp_path):
     assert [process.returncode for process in processes] == [0, 0]
     assert list(map(contents, folders)) == [NEEDED] * 2
     assert [path.name for path in cache.rglob("*") if path.suffix in (".lock", ".incomplete")] == ["probe.lock"]
+
+
+def test_python_exits_while_a_thread_waits_for_the_hub(hub):
+    hub.hiccups = [("HEAD", 429, {"Retry-After": 60})]
+    script = f"""
+import threading, time, tegula
+threading.Thread(target=tegula.hub.resolve, args=[{MODEL!r}], daemon=True).start()
+time.sleep(0.5)
+"""
+    start = time.monotonic()
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert time.monotonic() - start < 10
 
 
 def test_an_adapter_comes_with_its_model(hub):
