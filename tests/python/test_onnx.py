@@ -168,6 +168,14 @@ def test_an_average_counts_the_padding_of_every_axis(shape, window):
     assert_close(load(text, opset=19)(x=x)["y"], want, tg.float32)
 
 
+def test_ceil_mode_lets_the_only_window_overhang():
+    text = """g (float[1, 1, 2, 3, 4] x) => (y) {
+        y = MaxPool<kernel_shape = [1, 4, 2], strides = [1, 2, 2], ceil_mode = 1>(x)
+    }"""
+    x = floats(1, 1, 2, 3, 4)
+    assert_equal(load(text)(x=x)["y"], x.reshape(1, 1, 2, 1, 3, 2, 2).max((4, 6)))
+
+
 @cases("hidden", [-np.inf, np.finfo(np.float32).min, -1e4])
 def test_a_soft_cap_leaves_keys_masked(hidden):
     text = """g (float[1, 1, 4, 8] x, float[4] mask) => (y) {

@@ -155,7 +155,9 @@ Tensor slide(Tensor x, const std::vector<Window>& all, bool ceil_mode,
   for (const Window& window : all) {
     if (window.size > max_host_elements) refuse("a window of more than ", max_host_elements, " elements");
     const std::int64_t end = window.before + x.shape(axis), room = end + window.after - window.span();
-    require(room >= 0, "a window of ", window.span(), " is longer than the padded axis of ", end + window.after);
+    // With `ceil_mode` even the first window may reach beyond the padding.
+    require(room >= (ceil_mode ? 1 - window.stride : 0), "a window of ", window.span(),
+            " is longer than the padded axis of ", end + window.after);
     std::int64_t last = (ceil_mode ? ceil_div(room, window.stride) : room / window.stride) * window.stride;
     if (ceil_mode && last >= end) last -= window.stride;
 

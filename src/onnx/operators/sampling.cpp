@@ -29,15 +29,27 @@ Real source_of(const std::string& mode, const Stretch& stretch, std::int64_t ind
   const auto position = static_cast<Real>(index), scale = static_cast<Real>(stretch.scale);
   const Real centred = (position + half) / scale - half;
   if (mode == "half_pixel") return centred;
-  if (mode == "half_pixel_symmetric") return from / 2 * (1 - to / (scale * from)) + (position + half) / scale - half;
+  if (mode == "half_pixel_symmetric") {
+    const auto offset = static_cast<double>(from / 2 * (1 - to / (scale * from)));
+    return static_cast<Real>(offset + static_cast<double>(position + half) / static_cast<double>(scale) - 0.5);
+  }
   if (mode == "pytorch_half_pixel") return to > 1 ? centred : 0;
   if (mode == "tf_half_pixel_for_nn") return (position + half) / scale;
-  if (mode == "asymmetric") return stretch.follows_size ? position * (from / to) : position / scale;
+  if (mode == "asymmetric") return position / scale;
   if (mode == "align_corners") return to > 1 ? position * (from - 1) / (to - 1) : 0;
   if (mode != "tf_crop_and_resize") refuse("coordinate_transformation_mode=", mode);
   const auto start = static_cast<Real>(stretch.region_start), end = static_cast<Real>(stretch.region_end);
   return to > 1 ? start * (from - 1) + position * (end - start) * (from - 1) / (to - 1)
                 : half * (start + end) * (from - 1);
+}
+
+/// Exporters and runtimes choose elements in float32, the type of the scales: 1 / float(1 / 3) is 3 only there.
+float rounded_source_of(const std::string& mode, const std::string& rounding, const Stretch& stretch,
+                        std::int64_t index) {
+  if (mode != "asymmetric" || rounding != "floor" || !stretch.follows_size)
+    return source_of<float>(mode, stretch, index);
+  // PyTorch's "nearest" with a size. A division by the scale would at times round to another element.
+  return static_cast<float>(index) * (static_cast<float>(stretch.from) / static_cast<float>(stretch.to));
 }
 
 double nearest(const std::string& mode, double source) {
@@ -144,8 +156,7 @@ Values resize(Call& call) {
     std::vector<bool> beyond;
     bool moves = stretch.to != stretch.from;
     for (std::int64_t i = 0; i < stretch.to; ++i) {
-      // Exporters and runtimes choose elements in float32, the type of the scales: 1 / float(1 / 3) is 3 only there.
-      const auto rounded = static_cast<double>(source_of<float>(mode, stretch, i));
+      const auto rounded = static_cast<double>(rounded_source_of(mode, rounding, stretch, i));
       const double source = sources.emplace_back(picks ? rounded : source_of<double>(mode, stretch, i));
       beyond.push_back(rounded < 0 || rounded > static_cast<double>(stretch.from - 1));
       moves = moves || std::abs(source - static_cast<double>(i)) > 1e-9;
