@@ -10,13 +10,14 @@ import numpy as np
 
 import tegula as tg
 
-from . import derivatives, graphs, tiles
+from . import derivatives, exports, graphs, tiles
 from .case import INVALID, difference
+from .export_writer import ExportWriter
 from .graph_writer import DerivativeWriter, GraphWriter
 from .tile_writer import TileWriter
 
-WRITERS = {"tile": TileWriter, "graph": GraphWriter, "derivative": DerivativeWriter}
-RUNNERS = {"tile": tiles, "graph": graphs, "derivative": derivatives}
+WRITERS = {"tile": TileWriter, "graph": GraphWriter, "derivative": DerivativeWriter, "onnx": ExportWriter}
+RUNNERS = {"tile": tiles, "graph": graphs, "derivative": derivatives, "onnx": exports}
 DEVICES = ["cpu", "cpu_checked", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
 # In place of a device. A case becomes CUDA for an H100, and then WGSL for a browser or machine code. Nothing runs.
 STAND_INS = ["sources", "nvrtc"]
@@ -65,12 +66,15 @@ def is_available(device):
     return True
 
 
-def _pending_results(case, mode):
-    return RUNNERS[case.language].run(case, tg.device("cpu"), mode if case.language == "tile" else "lazy")
+def _explain(case, mode, **options):
+    if case.language == "onnx":
+        return exports.explain(case, mode, **options)
+    pending = RUNNERS[case.language].run(case, tg.device("cpu"), mode if case.language == "tile" else "lazy")
+    return tg.explain(pending, **options)
 
 
 def _wgsl_bytes(case, device, mode):
-    kernels = tg.explain(_pending_results(case, mode), emit="wgsl", target=open_device(device).target).kernels
+    kernels = _explain(case, mode, emit="wgsl", target=open_device(device).target).kernels
     return sum(len(kernel.source) for kernel in kernels)
 
 
@@ -79,10 +83,9 @@ def check(case, expected, device, mode, most_wgsl=None):
         if most_wgsl and device.startswith("webgpu") and _wgsl_bytes(case, device, mode) > most_wgsl:
             return Outcome("skipped")
         if device in STAND_INS:
-            results = _pending_results(case, mode)
-            kernels = tg.explain(results, emit="cuda").kernels
+            kernels = _explain(case, mode, emit="cuda").kernels
             if device == "sources":
-                tg.explain(results, emit="wgsl")
+                _explain(case, mode, emit="wgsl")
             for kernel in kernels if device == "nvrtc" else []:
                 _compile_cuda(kernel.source)
             return Outcome("agreed")
