@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/axes.h"
 
 namespace tegula::kernels {
 namespace {
@@ -25,10 +26,10 @@ ProductBlocking thin_serial_blocking(std::int64_t m, const ProductSizes& sizes, 
   if (!sizes.k_is_contiguous) return {m, split_evenly(sizes.n, 1024), 64};
   const std::int64_t k = sizes.k <= 16384 && sizes.k % 16 == 0 ? std::max<std::int64_t>(sizes.k, 16) : 256;
   std::int64_t n = std::min<std::int64_t>(256, floor_pow2((1 << 20) / k));
-  const auto too_wide = [&] {
-    return sizes.batch * (sizes.n / n) < 2 * target.compute_units || (sizes.n % n != 0 && sizes.n < 16 * n);
-  };
-  while (n > 16 && too_wide()) n /= 2;
+  const auto idles = [&](int units) { return sizes.batch * (sizes.n / n) < std::int64_t{2} * units; };
+  // The copy is summed in another order, so the threads have a say only where no tile overhangs.
+  while (n > 16 && sizes.n % n != 0 && (sizes.n < 16 * n || idles(summing_units(target)))) n /= 2;
+  while (n > 16 && sizes.n % n == 0 && idles(target.compute_units)) n /= 2;
   return {m, n, k};
 }
 

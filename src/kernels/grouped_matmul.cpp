@@ -26,8 +26,9 @@ ProductBlocking choose_blocking(const GroupedMatmul& problem, std::int64_t batch
       .aligned = has_aligned_rows(problem.x) && std::ranges::all_of(problem.w, has_aligned_rows),
   };
   ProductBlocking tile = choose_blocking(sizes, problem.packed, target());
-  // The routes have settled the height.
-  if (tile.m < m) tile.k = std::max<std::int64_t>(tile.k * tile.m / m, std::min<std::int64_t>(tile.k, 16));
+  // The routes have settled the height, which a GPU makes room for. A CPU's step must not follow from its threads.
+  if (tile.m < m && target().max_threads > 1)
+    tile.k = std::max<std::int64_t>(tile.k * tile.m / m, std::min<std::int64_t>(tile.k, 16));
   tile.k = whole_steps(tile.k, problem.packed, target());
   tile.m = m;
   hint(tile.hints);

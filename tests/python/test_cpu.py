@@ -29,6 +29,13 @@ SUMS = {
     "columns": (lambda x: tg.sum(x, axis=0), lambda: [normal(3001, 70)]),
     "convolution": (lambda x, w: tg.conv2d(x, w, padding=1), lambda: [normal(1, 300, 5, 5), normal(20, 300, 3, 3)]),
     "product": (tg.matmul, lambda: [normal(250, 300), normal(300, 2000)]),
+    "one row": (lambda x, w: x @ w.T, lambda: [normal(1, 320), normal(5000, 320)]),
+    "a few rows": (lambda x, w: x @ w.T, lambda: [normal(7, 100), normal(4100, 100)]),
+    "experts": (tg.grouped_matmul, lambda: [normal(300, 300), normal(3, 300, 70), indices(300, 3)]),
+    "an expert a row": (
+        lambda x, w, ids: tg.grouped_matmul(x, w.mT, ids),
+        lambda: [normal(2, 64), normal(3, 4200, 64), indices(2, 3)],
+    ),
     "scatter": (tg.scatter_add, lambda: [normal(9, dtype=float), indices(10**5, 9), normal(10**5, dtype=float)]),
     "scattered rows": (tg.scatter_add, lambda: [normal(50, 33), indices(5000, 50), normal(5000, 33)]),
     "scattered narrow rows": (tg.scatter_add, lambda: [normal(4000, 8), indices(5000, 50), normal(5000, 8)]),
@@ -46,7 +53,7 @@ SUMS = {
 def test_threads_change_no_bit(name):
     function, make = SUMS[name]
     arrays = make()
-    assert len({function(*on_cpu(*arrays, threads=threads)).numpy().tobytes() for threads in (1, 2, 37)}) == 1
+    assert len({function(*on_cpu(*arrays, threads=threads)).numpy().tobytes() for threads in (1, 2, 16, 37)}) == 1
 
 
 @pytest.mark.parametrize("shape", [(2053, 2051), (47, 90_001)])
