@@ -112,7 +112,7 @@ Grid attention(const Attention& problem) {
     store(partial, at(0), where(iota({1, 2}, 1) == top_column, top, total), {.mask = column == 0});
     store(partial, at(first_sum_column + column), sums);
   } else {
-    store(output(problem.out), at(column), sums * reciprocal_or_zero(total));
+    store(output(problem.out), at(column), unless_keyless(total, sums * reciprocal_or_zero(total)));
   }
   return tile.grid;
 }
@@ -141,7 +141,7 @@ Grid merge_attention(const Attention& problem) {
   const Tile weights = weigh(problem, tops - base_of(max(tops)));
   const Tile total = sum(weights * totals);
   const Tile sums = sum(weights * parts, {.axis = 0});
-  store(out, {batch, head, query, column}, sums * reciprocal_or_zero(total));
+  store(out, {batch, head, query, column}, unless_keyless(total, sums * reciprocal_or_zero(total)));
   const Shape& shape = problem.out.shape;
   return {shape[0] * shape[1], shape[2], ceil_div(shape[3], width)};
 }

@@ -100,6 +100,12 @@ struct Patch {
   }
 };
 
+/// The cotangents of scores, from `slopes`, those of their `weights` less the mean. A mask may hide a NaN from all
+/// queries. Without one, some query sees it, and the gradient is NaN in any case.
+Tile score_gradient(const Attention& problem, const Tile& weights, const Tile& slopes) {
+  return problem.mask ? where(weights == 0, 0, weights * slopes) : weights * slopes;
+}
+
 Tile group_of(const Attention& problem) { return index_parameter(problem.q.shape[1] / problem.k.shape[1]); }
 
 /// A constant where it can be, so that a tile that two products read is loaded once.
@@ -156,7 +162,8 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   }
 
   const Tile inverse = reciprocal_or_zero(total);
-  store(output(d_q), {batch, head, query, column}, sums * (inverse * parameter(forward.scale, wide)));
+  store(output(d_q), {batch, head, query, column},
+        unless_keyless(total, sums * (inverse * parameter(forward.scale, wide))));
   const auto write = [&](Statistic statistic, const Tile& value) {
     store(output(problem.statistics), {batch, head, static_cast<int>(statistic), query}, reshape(value, {tile.rows}),
           {.mask = column == 0});
@@ -203,7 +210,7 @@ Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Op
       const Tile weights = weigh(forward, scores - base) * inverse;
       value_sums = dot(astype(weights, dtype), rows_of(d_out), value_sums);
       const Tile mean = patch.read(problem, mean_slope);
-      const Tile d_scores = weights * (own_values.times(d_out, query, tile.rows) - mean);
+      const Tile d_scores = score_gradient(forward, weights, own_values.times(d_out, query, tile.rows) - mean);
       key_sums = dot(astype(d_scores, dtype), rows_of(q), key_sums);
     }
   }
@@ -241,7 +248,7 @@ Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
         const Tile scores = patch.scores(forward, keys.band, q.times(keys.k, key, tile.keys));
         const Tile weights = weigh(forward, scores - patch.read(problem, base_score));
         const Tile slopes = d_out.times(keys.v, key, tile.keys) - patch.read(problem, mean_slope);
-        sums += weights * patch.read(problem, inverse_total) * slopes;
+        sums += score_gradient(forward, weights * patch.read(problem, inverse_total), slopes);
       }
     }
   }

@@ -22,7 +22,9 @@ inline bool scales_early(const Attention& problem) {
 }
 
 inline Tile with_mask(const Tile& scores, const Tile& mask) {
-  return mask.dtype() == bool_ ? where(mask, scores, minus_infinity) : scores + astype(mask, scores.dtype());
+  if (mask.dtype() == bool_) return where(mask, scores, minus_infinity);
+  const Tile bias = astype(mask, scores.dtype());
+  return where(bias == minus_infinity, bias, scores + bias);  // It hides a score of NaN too.
 }
 
 /// The weight of a score that lies `x` above the largest.
@@ -35,6 +37,8 @@ inline Tile weigh(const Attention& problem, const Tile& x) {
 /// What to measure scores from. A row that has seen no key must get weights of 0, not NaN.
 inline Tile base_of(const Tile& top) { return where(top == minus_infinity, 0, top); }
 inline Tile reciprocal_or_zero(const Tile& total) { return where(total == 0, 0, 1 / total); }
+/// A row that has seen no key gives zeros, even if its weights of 0 have met a NaN.
+inline Tile unless_keyless(const Tile& total, const Tile& x) { return where(total == 0, 0, x); }
 
 /// How many of its `keys` a row of the batch has.
 inline Tile key_count(const Attention& problem, const Tile& batch, const Tile& keys) {

@@ -38,7 +38,10 @@ Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inp
   if (window.left) seen = seen && ahead >= -*window.left;
   if (window.right) seen = seen && ahead <= *window.right;
   if (has_mask && inputs[mask_input].dtype() == bool_) seen = seen && inputs[mask_input];
-  if (has_mask && inputs[mask_input].dtype() != bool_) scores = scores + astype(inputs[mask_input], wide);
+  if (has_mask && inputs[mask_input].dtype() != bool_) {
+    scores = scores + astype(inputs[mask_input], wide);
+    seen = seen && inputs[mask_input] != minus_infinity;
+  }
   scores = where(seen, scores, minus_infinity);
 
   const ReduceOptions rows{.axis = -1, .keepdims = true};
@@ -46,7 +49,7 @@ Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inp
   const Tensor weights = exp(scores - where(top == minus_infinity, 0, top));
   const Tensor total = sum(weights, rows);
   const Tensor out = by_group(weights / where(total == 0, 1, total), within_length(inputs[2]));
-  return astype(swapaxes(out, 1, 2), q.dtype());
+  return astype(swapaxes(where(total == 0, 0, out), 1, 2), q.dtype());
 }
 
 /// Adds the launches that copy `parts` side by side, along their last axis.

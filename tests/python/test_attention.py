@@ -5,6 +5,7 @@ from oracle import (
     assert_close,
     cases,
     generator,
+    need_hardware,
     normal,
     put,
     raises,
@@ -109,6 +110,51 @@ def test_masks(device, queries, dtype):
     assert not tg.attention(*tensors, mask=tg.asarray(keep, device=device)).numpy()[0, :, 0].any()
     bias = np.where(keep, generator().standard_normal((4, 1, 150)), -np.inf).astype(np.float32)
     check(tensors, arrays, mask=bias, causal=True)
+
+
+def keyless(way, queries, keys):
+    """Options under which the first query sees no key."""
+    keep = np.broadcast_to(np.arange(queries)[:, None] > 0, (queries, keys))
+    return {
+        "bools": {"mask": keep},
+        "floats": {"mask": np.where(keep, 0, -np.inf).astype(np.float32)},
+        "causal": {"causal": True},
+        "window": {"window": (2, 1)},
+        "length": {"causal": True, "key_length": np.array([queries - 1])},
+    }[way]
+
+
+@cases(
+    "way, queries, keys",
+    [
+        *[("bools", 1, 20), ("floats", 1, 2100), ("floats", 20, 20), ("causal", 20, 9), ("window", 20, 9)],
+        *[("length", 1, 20), ("length", 3, 2100)],
+    ],
+)
+def test_a_query_without_keys_gives_zeros_whatever_they_hold(device, way, queries, keys):
+    if way == "window" or (way, keys) in [("floats", 20), ("length", 2100)]:
+        need_hardware(device)
+    options = keyless(way, queries, keys)
+    options = {name: tg.asarray(x, device=device) if isinstance(x, np.ndarray) else x for name, x in options.items()}
+    q, unwritten = tg.ones((1, 1, queries, 8), device=device), tg.full((1, 1, keys, 8), np.nan, device=device)
+    for k in [unwritten] if device.target.emulated else [unwritten, tg.ones_like(unwritten)]:
+        out, pull_back = tg.vjp(lambda q, k=k: tg.attention(q, k, unwritten, **options), q)
+        assert not out.numpy()[0, 0, 0].any()
+        if way == "causal" or not device.target.emulated:
+            assert not pull_back(q)[0].numpy()[0, 0, 0].any()
+
+
+def test_values_that_a_mask_hides_from_all_leave_no_derivative(device):
+    need_hardware(device)
+    (q, k, _), _ = operands(device, tg.float32, 5, 20, dim=8)
+    inputs = q, k, tg.full_like(k, np.nan), tg.full((5, 20), -np.inf, device=device)
+
+    def attend(q, k, v, mask):
+        return tg.attention(q, k, v, mask=mask)
+
+    tangent = tg.jvp(attend, inputs, tuple(map(tg.ones_like, inputs)))[1]
+    for derivative in (*tg.vjp(attend, *inputs)[1](q), tangent):
+        assert not derivative.numpy().any()
 
 
 @cases("dtype", BOTH)
