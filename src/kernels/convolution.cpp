@@ -213,6 +213,45 @@ std::vector<Tile> find_results(const Blocking& blocking, const Sweep& sweep, con
           columns * index_parameter(sweep.across.stride) + site.phase_x, filter};
 }
 
+/// Where the operands of a step begin.
+struct Term {
+  std::vector<Tile> in_x, in_w;
+};
+
+/// A transposed convolution has no padding, but its products take what lies beside the input for zeros, which an
+/// infinite weight turns into NaN. A block that finds NaN sums such filters again, a term at a time, which takes few
+/// registers.
+void mend_edges(Tile& sums, const View& x, const View& w, const Blocking& blocking, const Tile& first, const Tile& end,
+                const std::function<Term(const Tile& step)>& term_at) {
+  const auto moved = [](const std::vector<Tile>& origin, const Tile& filter, const Tile& channel) {
+    return std::vector{origin[0], origin[1], origin[2], origin[3] + filter, origin[4] + channel};
+  };
+  const auto sum_inside = [&](const Tile& filter) {
+    Tile column = zeros({blocking.tile_places, 1}, sums.dtype());
+    for (const Tile step : range(first, end)) {
+      const Term term = term_at(step);
+      const Tile& down = term.in_x[height_axis];
+      const Tile across = term.in_x[width_axis] + (blocking.in_runs ? iota({blocking.tile_places, 1}) : Tile(0));
+      const Tile inside = down >= 0 && down < x.shape(height_axis) && across >= 0 && across < x.shape(width_axis);
+      for (const Tile channel : range(0, blocking.tile_channels)) {
+        const Tile values = astype(load(x, moved(term.in_x, 0, channel), column.shape()), sums.dtype());
+        column += where(inside, values * astype(load(w, moved(term.in_w, filter, channel)), sums.dtype()), 0);
+      }
+    }
+    return column;
+  };
+  if_(isnan(sum(sums)), [&] {
+    for (const Tile filter : range(0, blocking.tile_filters)) {
+      Tile infinite = zeros({blocking.tile_channels}, bool_);
+      for (const Tile step : range(first, end)) {
+        infinite = infinite || isinf(load(w, moved(term_at(step).in_w, filter, 0), infinite.shape()));
+      }
+      if_(sum(infinite) > 0,
+          [&] { sums = where(iota({1, blocking.tile_filters}, 1) == filter, sum_inside(filter), sums); });
+    }
+  });
+}
+
 }  // namespace
 
 bool prefers_padded_rows(const Sweep& sweep, std::int64_t channels, std::int64_t groups) {
@@ -282,17 +321,22 @@ Grid convolution(Convolution problem) {
   const Tile steps = down.count * across.count * chunks;
   const Tile share = split ? (steps - 1 + grid_size(2)) / grid_size(2) : steps;
   const Tile first = split ? block_id(2) * share : Tile(0);
-  for (const Tile step : range(first, split ? minimum(first + share, steps) : steps)) {
+  const Tile end = split ? minimum(first + share, steps) : steps;
+  const auto term_at = [&](const Tile& step) {
     const Tile tap = quotient(step, chunk_count, most_steps);
     const Tile i = sweep.transposed ? tap / across.count : quotient(tap, sweep.across.taps, most_steps);
     const Tile j = tap - i * across.count;
     const Tile channel = (step - tap * chunks) * blocking.tile_channels;
-    const Tile patches = load(x, {site.image, group, top + i * down.slope, left + j * across.slope, channel},
-                              {blocking.tile_places, blocking.tile_channels});
-    const Tile weights = load(w, {group, down.first + i * down.step, across.first + j * across.step, filter, channel},
-                              {blocking.tile_filters, blocking.tile_channels});
+    return Term{{site.image, group, top + i * down.slope, left + j * across.slope, channel},
+                {group, down.first + i * down.step, across.first + j * across.step, filter, channel}};
+  };
+  for (const Tile step : range(first, end)) {
+    const Term term = term_at(step);
+    const Tile patches = load(x, term.in_x, {blocking.tile_places, blocking.tile_channels});
+    const Tile weights = load(w, term.in_w, {blocking.tile_filters, blocking.tile_channels});
     sum = blocking.filters_first ? dot(weights, transpose(patches), sum) : dot(patches, transpose(weights), sum);
   }
+  if (sweep.transposed && is_floating(dtype)) mend_edges(sum, x, w, blocking, first, end, term_at);
 
   Window window{.extent = tile};
   if (split) window.origin.push_back(block_id(2));

@@ -111,12 +111,15 @@ Grid stencil(Stencil problem) {
     if (!w) return problem.pooling == Pooling::max ? maximum(so_far, values) : so_far + values;
     const Tile weights = reshape(astype(load(*w, {filter, i, j, channel}, {extent[0]}), dtype), {extent[0], 1, 1});
     const Tile sum = so_far + values * weights;
-    if (!transposed || (down.stride == 1 && across.stride == 1)) return sum;
-    // A tap that falls between the elements adds nothing, even if its weight is infinite.
-    const Tile on_a_row = down.stride == 1 ? Tile(true) : rows >= 0;
-    const Tile on_a_column =
-        across.stride == 1 ? Tile(true) : tap_positions(across, true, origin[4], extent, 2, j) >= 0;
-    return where(on_a_row && on_a_column, sum, so_far);
+    if (!transposed) return sum;
+    // A tap that falls between the elements or beside them adds nothing, even if its weight is infinite.
+    const auto meets = [&](const Tile& positions, int axis) {
+      Shape line(extent.size(), 1);
+      line[axis] = extent[axis];
+      const Tile each = positions.ndim() == 0 ? positions + iota(line, axis) : positions;
+      return each >= 0 && each < x.shape(axis + 1);
+    };
+    return where(meets(rows, 1) && meets(tap_positions(across, true, origin[4], extent, 2, j), 2), sum, so_far);
   };
 
   const std::int64_t taps = down.taps * across.taps;

@@ -136,14 +136,14 @@ def test_a_nan_reaches_only_the_windows_that_hold_it(device, transposed):
     assert_close(got, want, tg.float32)
 
 
-@cases("channels", [1, 4])
-def test_an_infinite_weight_stays_out_of_the_gaps_of_a_stride(device, channels):
+@cases("channels, width, stride", [(1, 5, 1), (1, 5, 2), (4, 5, 2), (4, 128, 1)])
+def test_an_infinite_weight_reaches_only_where_it_meets_the_input(device, channels, width, stride):
     b = np.ones((channels, 2, 3, 3))
     b[0, 0, 0, 0] = np.inf
-    (x, a), (w, _) = put(np.ones((1, channels, 4, 5)), tg.float32, device), put(b, tg.float32, device)
-    want = F.conv_transpose2d(torch.tensor(a), torch.tensor(b), stride=2).numpy()
-    # The tap would reach the last row and column from beside the input.
-    assert_equal(tg.conv_transpose2d(x, w, stride=2)[..., :-1, :-1], want[..., :-1, :-1], tg.float32)
+    for dtype in [tg.float32] if device.target.emulated else [tg.float32, tg.bfloat16]:
+        (x, a), (w, _) = put(np.ones((1, channels, 4, width)), dtype, device), put(b, dtype, device)
+        want = F.conv_transpose2d(torch.tensor(a), torch.tensor(b), stride=stride).numpy()
+        assert_equal(tg.conv_transpose2d(x, w, stride=stride), want, dtype)
 
 
 def test_what_follows_is_fused_and_written_for_the_next_layer(device):
