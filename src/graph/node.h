@@ -40,6 +40,8 @@ struct Value {
   struct Argument {
     int position = 0;
     bool is_number = false;
+    /// If set, the program gets the number's `excess_over` this dtype, and not the number.
+    std::optional<Dtype> excess_over;
   };
 
   Type type;

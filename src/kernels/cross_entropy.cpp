@@ -29,21 +29,25 @@ Grid cross_entropy(const CrossEntropy& problem) {
 
   const ReduceOptions by_row{.axis = 1, .keepdims = true};
   Tile top = full({height, 1}, minus_infinity, dtype);
-  Tile totals = zeros(extent, dtype);
+  // The target's own term is kept apart, since beside it the small loss of a confident answer would round away.
+  Tile others = zeros(extent, dtype);
   Tile picked = zeros(extent, dtype);
   for (const Tile first : range(0, classes, width)) {
     const Tile columns = first + iota({1, width}, 1);
     const Tile x = where(columns < classes, astype(logits.at({{row, first}, extent}).front(), dtype), minus_infinity);
     const Tile new_top = maximum(top, max(x, by_row));
     const Tile base = where(new_top == minus_infinity, 0, new_top);
-    totals = totals * exp(top - base) + exp(x - base);
-    picked = where(columns == wanted, x, picked);
+    const Tile is_target = columns == wanted;
+    others = others * exp(top - base) + where(is_target, 0, exp(x - base));
+    picked = where(is_target, x, picked);
     top = new_top;
   }
 
   const auto flat = [&](const Tile& column) { return reshape(column, {height}); };
-  const Tile log_total = log(sum(totals, by_row));
-  store(output(problem.loss), {row}, where(ignored, 0, flat(top - sum(picked, by_row) + log_total)));
+  const Tile lead = top - sum(picked, by_row);
+  const Tile own_less_one = where(wanted >= 0 && wanted < classes, expm1(-lead), -1);
+  const Tile log_total = log1p(sum(others, by_row) + own_less_one);
+  store(output(problem.loss), {row}, where(ignored, 0, flat(lead + log_total)));
   store(output(problem.top), {row}, flat(top));
   store(output(problem.log_total), {row}, flat(log_total));
   return {ceil_div(shape[0], height)};

@@ -6,6 +6,7 @@
 #include "core/extent.h"
 #include "tegula/ops/elementwise.h"
 #include "tegula/ops/manipulation.h"
+#include "tegula/ops/reduction.h"
 
 namespace tegula::onnx {
 namespace {
@@ -48,6 +49,11 @@ std::map<std::string, Names> supported_operators() {
 }
 
 Tensor wide(const Tensor& x) { return is_half(x.dtype()) ? astype(x, float32) : x; }
+
+Tensor largest_magnitude(const Tensor& x, const Axes& axes) {
+  const Tensor largest = x.size() > 0 ? max(abs(x), {axes, true}) : sum(x, {axes, true});
+  return where(largest > 0 && isfinite(largest), largest, 1);
+}
 
 std::int64_t extent_of(const Shape& shape, std::int64_t begin, std::int64_t end) {
   return element_count({shape.begin() + begin, shape.begin() + end});

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "onnx/call.h"
+#include "tegula/axes.h"
 
 namespace tegula::onnx {
 
@@ -58,6 +59,8 @@ struct SpelledOutAttention {
 
 /// Halves as float32, so that a formula rounds only once.
 Tensor wide(const Tensor& x);
+/// What to divide floats by so that their squares stay in range: the largest over `axes`, which it keeps, or else 1.
+Tensor largest_magnitude(const Tensor& x, const Axes& axes);
 /// The product of the extents from `begin` up to `end`.
 std::int64_t extent_of(const Shape& shape, std::int64_t begin, std::int64_t end);
 /// A vector as a tensor of `rank` that varies along `axis`.

@@ -25,10 +25,17 @@ Tile logistic(const Tile& x) {
 constexpr double gelu_scale = 2 * sqrt2 * inv_sqrtpi;
 constexpr double gelu_cubic = 0.044715;
 
-Tensor silu_slope(const Point& at) {
-  const Tensor gate = sigmoid(at.x());
-  return at.g * gate * (1 + at.x() * (1 - gate));
+/// From `x`, since a result that has rounded to 1 no longer tells the slope.
+Tensor sigmoid_derivative(const Tensor& x) {
+  const Unary density = [](const Tile& a) {
+    const Tile small = lang::exp(-lang::abs(a));
+    const Tile divisor = (1 + small) * (1 + small);
+    return small * lang::rsqrt(divisor * divisor);
+  };
+  return real("sigmoid_derivative", x, density, [](const Point& at) { return -at.g * at.y * tanh(0.5 * at.x()); });
 }
+
+Tensor silu_slope(const Point& at) { return at.g * (sigmoid(at.x()) + at.x() * sigmoid_derivative(at.x())); }
 
 /// Takes half the instructions of `erf`. The polynomial is a minimax fit of the logarithm of the normal distribution's
 /// tail, which it gives to a relative 1e-5 up to 4, and 1e-4 as far as float16 reaches.
@@ -45,41 +52,57 @@ Tile gelu_of_half(const Tile& x) {
 /// The normal density at 0.
 constexpr double peak = inv_sqrtpi / sqrt2;
 
+/// Beyond this the derivatives of GELU are constant in any dtype, and powers of `x` would only overflow.
+constexpr double gelu_flat = 40;
+
 /// The normal distribution function, plus x times its density.
-Tile gelu_derivative(const std::vector<Tile>& tiles) {
-  const Tile& x = tiles[0];
+Tile gelu_derivative(const Tile& x) {
   if (x.dtype() == float64) return 0.5 + 0.5 * lang::erf(x * (1 / sqrt2)) + peak * x * lang::exp(-0.5 * x * x);
-  // `erf` beside `exp` makes a product's epilogue spill. Abramowitz and Stegun's 7.1.26 needs only the one exponential,
-  // and is within 1.5e-7.
+  // `erf` beside `exp` makes a product's epilogue spill. This minimax fit of the tail, in the form of Abramowitz and
+  // Stegun's 7.1.26, needs only the one exponential, and gives the derivative to a relative 1e-6 far out on the left.
   const Tile size = lang::abs(x);
-  const Tile divisor = 1 + size * (0.3275911 / sqrt2);
+  const Tile divisor = 1 + size * 0.295;
   const Tile t = lang::rsqrt(divisor * divisor);
-  Tile series = t * (1.061405429 / 2);
-  for (const double term : {-1.453152027, 1.421413741, -0.284496736, 0.254829592}) series = (series + term / 2) * t;
+  Tile series = t * -0.0855325134;
+  for (const double term : {0.257274968, -0.0622779686, 0.165754968, 0.106200122, 0.11858018})
+    series = (series + term) * t;
   const Tile on_the_left = (series - peak * size) * lang::exp(-0.5 * x * x);
   return lang::where(x < 0, on_the_left, 1 - on_the_left);
 }
 
-Tensor gelu_slope(const Point& at) {
-  const auto curvature = [](const Point& again) {
-    const Tensor squared = square(again.x());
-    return peak * exp(-0.5 * squared) * (2 - squared) * again.g;
-  };
-  return elementwise("gelu_derivative", {at.x()}, at.x().dtype(), {gelu_derivative, dear}, curvature) * at.g;
+Tensor gelu_curvature(const Point& at) {
+  const Tensor squared = square(clip(at.x(), {-gelu_flat, gelu_flat}));
+  return peak * exp(-0.5 * squared) * (2 - squared) * at.g;
 }
 
+Tensor gelu_slope(const Point& at) { return real("gelu_derivative", at.x(), gelu_derivative, gelu_curvature) * at.g; }
+
 /// In this order it fits the registers of a product's epilogue.
+Tile gelu_tanh_derivative(const Tile& given) {
+  const Tile x = lang::minimum(lang::maximum(given, -gelu_flat), gelu_flat);
+  const auto cubic = [&](double factor) { return (x * x * (factor * gelu_scale) + gelu_scale) * x; };
+  const Tile gate = logistic(cubic(gelu_cubic));
+  return gate * (1 + (1 - gate) * cubic(3 * gelu_cubic));
+}
+
+Tensor gelu_tanh_curvature(const Point& at) {
+  const Tensor x = clip(at.x(), {-gelu_flat, gelu_flat});
+  const auto quadratic = [&](double factor) { return gelu_scale * (1 + factor * gelu_cubic * square(x)); };
+  const Tensor inner = x * quadratic(1);
+  return sigmoid_derivative(inner) * (2 * quadratic(6) - x * square(quadratic(3)) * tanh(0.5 * inner)) * at.g;
+}
+
 Tensor gelu_tanh_slope(const Point& at) {
-  const Tensor squared = square(at.x());
-  const auto cubic = [&](double factor) { return (squared * (factor * gelu_scale) + gelu_scale) * at.x(); };
-  const Tensor gate = sigmoid(cubic(gelu_cubic));
-  return gate * (1 + (1 - gate) * cubic(3 * gelu_cubic)) * at.g;
+  return real("gelu_tanh_derivative", at.x(), gelu_tanh_derivative, gelu_tanh_curvature) * at.g;
 }
 
 }  // namespace
 
 Tensor sigmoid(const Tensor& x) {
-  return real("sigmoid", x, logistic, [](const Point& at) { return at.g * at.y * (1 - at.y); });
+  return real("sigmoid", x, logistic, [](const Point& at) { return at.g * sigmoid_derivative(at.x()); });
+}
+Tensor tanh(const Tensor& x) {
+  return real("tanh", x, lang::tanh, [](const Point& at) { return at.g * (4 * sigmoid_derivative(2 * at.x())); });
 }
 Tensor silu(const Tensor& x) {
   return real("silu", x, [](const Tile& a) { return a * logistic(a); }, silu_slope);

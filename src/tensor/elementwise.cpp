@@ -65,8 +65,6 @@ class Elementwise : public graph::Primitive {
 Tensor same_slope(const Point& at) { return at.g; }
 Tensor no_slope(const Point&) { return {}; }
 
-using Binary = Tile (*)(const Tile&, const Tile&);
-
 Tensor whole_number(const char* name, const Tensor& x, Unary function) {
   return is_floating(x.dtype()) ? unary(name, Domain::floats, x, function, no_slope) : x;
 }
@@ -76,27 +74,15 @@ Tensor test(const char* name, const Tensor& x, Unary function) {
   return weak_if(is_weak(x), elementwise(name, {meet(name, Domain::floats, {x}).front()}, bool_, {compute}));
 }
 
-Tensor binary(const char* name, Domain domain, const TensorLike& x, const TensorLike& y, Binary function,
-              Slope slope = nullptr, int cost = 1) {
-  std::vector<Tensor> inputs = meet(name, domain, {x, y});
-  const Dtype dtype = domain == Domain::comparable ? bool_ : inputs.front().dtype();
-  if (is_half(dtype) && is_weak(x) != is_weak(y)) {
-    // The number is not rounded to a half, in which 65536 would be infinite and 1e-8 zero.
-    const auto widen = [](const TensorLike& z) { return is_weak(z) ? z : astype(*z.tensor(), float32); };
-    inputs = meet(name, domain, {widen(x), widen(y)});
-  }
-  const auto compute = [function, dtype](const std::vector<Tile>& tiles) {
-    return lang::astype(function(tiles[0], tiles[1]), dtype);
-  };
-  return weak_if(is_weak(x) && is_weak(y), elementwise(name, inputs, dtype, {compute, cost}, slope));
-}
-
 Tensor pow_slope(const Point& at) {
   const Tensor& base = at.inputs[0];
   const Tensor& exponent = at.inputs[1];
   // Where the slope is 0 by convention, a base of 1 keeps infinities out of its own derivative too.
-  if (at.input == 0) return at.g * exponent * pow(where(logical_and(base == 0, exponent == 0), 1, base), exponent - 1);
-  return at.g * at.y * log(where(logical_and(base == 0, exponent >= 0), 1, base));
+  if (at.input == 1) return at.g * at.y * log(where(base == 0 && exponent >= 0, 1, base));
+  const Tensor lower = pow(where(exponent == 0 && !isfinite(reciprocal(base)), 1, base), exponent - 1);
+  // Taking 1 from a large exponent leaves it even in float32, long before it does in float64.
+  const Tensor lost_parity = base < 0 && exponent - 1 == exponent && abs(exponent) < 0x1p53;
+  return at.g * exponent * where(lost_parity, -lower, lower);
 }
 
 bool is_weak_integer(const TensorLike& x) {
@@ -144,6 +130,21 @@ Tensor tensor::unary(const char* name, Domain domain, const Tensor& x, Unary fun
   return weak_if(is_weak(x), elementwise(name, {input}, input.dtype(), {compute, cost}, slope));
 }
 
+Tensor tensor::binary(const char* name, Domain domain, const TensorLike& x, const TensorLike& y, Binary function,
+                      Slope slope, int cost) {
+  std::vector<Tensor> inputs = meet(name, domain, {x, y});
+  const Dtype dtype = domain == Domain::comparable ? bool_ : inputs.front().dtype();
+  if (is_half(dtype) && is_weak(x) != is_weak(y)) {
+    // The number is not rounded to a half, in which 65536 would be infinite and 1e-8 zero.
+    const auto widen = [](const TensorLike& z) { return is_weak(z) ? z : astype(*z.tensor(), float32); };
+    inputs = meet(name, domain, {widen(x), widen(y)});
+  }
+  const auto compute = [function, dtype](const std::vector<Tile>& tiles) {
+    return lang::astype(function(tiles[0], tiles[1]), dtype);
+  };
+  return weak_if(is_weak(x) && is_weak(y), elementwise(name, inputs, dtype, {compute, cost}, slope));
+}
+
 Tensor tensor::copy(const Tensor& x, const std::optional<Device>& device) {
   // If each reader repeated a transpose, none would have the order that the copy was made for.
   const Strides& strides = x.node()->layout.strides;
@@ -188,7 +189,7 @@ Tensor sign(const Tensor& x) {
 Tensor square(const Tensor& x) {
   return unary(
       "square", Domain::any, x, [](const Tile& a) { return a * a; },
-      [](const Point& at) { return at.g * (2 * at.x()); });
+      [](const Point& at) { return 2 * (at.g * at.x()); });
 }
 Tensor floor(const Tensor& x) { return whole_number("floor", x, lang::floor); }
 Tensor ceil(const Tensor& x) { return whole_number("ceil", x, lang::ceil); }
@@ -197,13 +198,13 @@ Tensor round(const Tensor& x) { return whole_number("round", x, lang::round); }
 
 Tensor reciprocal(const Tensor& x) {
   return real(
-      "reciprocal", x, [](const Tile& a) { return 1 / a; }, [](const Point& at) { return -at.g * square(at.y); });
+      "reciprocal", x, [](const Tile& a) { return 1 / a; }, [](const Point& at) { return -at.g * at.y * at.y; });
 }
 Tensor sqrt(const Tensor& x) {
   return real("sqrt", x, lang::sqrt, [](const Point& at) { return at.g / (2 * at.y); });
 }
 Tensor rsqrt(const Tensor& x) {
-  return real("rsqrt", x, lang::rsqrt, [](const Point& at) { return -0.5 * at.g * at.y * square(at.y); });
+  return real("rsqrt", x, lang::rsqrt, [](const Point& at) { return -0.5 * at.g * at.y * at.y * at.y; });
 }
 Tensor exp(const Tensor& x) {
   return real("exp", x, lang::exp, [](const Point& at) { return at.g * at.y; });
@@ -212,7 +213,7 @@ Tensor exp2(const Tensor& x) {
   return real("exp2", x, lang::exp2, [](const Point& at) { return at.g * at.y * ln2; });
 }
 Tensor expm1(const Tensor& x) {
-  return real("expm1", x, lang::expm1, [](const Point& at) { return at.g * (at.y + 1); });
+  return real("expm1", x, lang::expm1, [](const Point& at) { return at.g * exp(at.x()); });
 }
 Tensor log(const Tensor& x) {
   return real("log", x, lang::log, [](const Point& at) { return at.g / at.x(); });
@@ -223,7 +224,7 @@ Tensor log2(const Tensor& x) {
 Tensor log10(const Tensor& x) {
   return real(
       "log10", x, [](const Tile& a) { return lang::log(a) * log10e; },
-      [](const Point& at) { return at.g / (at.x() * ln10); });
+      [](const Point& at) { return at.g * log10e / at.x(); });
 }
 Tensor log1p(const Tensor& x) {
   return real("log1p", x, lang::log1p, [](const Point& at) { return at.g / (at.x() + 1); });
@@ -239,11 +240,10 @@ Tensor tan(const Tensor& x) {
       "tan", x, [](const Tile& a) { return lang::sin(a) / lang::cos(a); },
       [](const Point& at) { return at.g * (1 + square(at.y)); });
 }
-Tensor tanh(const Tensor& x) {
-  return real("tanh", x, lang::tanh, [](const Point& at) { return at.g * (1 - square(at.y)); });
-}
 Tensor erf(const Tensor& x) {
-  return real("erf", x, lang::erf, [](const Point& at) { return at.g * (2 * inv_sqrtpi) * exp(-square(at.x())); });
+  static constexpr double flat = 40;  // Beyond this the slope is 0, and that of the square would overflow.
+  return real("erf", x, lang::erf,
+              [](const Point& at) { return at.g * (2 * inv_sqrtpi) * exp(-square(clip(at.x(), {-flat, flat}))); });
 }
 Tensor isnan(const Tensor& x) { return test("isnan", x, lang::isnan); }
 Tensor isinf(const Tensor& x) { return test("isinf", x, lang::isinf); }
@@ -306,25 +306,6 @@ Tensor logical_or(const TensorLike& x, const TensorLike& y) {
 }
 Tensor logical_xor(const TensorLike& x, const TensorLike& y) {
   return binary("logical_xor", Domain::truths, x, y, lang::operator^);
-}
-
-Tensor equal(const TensorLike& x, const TensorLike& y) {
-  return binary("equal", Domain::comparable, x, y, lang::operator==);
-}
-Tensor not_equal(const TensorLike& x, const TensorLike& y) {
-  return binary("not_equal", Domain::comparable, x, y, lang::operator!=);
-}
-Tensor less(const TensorLike& x, const TensorLike& y) {
-  return binary("less", Domain::comparable, x, y, lang::operator<);
-}
-Tensor less_equal(const TensorLike& x, const TensorLike& y) {
-  return binary("less_equal", Domain::comparable, x, y, lang::operator<=);
-}
-Tensor greater(const TensorLike& x, const TensorLike& y) {
-  return binary("greater", Domain::comparable, x, y, lang::operator>);
-}
-Tensor greater_equal(const TensorLike& x, const TensorLike& y) {
-  return binary("greater_equal", Domain::comparable, x, y, lang::operator>=);
 }
 
 Tensor pow(const TensorLike& x, const TensorLike& y) {

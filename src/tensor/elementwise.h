@@ -36,6 +36,11 @@ inline Tensor real(const char* name, const Tensor& x, Unary function, Slope slop
   return unary(name, Domain::floats, x, function, slope, graph::dear);
 }
 
+using Binary = lang::Tile (*)(const lang::Tile&, const lang::Tile&);
+
+Tensor binary(const char* name, Domain domain, const TensorLike& x, const TensorLike& y, Binary function,
+              Slope slope = nullptr, int cost = 1);
+
 /// `x` for a rule to compute with: widened by each kernel that reads it, and so never stored wide. What is made of it
 /// is not shared with the forward pass, which thus need not keep that either.
 Tensor recall(const Tensor& x);

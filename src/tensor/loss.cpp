@@ -50,8 +50,12 @@ class CrossEntropy : public graph::Primitive {
     const Tensor shifted = astype(logits, slope.dtype()) - column(call.results[top]);
     const Tensor probabilities = exp(shifted - column(call.results[log_total]));
     const Tensor classes = positions({logits.shape(1)});
-    const Tensor picked = where(classes == column(astype(targets, classes.dtype())), column(slope), 0);
-    return {astype(probabilities * column(slope + cotangent(call, log_total)) - picked, logits.dtype()), {}};
+    const Tensor is_target = classes == column(astype(targets, classes.dtype()));
+    // The target's probability less 1 follows from the loss, which has kept the digits of that difference.
+    Tensor gradient = where(is_target, column(slope * expm1(-call.results[loss])), probabilities * column(slope));
+    if (call.cotangents[log_total].has_value())
+      gradient = gradient + probabilities * column(call.cotangents[log_total]);
+    return {astype(gradient, logits.dtype()), {}};
   }
 
   std::vector<Tensor> batch(const Batch& call) const override { return batch_along_first_axis(call); }

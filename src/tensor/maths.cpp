@@ -62,11 +62,37 @@ Tile half_exp(const Tile& x) {
          lang::where(is_large, std::numbers::e / 2, lang::full({}, 0.5, x.dtype()));
 }
 
-Tensor one_less_square(const Tensor& x) { return (1 - x) * (1 + x); }
+/// As a product it is precise near ±1, but the derivative of a product would not be near 0.
+Tensor one_less_square(const Tensor& x) {
+  return unary(
+      "one_less_square", Domain::floats, x, [](const Tile& a) { return (1 - a) * (1 + a); },
+      [](const Point& at) { return -2 * at.g * at.x(); });
+}
 
-Tensor atan2_slope(const Point& at) {
-  const Tensor radius_squared = square(at.x()) + square(at.other());
-  return (at.input == 0 ? at.g : -at.g) * at.other() / where(radius_squared == 0, 1, radius_squared);
+/// `1 / sqrt(x² + y²)` without those squares, which leave the dtype's range long before it does. It is 0 at the origin.
+Tensor inverse_radius(const TensorLike& x, const TensorLike& y) {
+  return compose(
+      "inverse_radius", {x, y},
+      [](const Tiles& a) {
+        const Tile high = lang::maximum(lang::abs(a[0]), lang::abs(a[1]));
+        const Tile ratio = lang::minimum(lang::abs(a[0]), lang::abs(a[1])) / high;
+        return lang::where(high == 0, 0, lang::rsqrt(1 + ratio * ratio) / high);
+      },
+      [](const Point& at) { return -at.g * (at.x() * at.y) * at.y * at.y; });
+}
+
+/// The derivative of `atan2(y, x)` by `y`, which is `x / (x² + y²)`.
+Tensor turning_rate(const Tensor& y, const TensorLike& x) {
+  const Tensor inverse = inverse_radius(y, x);
+  return x * inverse * inverse;
+}
+
+Tensor atan2_slope(const Point& at) { return (at.input == 0 ? at.g : -at.g) * turning_rate(at.x(), at.other()); }
+
+Tensor fmod_slope(const Point& at) {
+  if (at.input == 0) return at.g;
+  // A plain quotient may round up to the next whole number.
+  return -at.g * sign(at.other()) * sign(at.x()) * floor_divide(abs(at.other()), abs(at.x()));
 }
 
 /// From here on, 1 vanishes beside a square in any dtype.
@@ -89,7 +115,7 @@ Tensor acos(const Tensor& x) {
 Tensor atan(const Tensor& x) {
   return compose(
       "atan", {x}, [](const Tiles& a) { return angle(a[0], lang::astype(1, a[0].dtype())); },
-      [](const Point& at) { return at.g / (1 + square(at.x())); });
+      [](const Point& at) { return at.g * turning_rate(at.x(), 1); });
 }
 
 Tensor atan2(const TensorLike& y, const TensorLike& x) {
@@ -121,7 +147,7 @@ Tensor asinh(const Tensor& x) {
         const Tile moderate = lang::log1p(size + size * size / (1 + lang::sqrt(1 + size * size)));
         return with_sign_of(a[0], lang::where(size > huge, lang::log(size) + ln2, moderate));
       },
-      [](const Point& at) { return at.g * rsqrt(square(at.x()) + 1); });
+      [](const Point& at) { return at.g * inverse_radius(at.x(), 1); });
 }
 
 Tensor acosh(const Tensor& x) {
@@ -132,7 +158,7 @@ Tensor acosh(const Tensor& x) {
         return lang::where(a[0] > huge, lang::log(a[0]) + ln2,
                            lang::log1p(excess + lang::sqrt(excess) * lang::sqrt(excess + 2)));
       },
-      [](const Point& at) { return at.g * rsqrt((at.x() - 1) * (at.x() + 1)); });
+      [](const Point& at) { return at.g * rsqrt(abs(at.x()) - 1) * rsqrt(abs(at.x()) + 1); });
 }
 
 Tensor atanh(const Tensor& x) {
@@ -157,9 +183,7 @@ Tensor fmod(const TensorLike& x, const TensorLike& y) {
     const Tile rest = lang::remainder(a[0], a[1]);
     return lang::where(rest != 0 && (a[0] < 0) != (a[1] < 0), rest - a[1], rest);
   };
-  return compose(
-      "fmod", {x, y}, truncated,
-      [](const Point& at) { return at.input == 0 ? at.g : -at.g * trunc(at.other() / at.x()); }, Domain::numbers);
+  return compose("fmod", {x, y}, truncated, fmod_slope, Domain::numbers);
 }
 
 }  // namespace tegula

@@ -2,12 +2,16 @@
 // or the result, where those of the parts would keep every step between.
 #include "tegula/ops/nn.h"
 
+#include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "kernels/axes.h"
 #include "tegula/ops.h"
+#include "tegula/transforms.h"
 #include "tensor/elementwise.h"
 #include "tensor/promotion.h"
+#include "tensor/reduction.h"
 #include "tensor/rules.h"
 
 namespace tegula {
@@ -58,6 +62,39 @@ Tensor normalized(const Tensor& x, const Tensor& centre, const Tensor& scale) {
   });
 }
 
+/// Rows moved near zero, where their mean keeps its digits. Their first element costs no reduction, but may lie √n
+/// deviations from the mean, which costs digits too. So rows that are `long_rows` are moved by a first mean.
+Tensor near_zero(const Tensor& x, bool long_rows) {
+  const Tensor fixed = stop_gradient(x);
+  const Tensor first = slice(fixed, -1, {0, 1});
+  return shift(x, long_rows ? first + mean(shift(fixed, first), rows) : first);
+}
+
+/// What to multiply rows by, so that their squares neither overflow nor lose digits that count beside `eps`.
+TensorLike unit_for_squares(const Tensor& x, double eps) {
+  const int widest = x.dtype() == float64 ? 1000 : 106;  // An exponent that leaves 20 bits above the subnormals.
+  // Any usual `eps` hides small squares, so a constant can give all their range to the large ones.
+  if (eps >= 1e-12 && eps <= 1) return std::ldexp(1.0, -(widest + std::ilogb(eps)) / 2);
+  if (x.size() == 0) return 1.0;
+  const double least = std::max(std::sqrt(std::abs(eps)), std::ldexp(1.0, -widest));
+  return reciprocal(clip(max(abs(x), rows), {least, std::ldexp(1.0, widest)}));
+}
+
+/// `1 / sqrt(mean(x²) + eps)` for each row.
+Tensor inverse_rms(const Tensor& x, double eps) {
+  const auto forward = [eps](const std::vector<Tensor>& inputs) {
+    const TensorLike unit = unit_for_squares(inputs[0], eps);
+    const TensorLike floor =
+        unit.scalar() ? TensorLike(eps * std::pow(unit.scalar()->to<double>(), 2)) : TensorLike(eps * unit * unit);
+    return std::vector{rsqrt(mean(square(inputs[0] * unit), rows) + floor) * unit};
+  };
+  const auto backward = [](const Backward& call) {
+    const Tensor &values = call.inputs[0], &y = call.results[0];
+    return std::vector{call.cotangents[0] * y * y / -values.shape(-1) * (values * y)};
+  };
+  return with_vjp("inverse_rms", {x}, forward, backward).front();
+}
+
 /// Its inputs are x, and those of the weight and the bias that it has.
 struct Norm {
   bool centres = false;
@@ -65,21 +102,25 @@ struct Norm {
   bool has_bias = false;
   double eps = 0;
 
-  Tensor scale_of(const Tensor& centred) const { return rsqrt(mean(square(centred), rows) + eps); }
+  /// Half precision has no digits as fine as a distant first element would cost.
+  Tensor shifted(const Tensor& x, Dtype given, std::int64_t longest) const {
+    return centres ? near_zero(x, x.shape(-1) > longest && !is_half(given)) : x;
+  }
 
   std::vector<Tensor> forward(const std::vector<Tensor>& inputs) const {
-    Tensor y = wide(inputs[0]);
+    Tensor y = shifted(wide(inputs[0]), inputs[0].dtype(), 512);
     if (centres) y = y - mean(y, rows);
-    y = y * scale_of(y);
+    y = y * inverse_rms(y, eps);
     if (has_weight) y = y * inputs[1];
     return {astype(has_bias ? y + inputs.back() : y, inputs[0].dtype())};
   }
 
   std::vector<Tensor> backward(const Backward& call) const {
-    const Tensor x = recall(call.inputs[0]);
+    // Here a mean is a launch of its own, and its error counts for less.
+    const Tensor x = shifted(recall(call.inputs[0]), call.inputs[0].dtype(), 1024);
     const Tensor g = recall(call.cotangents[0]);
     const Tensor centre = centres ? mean(x, rows) : zeros_as(x, {});
-    const Tensor scale = scale_of(centres ? x - centre : x);
+    const Tensor scale = inverse_rms(centres ? x - centre : x, eps);
     const Tensor unit = normalized(x, centre, scale);
     const Tensor pulled = has_weight ? g * call.inputs[1] : g;
     const Tensor across = pulled - unit * mean(pulled * unit, rows);

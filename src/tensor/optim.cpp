@@ -7,6 +7,7 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
+#include "tensor/reduction.h"
 #include "tensor/rules.h"
 
 namespace tegula::optim {
@@ -178,13 +179,12 @@ AdamW::AdamW(const AdamWOptions& options)
 std::pair<std::vector<Tensor>, Tensor> clip_grad_norm(std::vector<Tensor> gradients, const TensorLike& max_norm) {
   const char* const name = "clip_grad_norm";
   require(!gradients.empty(), name, ": there are no gradients");
-  Tensor squares;
+  std::vector<Tensor> norms;
   for (const Tensor& gradient : gradients) {
     require(is_floating(gradient.dtype()), name, ": a gradient must be floating, not ", gradient.dtype());
-    const Tensor own = sum(square(astype(gradient, widened(gradient.dtype()))));
-    squares = squares.has_value() ? squares + own : own;
+    norms.push_back(euclidean_norm(astype(gradient, widened(gradient.dtype()))));
   }
-  Tensor norm = sqrt(squares);
+  Tensor norm = euclidean_norm(stack(norms));
   const Tensor scale = minimum(amount(name, "max_norm", max_norm, norm.dtype()) / (norm + 1e-6), 1);
   for (Tensor& gradient : gradients) {
     gradient = astype(gradient * astype(scale, widened(gradient.dtype())), gradient.dtype());

@@ -1,6 +1,7 @@
 #include "tensor/promotion.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/number.h"
@@ -100,6 +101,26 @@ std::optional<Tensor> retype_number(const Tensor& x, Dtype dtype) {
   auto value = std::make_shared<graph::Value>(*node.value);
   value->type.dtype = dtype;
   return make_tensor(std::move(value), node.layout);
+}
+
+Scalar excess_over(Scalar number, Dtype dtype) {
+  const auto real = number.to<double>();
+  if (real >= highest(dtype).to<double>() + 1) return 1.0;
+  const double lost = real - std::fmax(std::trunc(real), lowest(dtype).to<double>());
+  return lost > 0 ? 1.0 : lost < 0 ? -1.0 : lost;
+}
+
+Tensor excess_over(const Tensor& x, Dtype dtype) {
+  const graph::Node& node = *x.node();
+  if (node.weak && node.value->number) return constant(excess_over(*node.value->number, dtype), float32, x.shape());
+  if (node.weak && node.value->argument && node.value->argument->is_number) {
+    auto value = std::make_shared<graph::Value>(*node.value);
+    value->argument->excess_over = dtype;
+    return make_tensor(std::move(value), node.layout);
+  }
+  const Tensor real = astype(x, widened(x.dtype()));
+  const Tensor lost = real - maximum(trunc(real), lowest(dtype).to<double>());
+  return where(real >= highest(dtype).to<double>() + 1, 1, sign(lost));
 }
 
 }  // namespace tegula::tensor

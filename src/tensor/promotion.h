@@ -46,4 +46,9 @@ Tensor weak_constant(Scalar value);
 /// If `x` stands for a number, that number in `dtype`, rounded only once.
 std::optional<Tensor> retype_number(const Tensor& x, Dtype dtype);
 
+/// The sign of what a real number loses as an integer of `dtype`, or NaN.
+Scalar excess_over(Scalar number, Dtype dtype);
+/// The same for floats. Of one that stands for a number, it is found before that is rounded.
+Tensor excess_over(const Tensor& x, Dtype dtype);
+
 }  // namespace tegula::tensor

@@ -6,8 +6,11 @@
 #include "graph/scheduler.h"
 #include "kernels/reduce.h"
 #include "tegula/ops.h"
+#include "tegula/transforms.h"
 #include "tensor/elementwise.h"
+#include "tensor/factors.h"
 #include "tensor/promotion.h"
+#include "tensor/reduction.h"
 #include "tensor/rules.h"
 
 namespace tegula {
@@ -23,13 +26,6 @@ using Spread = Tensor (*)(const Tensor& x, const Tensor& y, const Tensor& g, con
 
 Tensor spread_sum(const Tensor& x, const Tensor&, const Tensor& g, const ReduceOptions&) {
   return broadcast_to(g, x.shape());
-}
-
-Tensor spread_product(const Tensor& x, const Tensor&, const Tensor& g, const ReduceOptions& axes) {
-  const Factors each = Factors::of(x);
-  const Factors all{prod(each.nonzero, axes), astype(sum(astype(each.zero_count, x.dtype()), axes), int32),
-                    sum(each.zero_sum, axes)};
-  return g * all.product_without(each);
 }
 
 /// Ties share it evenly.
@@ -143,6 +139,13 @@ class Partition {
     require(length() > 0, name_, ": has no value for the empty axes of shape ", x.shape());
   }
 
+  /// The first of the elements that meet in each of the result, with the axes of `x`.
+  Tensor first_of(const Tensor& x) const {
+    std::vector<Slice> slices(x.ndim());
+    for (std::size_t i = kept_.size(); i < order_.size(); ++i) slices[order_[i]].stop = 1;
+    return slice(x, slices);
+  }
+
   /// Each element's position among those that it meets, as a part for `reduce`.
   Tensor positions_in(const Tensor& x) const {
     std::vector<int> back(order_.size());
@@ -194,6 +197,57 @@ Tensor average(const Partition& axes, const Tensor& x, double correction = 0) {
   return total(axes, x) / std::max(static_cast<double>(axes.length()) - correction, 0.0);
 }
 
+std::vector<Tile> add_each(const std::vector<Tile>& a, const std::vector<Tile>& b) {
+  std::vector<Tile> sums;
+  sums.reserve(a.size());
+  for (std::size_t i = 0; i < a.size(); ++i) sums.push_back(a[i] + b[i]);
+  return sums;
+}
+
+/// The sum of integers, rounded once to float32 unless it is too large for int64.
+Tensor total_of_integers(const Partition& axes, const Tensor& x) {
+  const Tensor integers = astype(x, int64);
+  if (itemsize(x.dtype()) < 8 && axes.length() <= INT32_MAX) return astype(total(axes, integers), float32);
+  const std::vector<Tensor> sums =
+      axes.reduce({integers, astype(x, float32)}, "wide_sum", {{int64, float32}, {0, 0}, add_each});
+  return where(abs(sums[1]) < 0x1p62, astype(sums[0], float32), sums[1]);
+}
+
+/// The product of numbers given as significands and exponents, in the same form, so that no partial product
+/// overflows. `axes` keep their place.
+std::vector<Tensor> scaled_product(const Partition& axes, const Tensor& significands, const Tensor& exponents) {
+  const auto combine = [](const std::vector<Tile>& a, const std::vector<Tile>& b) {
+    const Tile product = a[0] * b[0];
+    const Tile exponent = exponent_of(product);
+    return std::vector{ldexp(product, -exponent), a[1] + b[1] + exponent};
+  };
+  const auto forward = [&](const std::vector<Tensor>& inputs) {
+    return axes.reduce(inputs, "prod", {{significands.dtype(), int32}, {1, 0}, combine});
+  };
+  const auto backward = [](const Backward& call) {
+    return std::vector{cotangent(call) * call.results[0] / call.inputs[0], Tensor()};
+  };
+  return with_vjp("prod", {significands, exponents}, forward, backward);
+}
+
+Tensor product_of_floats(const Tensor& x, const ReduceOptions& options) {
+  const ReduceOptions keeping{options.axis, true};
+  const Partition axes("prod", x, keeping);
+  const auto forward = [&](const std::vector<Tensor>& inputs) {
+    const Tensor exponents = exponent_of(inputs[0]);
+    const std::vector<Tensor> product = scaled_product(axes, ldexp(inputs[0], -exponents), exponents);
+    return std::vector{ldexp(product[0], product[1])};
+  };
+  const auto backward = [axes, keeping](const Backward& call) {
+    const Factors each = Factors::of(call.inputs[0], exponent_of(call.inputs[0]));
+    const std::vector<Tensor> product = scaled_product(axes, each.significand, each.exponent);
+    const Factors all{product[0], product[1], astype(sum(astype(each.zero_count, float32), keeping), int32),
+                      sum(each.zero_sum, keeping)};
+    return std::vector{call.cotangents[0] * all.product_without(each)};
+  };
+  return reshape(with_vjp("prod", {x}, forward, backward).front(), Partition("prod", x, options).shape());
+}
+
 /// A comparison of short numbers costs less in a whole word.
 Tensor in_words(const Tensor& x) {
   return astype(x, itemsize(x.dtype()) >= 4 ? x.dtype() : is_floating(x.dtype()) ? float32 : int32);
@@ -218,6 +272,37 @@ Tensor first_extreme(const char* name, const Tensor& x, const ReduceOptions& opt
 
 }  // namespace
 
+Tensor tensor::shift(const Tensor& x, const Tensor& pivot) {
+  const Dtype dtype = widened(floating(x.dtype()));
+  const auto subtract = [dtype](const std::vector<Tile>& tiles) {
+    const Tile &a = tiles[0], &b = tiles[1];
+    if (is_floating(a.dtype()) || itemsize(a.dtype()) < 4) return lang::astype(a, dtype) - lang::astype(b, dtype);
+    const Dtype distances = itemsize(a.dtype()) == 8 ? uint64 : uint32;
+    const Tile distance = lang::astype(lang::bitcast(lang::maximum(a, b) - lang::minimum(a, b), distances), dtype);
+    return lang::where(a < b, -distance, distance);
+  };
+  return elementwise("shift", {x, pivot}, dtype, {subtract, graph::never_stored},
+                     [](const Point& at) { return at.input == 0 ? at.g : -at.g; });
+}
+
+Tensor tensor::euclidean_norm(const Tensor& x) {
+  // One pass sums the squares at three scales, of which one suits any norm.
+  const double step = x.dtype() == float64 ? 0x1p600 : 0x1p90;
+  const auto forward = [step](const std::vector<Tensor>& inputs) {
+    const Tensor& values = inputs[0];
+    const Dtype dtype = values.dtype();
+    const std::vector<Tensor> sums = Partition("norm", values, {})
+                                         .reduce({square(values * step), square(values), square(values * (1 / step))},
+                                                 "sums_of_squares", {{dtype, dtype, dtype}, {0, 0, 0}, add_each});
+    return std::vector{
+        where(isfinite(sums[0]), sqrt(sums[0]) / step, where(isfinite(sums[1]), sqrt(sums[1]), sqrt(sums[2]) * step))};
+  };
+  const auto backward = [](const Backward& call) {
+    return std::vector{call.cotangents[0] * (call.inputs[0] / where(call.results[0] == 0, 1, call.results[0]))};
+  };
+  return with_vjp("norm", {x}, forward, backward).front();
+}
+
 Tensor sum(const Tensor& x, const ReduceOptions& options) {
   const Dtype dtype = sum_dtype(x.dtype());
   return astype(total({"sum", x, options}, astype(x, dtype)), dtype);
@@ -225,39 +310,45 @@ Tensor sum(const Tensor& x, const ReduceOptions& options) {
 
 Tensor prod(const Tensor& x, const ReduceOptions& options) {
   const Dtype dtype = sum_dtype(x.dtype());
-  return astype(fold({"prod", x, options}, "prod", astype(x, widened(dtype)), 1, lang::operator*, spread_product),
-                dtype);
+  if (is_floating(dtype)) return astype(product_of_floats(astype(x, widened(dtype)), options), dtype);
+  return fold({"prod", x, options}, "prod", astype(x, dtype), 1, lang::operator*);
 }
 
 Tensor mean(const Tensor& x, const ReduceOptions& options) {
-  const Dtype dtype = floating(x.dtype());
-  return astype(average({"mean", x, options}, astype(x, dtype)), dtype);
+  const Partition axes("mean", x, options);
+  if (is_floating(x.dtype())) return astype(average(axes, x), x.dtype());
+  return total_of_integers(axes, x) / static_cast<double>(axes.length());
 }
 
 Tensor var(const Tensor& x, const VarOptions& options) {
-  const Dtype dtype = floating(x.dtype());
-  const Tensor wide = astype(x, widened(dtype));
-  const Tensor deviations = wide - average({"var", x, {options.axis, true}}, wide);
-  return astype(average({"var", x, {options.axis, options.keepdims}}, square(deviations), options.correction), dtype);
+  const Partition axes("var", x, {options.axis, true});
+  const Tensor shifted = shift(x, axes.first_of(stop_gradient(x)));
+  const Tensor squares = square(shifted - average(axes, shifted));
+  return astype(average({"var", x, {options.axis, options.keepdims}}, squares, options.correction),
+                floating(x.dtype()));
 }
 
 Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
   const Dtype dtype = floating(x.dtype());
   const Partition axes("logsumexp", x, options);
-  // One pass, over pairs of the largest term so far and the sum of exponentials in units of that term's.
+  // One pass, over pairs of the largest term so far and the sum of the others' exponentials in units of that term's.
   const auto combine = [](const std::vector<Tile>& a, const std::vector<Tile>& b) {
     const Tile ratio = lang::where(a[0] == b[0], 1, lang::exp(-lang::abs(a[0] - b[0])));
-    return std::vector{lang::maximum(a[0], b[0]), lang::where(a[0] > b[0], a[1] + b[1] * ratio, b[1] + a[1] * ratio)};
+    const Tile leads = a[0] > b[0];
+    return std::vector{lang::maximum(a[0], b[0]),
+                       lang::where(leads, a[1], b[1]) + (1 + lang::where(leads, b[1], a[1])) * ratio};
   };
   const auto forward = [&](const std::vector<Tensor>& inputs) {
     const Tensor wide = astype(inputs[0], widened(dtype));
-    const Reducer reducer{{wide.dtype(), wide.dtype()}, {lowest(wide.dtype()), 0}, combine};
-    const std::vector<Tensor> pair = axes.reduce({wide, ones_like(wide)}, "logsumexp", reducer);
-    return std::vector{pair[0] + log(pair[1])};
+    const Reducer reducer{{wide.dtype(), wide.dtype()}, {lowest(wide.dtype()), -1}, combine};
+    const std::vector<Tensor> pair = axes.reduce({wide, zeros_as(wide, wide.shape())}, "logsumexp", reducer);
+    return std::vector{pair[0] + log1p(pair[1])};
   };
-  const auto backward = [kept = Partition("logsumexp", x, {options.axis, true}).shape()](const Backward& call) {
-    return std::vector{reshape(call.cotangents[0], kept) *
-                       exp(recall(call.inputs[0]) - reshape(call.results[0], kept))};
+  // Far from zero the result has lost the logarithm's digits, so these weights need not add up to 1.
+  const auto backward = [kept = Partition("logsumexp", x, {options.axis, true})](const Backward& call) {
+    const Tensor weights = exp(recall(call.inputs[0]) - reshape(stop_gradient(call.results[0]), kept.shape()));
+    const Tensor whole = total(kept, weights);
+    return std::vector{reshape(call.cotangents[0], kept.shape()) * (weights / where(isnan(whole), 1, whole))};
   };
   return astype(with_vjp("logsumexp", {x}, forward, backward).front(), dtype);
 }

@@ -107,16 +107,6 @@ Tensor cotangent(const Backward& call, int result) {
   return given.has_value() ? given : zeros_as(call.results[result], call.results[result].shape());
 }
 
-Factors Factors::of(const Tensor& x) {
-  const Tensor is_zero = x == 0;
-  return {where(is_zero, 1, x), astype(is_zero, int32), where(is_zero, x, 0)};
-}
-
-Tensor Factors::product_without(const Factors& one) const {
-  const Tensor other_zeros = zero_count - one.zero_count;
-  return nonzero / one.nonzero * where(other_zeros == 0, 1, where(other_zeros == 1, zero_sum - one.zero_sum, 0));
-}
-
 Shape with_batch(std::int64_t size, Shape shape) {
   shape.insert(shape.begin(), size);
   require_shape("vmap", shape);

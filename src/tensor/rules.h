@@ -21,16 +21,6 @@ void accumulate(Tensor& sum, const Tensor& term);
 /// The cotangent of a result, with zeros in place of nothing.
 Tensor cotangent(const Backward& call, int result = 0);
 
-/// Factors, or their product, in a form from which one can be divided out even if it is zero.
-struct Factors {
-  Tensor nonzero;  ///< They meet by multiplication, and the others by addition.
-  Tensor zero_count;
-  Tensor zero_sum;  ///< Always 0, but its derivative is not.
-
-  static Factors of(const Tensor& x);
-  Tensor product_without(const Factors& one) const;
-};
-
 Shape with_batch(std::int64_t size, Shape shape);
 Tensor move_axis(const Tensor& x, int from, int to);
 /// An input with the batch as its first axis, along which it is broadcast if it has none.

@@ -10,6 +10,7 @@
 #include "kernels/tables.h"
 #include "tegula/ops.h"
 #include "tensor/elementwise.h"
+#include "tensor/factors.h"
 #include "tensor/promotion.h"
 #include "tensor/rules.h"
 #include "tensor/sorting.h"
@@ -137,19 +138,29 @@ struct Scattering {
   std::pair<Tensor, Tensor> pull_back(Combination combination, const Tensor& y, const Tensor& g) const {
     if (combination == Combination::add) return {g, gather(g)};
     if (combination == Combination::replace) return {scatter(g, indices, 0, options), where(is_last(), gather(g), 0)};
-    if (combination == Combination::multiply) {
-      const Factors first = Factors::of(recall(target));
-      const Factors each = Factors::of(recall(updates));
-      const Factors all{scatter_mul(first.nonzero, indices, each.nonzero, options),
-                        add(first.zero_count, each.zero_count), add(first.zero_sum, each.zero_sum)};
-      const Factors met{gather(all.nonzero), gather(all.zero_count), gather(all.zero_sum)};
-      return {g * all.product_without(first), gather(g) * met.product_without(each)};
-    }
+    if (combination == Combination::multiply) return pull_back_product(g);
     // Ties share it evenly.
     const Tensor stays = astype(target == y, widened(g.dtype()));
     const Tensor wins = astype(updates == gather(y), stays.dtype());
     const Tensor share = g / add(stays, wins);
     return {stays * share, wins * gather(share)};
+  }
+
+  std::pair<Tensor, Tensor> pull_back_product(const Tensor& g) const {
+    const auto multiply = [&](const Tensor& x, const Tensor& terms) { return scatter_mul(x, indices, terms, options); };
+    const auto nonzero = [](const Tensor& x) { return where(x == 0, 1, recall(x)); };
+    // Exponents are set aside only for a product that leaves the dtype's range, and so that what remains can leave it
+    // only on the same side.
+    const Tensor plain = multiply(nonzero(target), nonzero(updates));
+    const auto factors = [](const Tensor& x, const Tensor& product) {
+      const Tensor exponent = exponent_of(recall(x));
+      return Factors::of(recall(x), where(isinf(product), exponent, where(isinf(4 / product), exponent + 1, 0)));
+    };
+    const Factors first = factors(target, plain), each = factors(updates, gather(plain));
+    const Factors all{multiply(first.significand, each.significand), add(first.exponent, each.exponent),
+                      add(first.zero_count, each.zero_count), add(first.zero_sum, each.zero_sum)};
+    const Factors met{gather(all.significand), gather(all.exponent), gather(all.zero_count), gather(all.zero_sum)};
+    return {g * all.product_without(first), gather(g) * met.product_without(each)};
   }
 
   /// Whether no later update has the same destination.

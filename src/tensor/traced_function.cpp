@@ -168,7 +168,8 @@ std::vector<Storage> TracedFunction::gather_inputs(Arguments& arguments) const {
     if (const Scalar* number = argument.scalar()) {
       require_fit("jit", *number, feed.dtype);
       inputs.push_back({block, std::ssize(numbers)});
-      const std::uint64_t bits = to_bits(*number, feed.dtype);
+      const std::optional<Dtype>& whole = feed.argument.excess_over;
+      const std::uint64_t bits = to_bits(whole ? excess_over(*number, *whole) : *number, feed.dtype);
       numbers.resize(numbers.size() + alignment);
       std::memcpy(&numbers[inputs.back().offset], &bits, sizeof bits);
       continue;

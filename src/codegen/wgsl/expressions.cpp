@@ -95,11 +95,18 @@ std::string float_literal(Float value, Dtype dtype, std::uint64_t bits) {
 std::string name(Reg reg) { return str('r', reg.id); }
 
 Expressions::Expressions(const Program& program, const Target& target)
-    : program_(program), target_(target), library_(Library::of(target)), constants_(program.dtypes.size()) {
+    : program_(program),
+      target_(target),
+      library_(Library::of(target)),
+      constants_(program.dtypes.size()),
+      differences_(program.dtypes.size()) {
   for (const Dtype dtype : program.dtypes) {
     if (dtype == float64 && !target.has_float64) fail(ErrorCode::unsupported, "this WebGPU device has no float64");
   }
   walk(program.body, [&](const Instruction& instruction) {
+    if (instruction.kind == Kind::compute && instruction.opcode == Opcode::subtract) {
+      differences_[instruction.results.front().id] = true;
+    }
     if (instruction.kind != Kind::constant) return;
     const Reg result = instruction.results.front();
     const int spare = 64 - 8 * itemsize(program.dtype(result));
@@ -138,13 +145,15 @@ bool Expressions::has_harmless_operand(const Instruction& instruction) const {
   }
 }
 
-// Drivers take x * 0 and x - x for 0, and x / x for 1, even where x is infinite or NaN.
+// Drivers take x * 0 and x - x for 0, and x / x for 1, even where x is infinite or NaN. They may also take
+// (x - a) - b for x - (a + b), which loses the digits that the first subtraction was there to keep.
 bool Expressions::invites_folding(const Instruction& instruction, std::size_t operand) const {
   const Reg reg = instruction.arguments[operand];
   if (!is_floating(program_.dtype(reg)) || operand > 1) return false;
   const bool repeats = operand == 1 && reg == instruction.arguments[0];
   switch (instruction.opcode) {
-    case Opcode::subtract: return repeats;
+    case Opcode::add: return differences_[reg.id];
+    case Opcode::subtract: return repeats || differences_[reg.id];
     case Opcode::divide: return repeats || constant(reg) == 0;
     case Opcode::multiply:
     case Opcode::fma: return constant(reg) == 0;

@@ -47,6 +47,7 @@ class Expressions {
   const Target& target_;
   const Library& library_;
   std::vector<std::optional<std::uint64_t>> constants_;
+  std::vector<bool> differences_;  // By register: whether a subtraction gives it.
 };
 
 }  // namespace tegula::codegen::wgsl

@@ -38,7 +38,9 @@ ReduceOptions axes_from(int first, const Tensor& x) {
 
 /// The second mean takes out what rounding left of the first, which counts for data far from zero.
 Tensor centred(const Tensor& x, const ReduceOptions& axes) {
-  const Tensor roughly = x - mean(x, axes);
+  if (x.size() == 0) return x;
+  const Tensor top = max(x, axes);  // From which equal elements differ by exactly 0.
+  const Tensor roughly = x - (top + mean(x - top, axes));
   return roughly - mean(roughly, axes);
 }
 
@@ -95,8 +97,8 @@ Values batch_normalization(Call& call) {
 }
 
 Values lp_normalization(Call& call) {
-  const Tensor x = wide(call[0]);
-  const ReduceOptions axis{call.axis(x.ndim(), -1), true};
+  const ReduceOptions axis{call.axis(call[0].ndim(), -1), true};
+  const Tensor x = wide(call[0]) / largest_magnitude(wide(call[0]), axis.axis);
   const std::int64_t p = call.integer("p", 2);
   if (p != 1 && p != 2) refuse("p=", p);
   const Tensor norm = p == 1 ? sum(abs(x), axis) : sqrt(sum(square(x), axis));
@@ -107,7 +109,8 @@ Values mean_variance_normalization(Call& call) {
   const Tensor x = wide(call[0]);
   const ReduceOptions axes{resolve_axes(call.integers("axes", Integers{0, 2, 3}), x.ndim()), true};
   const Tensor offsets = centred(x, axes);
-  return {astype(offsets / (sqrt(mean(square(offsets), axes)) + 1e-9), call[0].dtype())};
+  const Tensor unit = largest_magnitude(offsets, axes.axis);
+  return {astype(offsets / (sqrt(mean(square(offsets / unit), axes)) * unit + 1e-9), call[0].dtype())};
 }
 
 /// `scores` are logarithms of probabilities, with the classes on axis 1.

@@ -37,7 +37,12 @@ Tensor average(const Tensor& x, const ReduceOptions& options) {
 
 Tensor sum_of_squares(const Tensor& x, const ReduceOptions& options) { return sum(square(wide(x)), options); }
 Tensor l1_norm(const Tensor& x, const ReduceOptions& options) { return sum(abs(x), options); }
-Tensor l2_norm(const Tensor& x, const ReduceOptions& options) { return sqrt(sum_of_squares(x, options)); }
+Tensor l2_norm(const Tensor& x, const ReduceOptions& options) {
+  if (!is_floating(x.dtype())) return sqrt(sum_of_squares(x, options));
+  const Tensor unit = largest_magnitude(wide(x), options.axis);
+  const Tensor norm = sqrt(sum_of_squares(wide(x) / unit, options));
+  return norm * reshape(unit, norm.shape());
+}
 Tensor log_of_sum(const Tensor& x, const ReduceOptions& options) { return log(sum(wide(x), options)); }
 
 template <Reduction find>

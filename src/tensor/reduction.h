@@ -1,0 +1,15 @@
+// What statistics elsewhere share with the reductions.
+#pragma once
+
+#include "tegula/tensor.h"
+
+namespace tegula::tensor {
+
+/// `x - pivot`, as float32 or float64, and never stored. A mean is only as fine as its own last digit, so data far from
+/// zero is first moved near it. Integers are subtracted before they are rounded.
+Tensor shift(const Tensor& x, const Tensor& pivot);
+
+/// The root of the sum of all the squares of float32 or float64, even where those overflow or underflow.
+Tensor euclidean_norm(const Tensor& x);
+
+}  // namespace tegula::tensor
