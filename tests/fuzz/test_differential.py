@@ -46,6 +46,14 @@ def test_a_planted_fault_is_found_and_shrunk(monkeypatch, language, module, long
     assert len(small.lines) <= longest
 
 
+def test_lost_digits_are_found(monkeypatch):
+    monkeypatch.setattr(tg, "var", lambda x, axis: tg.mean(tg.square(x - tg.mean(x, axis, keepdims=True)), axis))
+    case = Case("digits", ("x1 = Data((7, 1000), 'float32', 3, 'equal', 'dense')", "v2 = value('var', x1)"))
+    assert check(case, expect(case), "cpu", "lazy").kind == "wrong"
+    monkeypatch.undo()
+    assert check(case, expect(case), "cpu", "lazy").kind == "agreed"
+
+
 @pytest.mark.skipif(not is_available("webgpu"), reason="there is no webgpu here")
 def test_only_webgpu_skips_long_cases():
     case, expected = draw("graph", 0)

@@ -36,11 +36,26 @@ class Case(NamedTuple):
         return [line for line in self.lines if not _DECLARATION.match(line)]
 
 
+class Digits(NamedTuple):
+    """A result that is judged as a whole: the norm of its error may be up to `allowed`."""
+
+    values: np.ndarray
+    dtype: str
+    allowed: float
+
+    @property
+    def shape(self):
+        return self.values.shape
+
+
 def difference(got, want):
     """How the tensor `got` differs from the model's `want`, or None."""
     if (got.shape, got.dtype.name) != (want.shape, want.dtype):
         return f"is {got.dtype}{list(got.shape)}, not {want.dtype}{list(want.shape)}"
     values = got.numpy()
+    if isinstance(want, Digits):
+        error = np.linalg.norm(values - want.values)
+        return None if error <= want.allowed else f"is off by {error:.3g}, where {want.allowed:.3g} is allowed"
     right = (values == want.values) | ((values != values) & (want.values != want.values))
     if want.slack:
         right |= np.abs(values - want.values) <= want.slack

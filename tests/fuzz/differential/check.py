@@ -10,14 +10,20 @@ import numpy as np
 
 import tegula as tg
 
-from . import derivatives, exports, graphs, tiles
+from . import derivatives, digits, exports, graphs, tiles
 from .case import INVALID, difference
 from .export_writer import ExportWriter
 from .graph_writer import DerivativeWriter, GraphWriter
 from .tile_writer import TileWriter
 
-WRITERS = {"tile": TileWriter, "graph": GraphWriter, "derivative": DerivativeWriter, "onnx": ExportWriter}
-RUNNERS = {"tile": tiles, "graph": graphs, "derivative": derivatives, "onnx": exports}
+WRITERS = {
+    "tile": TileWriter,
+    "graph": GraphWriter,
+    "derivative": DerivativeWriter,
+    "onnx": ExportWriter,
+    "digits": digits.DigitsWriter,
+}
+RUNNERS = {"tile": tiles, "graph": graphs, "derivative": derivatives, "onnx": exports, "digits": digits}
 DEVICES = ["cpu", "cpu_checked", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
 # In place of a device. A case becomes CUDA for an H100, and then WGSL for a browser or machine code. Nothing runs.
 STAND_INS = ["sources", "nvrtc"]

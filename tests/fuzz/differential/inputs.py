@@ -11,6 +11,24 @@ from .arrays import FLOATS, SIGNED, Array, require
 LAYOUTS = ["dense", "transposed", "reversed", "stepped", "offset", "padded", "broadcast"]
 
 
+def _with_outlier(rng, noise):
+    values = noise * 10 ** rng.uniform(-9, 0) + rng.choice([0, 1e4])
+    values[..., rng.choice([0, 0, -1])] = noise.flat[0] * 10 ** rng.uniform(0, 6)
+    return values
+
+
+# Spreads in which digits are easily lost, each made of standard normal noise.
+EXTREMES = {
+    "far": lambda rng, noise: rng.choice([-1, 1]) * 10 ** rng.uniform(2, 9) * (1 + noise * 10 ** rng.uniform(-8, -2)),
+    "equal": lambda rng, noise: np.full_like(noise, noise.flat[0] * 10 ** rng.uniform(-30, 30)),
+    "tiny": lambda rng, noise: (noise + rng.choice([0, 6])) * 10 ** rng.uniform(-33, -3),
+    "huge": lambda rng, noise: (noise + rng.choice([0, 6])) * 10 ** rng.uniform(3, 29),
+    "tail": lambda rng, noise: noise * rng.choice([0.1, 1, 10]) + rng.choice([-1, 1]) * 2 ** rng.uniform(1, 6),
+    "near_one": lambda rng, noise: rng.choice([-1, 1]) + rng.choice([-1, 1]) * abs(noise) * 10 ** rng.uniform(-7, -1),
+    "outlier": _with_outlier,
+}
+
+
 class Data(NamedTuple):
     shape: tuple[int, ...]
     dtype: str
@@ -28,6 +46,8 @@ class Data(NamedTuple):
     def _draw(self, rng):
         if isinstance(self.spread, range):
             return rng.integers(self.spread.start, self.spread.stop, self.shape)
+        if self.spread in EXTREMES:
+            return EXTREMES[self.spread](rng, rng.standard_normal(self.shape))
         if self.spread == "real":
             return np.float32(rng.uniform(-2, 2, self.shape))
         if self.dtype == "bool":
