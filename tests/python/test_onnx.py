@@ -132,6 +132,23 @@ def test_a_query_without_keys_is_nan_as_the_model_says(device):
     assert "attention" in model.explain(inputs).graph
 
 
+@cases(
+    "node",
+    [
+        "LayerNormalization<axis = 1, epsilon = 0.0>(x, one)",
+        "InstanceNormalization<epsilon = 0.0>(x, one, zero)",
+        "GroupNormalization<num_groups = 1, epsilon = 0.0>(x, one, zero)",
+        "MeanVarianceNormalization<axes = [2]>(x)",
+    ],
+)
+def test_norms_of_data_far_from_zero(device, node):
+    model = load(
+        f"g (float[2, 1, 500] x) => (y) <float[1] one = {{1}}, float[1] zero = {{0}}> {{ y = {node} }}", device, 21
+    )
+    x = np.float64(floats(2, 1, 500) + np.float32(1e6))
+    assert_close(model(x=np.float32(x))["y"], (x - x.mean(-1, keepdims=True)) / x.std(-1, keepdims=True), tg.float32)
+
+
 def test_spelled_out_layer_norm_and_gelu(device):
     text = """g (float[n, 40] x) => (float[n, 40] y)
         <float two = {2}, float eps = {0.01}, float root = {1.4142135}, float one = {1}, float half = {0.5}> {
