@@ -1,6 +1,7 @@
 """Logits and greedy tokens against transformers."""
 
 import copy
+from pathlib import Path
 
 import huggingface_hub
 import numpy as np
@@ -57,18 +58,25 @@ def test_halves_are_as_exact_as_in_transformers(zoo, dtype, device, tmp_path):
     np.testing.assert_array_equal(logits_of(converted, ids), logits_of(model, ids))
 
 
-def test_smollm2_gives_the_tokens_of_transformers(device):
+@pytest.fixture(scope="module")
+def smollm2():
+    """Its folder. The files are fetched by name, since a mirror need not list them."""
+    names = ["config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json", "model.safetensors"]
     try:
-        folder = huggingface_hub.snapshot_download(SMOLLM2, allow_patterns=["*.json", "model.safetensors"])
+        paths = [huggingface_hub.hf_hub_download(SMOLLM2, name) for name in names]
     except huggingface_hub.errors.LocalEntryNotFoundError as error:
         pytest.skip(f"the hub cannot be reached: {error}")
+    return Path(paths[0]).parent
+
+
+def test_smollm2_gives_the_tokens_of_transformers(smollm2, device):
     question = "Tell me about the roofs of ancient Rome."
     session = tg.llm.Session(tg.llm.load(SMOLLM2, device=device, dtype=tg.float32))
     completion = session.chat(question, max_tokens=32).finish()
 
-    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(smollm2)
     prompt = tokenizer.apply_chat_template([{"role": "user", "content": question}], add_generation_prompt=True)
-    want = greedy(transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), prompt.input_ids, 32)
+    want = greedy(transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32), prompt.input_ids, 32)
     assert completion.prompt_tokens == prompt.input_ids
     assert len(want) == 32
     assert completion.tokens == want
