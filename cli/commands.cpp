@@ -59,6 +59,23 @@ llm::Session open_session(const ModelArguments& arguments, const std::stop_token
 
 }  // namespace
 
+std::string read_standard_input() {
+  constexpr std::size_t most_bytes = 16 << 20;  // Millions of tokens.
+  constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
+  std::string text;
+  for (int byte = std::getchar(); byte != EOF; byte = std::getchar()) {
+    if (byte == '\n' && text.ends_with('\r')) text.pop_back();
+    if (text.size() == most_bytes) throw Error(ErrorCode::out_of_range, "standard input is longer than 16 MiB");
+    text += static_cast<char>(byte);
+  }
+  if (std::ferror(stdin) != 0) {
+    throw Error(ErrorCode::io, "cannot read standard input: " + std::generic_category().message(errno));
+  }
+  if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
+  if (text.ends_with('\n')) text.pop_back();
+  return text;
+}
+
 void print(std::string_view text) {
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     throw Error(ErrorCode::io, "cannot write the output: " + std::generic_category().message(errno));

@@ -25,6 +25,8 @@ struct GenerateArguments {
   llm::GenerateOptions options;
 };
 
+/// All of it, without a byte order mark or the last line end, and with CRLF as LF.
+std::string read_standard_input();
 /// To stdout, at once.
 void print(std::string_view text);
 /// For text that quotes a file: shows the control characters, but line ends, that a terminal would obey.

@@ -50,9 +50,13 @@ void add_session_options(CLI::App& command, ModelArguments& model) {
 void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArguments& arguments) {
   llm::GenerateOptions& options = arguments.options;
   const CLI::Validator not_negative = number("0 or more", 0);
-  command.add_option("--prompt", arguments.prompt, "The text to continue, or with --chat to answer")->required();
+  command
+      .add_option("--prompt", arguments.prompt,
+                  "The text to continue, or with --chat to answer; - reads standard input")
+      ->required();
   CLI::Option* chat = command.add_flag("--chat", arguments.chat, "Put the prompt in the model's chat format");
-  command.add_option("--system", model.session.system, "The chat's system message")->needs(chat);
+  command.add_option("--system", model.session.system, "The chat's system message; - reads standard input")
+      ->needs(chat);
   command.add_option("--max-tokens", options.max_tokens, "By default, until the text ends or the context is full")
       ->check(not_negative);
   command.add_flag("--json", arguments.json, "Print the text, the token ids and the speeds as one JSON object");
@@ -117,7 +121,14 @@ int run(int argc, char** argv, std::stop_token& stop) {
   add_model(generate_command, model, "A folder, a GGUF file, or the name of either on the Hugging Face hub");
   add_session_options(generate_command, model);
   add_generate_options(generate_command, model, arguments);
-  generate_command.callback([&] { generate(model, arguments, stop = stop_on_interrupt()); });
+  generate_command.callback([&] {
+    const bool system_is_piped = model.session.system == "-";
+    if (system_is_piped && arguments.prompt == "-")
+      throw CLI::ValidationError("--system", "--prompt reads standard input already");
+    if (system_is_piped) model.session.system = read_standard_input();
+    if (arguments.prompt == "-") arguments.prompt = read_standard_input();
+    generate(model, arguments, stop = stop_on_interrupt());
+  });
 
   RunArguments run_arguments;
   CLI::App& run_command = *app.add_subcommand("run", "Run an ONNX model, or without --input list its inputs");
