@@ -16,7 +16,7 @@ using llm::TokenId;
 void bind_model(nb::module_& module) {
   nb::class_<Model>(module, "Model", "A language model's weights on a device. Threads and sessions may share it.")
       .def("__call__", &Model::operator(), "ids"_a, WithoutGil(),
-           "The logits [batch, length, vocab_size] for integer token `ids` [batch, length].")
+           "The float32 logits [batch, length, vocab_size] for integer token `ids` [batch, length].")
       .def_prop_ro("device", &Model::device)
       .def_prop_ro("dtype", &Model::dtype)
       .def_prop_ro("vocab_size", &Model::vocab_size)
@@ -101,6 +101,11 @@ std::string read_text(const nb::str& text) {
   return to_utf8(text);
 }
 
+std::optional<llm::ChatPrompt> read_chat_prompt(const nb::str& text) {
+  const nb::gil_scoped_acquire acquired;
+  return to_chat_prompt(text);
+}
+
 Conversation conversation_of(const Session& session) {
   Conversation conversation;
   for (const auto& [role, content] : session.messages()) conversation.push_back({{"role", role}, {"content", content}});
@@ -109,7 +114,7 @@ Conversation conversation_of(const Session& session) {
 
 void bind_session(nb::module_& module) {
   nb::class_<Session> session(module, "Session",
-                              "A model with a KV cache, from which each prompt reuses the tokens that it starts with. "
+                              "A model with a KV cache, from which each prompt reuses what it shares with the last. "
                               "One generation runs at a time: starting another cancels it.");
   session
       .def(
@@ -133,10 +138,12 @@ void bind_session(nb::module_& module) {
           nb::kw_only(), "emit"_a = "graph", "target"_a = nb::none(), WithoutGil(),
           "The program that makes each token.");
 
-  bind_start<nb::str>(
-      session, "generate", "prompt",
-      "Continues a text. Settings that are left out come from the model's generation_config.json.",
-      [](auto& self, const auto& prompt, const auto& options) { return self.generate(read_text(prompt), options); });
+  bind_start<nb::str>(session, "generate", "prompt",
+                      "Continues a text. Settings that are left out come from the model's generation_config.json.",
+                      [](auto& self, const auto& prompt, const auto& options) {
+                        const std::optional<llm::ChatPrompt> chat = read_chat_prompt(prompt);
+                        return chat ? self.generate(*chat, options) : self.generate(read_text(prompt), options);
+                      });
   bind_start<std::vector<TokenId>>(
       session, "generate", "prompt", "Continues a list of token ids.",
       [](auto& self, const auto& prompt, const auto& options) { return self.generate(prompt, options); });

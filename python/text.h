@@ -24,6 +24,9 @@ std::string resolve_model(const Path& name_or_path, bool weights);
 /// Keeps a lone surrogate, so that the tokenizer can say where the text is not UTF-8.
 std::string to_utf8(const nb::str& text);
 
+/// Nothing unless `text` is a `tegula.llm.ChatPrompt`.
+std::optional<llm::ChatPrompt> to_chat_prompt(const nb::str& text);
+
 /// As transformers spells it: `[{"role": "user", "content": "..."}]`.
 using Conversation = std::vector<std::map<std::string, std::string>>;
 std::vector<llm::Message> to_messages(const Conversation& conversation);

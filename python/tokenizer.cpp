@@ -9,6 +9,24 @@ using llm::DecodeStream;
 using llm::TokenId;
 using llm::Tokenizer;
 
+namespace {
+
+nb::object chat_prompt_type() { return nb::module_::import_("tegula._chat").attr("ChatPrompt"); }
+
+nb::str from_chat_prompt(const llm::ChatPrompt& prompt) {
+  const nb::bytes authors(prompt.authors().data(), prompt.authors().size());
+  return nb::borrow<nb::str>(chat_prompt_type()(nb::str(prompt.data(), prompt.size()), authors));
+}
+
+}  // namespace
+
+std::optional<llm::ChatPrompt> to_chat_prompt(const nb::str& text) {
+  if (PyUnicode_CheckExact(text.ptr()) || !nb::isinstance(text, chat_prompt_type())) return {};
+  const auto authors = nb::cast<nb::bytes>(text.attr("_authors"));
+  const auto* first = static_cast<const llm::Author*>(authors.data());
+  return llm::ChatPrompt(to_utf8(text), {first, first + authors.size()});
+}
+
 std::string to_utf8(const nb::str& text) {
   const auto bytes = nb::cast<nb::bytes>(text.attr("encode")("utf-8", "surrogatepass"));
   return {bytes.c_str(), bytes.size()};
@@ -40,8 +58,9 @@ void bind_tokenizer(nb::module_& module) {
           "encode",
           [](const Tokenizer& self, const nb::str& text, bool add_special_tokens) {
             const std::string bytes = to_utf8(text);
+            const std::optional<llm::ChatPrompt> prompt = to_chat_prompt(text);
             const GilRelease released;
-            return self.encode(bytes, {add_special_tokens});
+            return prompt ? self.encode(*prompt, {add_special_tokens}) : self.encode(bytes, {add_special_tokens});
           },
           "text"_a, nb::kw_only(), "add_special_tokens"_a = true)
       .def(
@@ -60,10 +79,11 @@ void bind_tokenizer(nb::module_& module) {
           "apply_chat_template",
           [](const Tokenizer& self, const Conversation& messages, bool add_generation_prompt,
              std::optional<bool> enable_thinking) {
-            return self.apply_chat_template(to_messages(messages), {add_generation_prompt, enable_thinking});
+            return from_chat_prompt(
+                self.apply_chat_template(to_messages(messages), {add_generation_prompt, enable_thinking}));
           },
           "messages"_a, nb::kw_only(), "add_generation_prompt"_a = true, "enable_thinking"_a = nb::none(),
-          "A conversation as the text of a prompt. Encode it with `add_special_tokens=False`.");
+          "A conversation as a `ChatPrompt`, which is a string. Encode it with `add_special_tokens=False`.");
 
   nb::class_<DecodeStream>(module, "DecodeStream", "Decodes one token at a time, into whole characters.")
       .def(

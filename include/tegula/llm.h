@@ -29,7 +29,7 @@ struct LoadOptions {
 /// A model's weights on a device. Copies are cheap, and threads and sessions may share it.
 class Model {
  public:
-  /// The logits `[batch, length, vocab_size]`, in the model's dtype, for integer token `ids` `[batch, length]`.
+  /// The float32 logits `[batch, length, vocab_size]` for integer token `ids` `[batch, length]`.
   Tensor operator()(const Tensor& ids) const;
 
   Device device() const;
@@ -56,8 +56,8 @@ class Model {
   std::shared_ptr<const Parts> parts_;
 };
 
-/// Reads the folder or the GGUF file at `path`; `hub::resolve` gives one for a name on the hub. A setting that
-/// changes the result and is not implemented is refused by name.
+/// Reads the folder or the GGUF file at `path`; `hub::resolve` gives one for a name on the hub. A LoRA adapter in
+/// the folder is merged in. A setting or a weight that changes the logits and is not implemented is refused by name.
 Model load(const std::string& path, const LoadOptions& options = {});
 
 /// What is left out comes from the model's generation_config.json. The sampling settings apply in this order, and mean
@@ -149,19 +149,21 @@ struct SessionOptions {
   std::optional<bool> enable_thinking;
 };
 
-/// A model with a KV cache, from which each prompt reuses the tokens that it starts with. One generation runs at a
-/// time: starting another cancels it. Copies share the cache and the conversation, and any thread may use them.
+/// A model with a KV cache, from which each prompt reuses what it shares with the start of the last one. That never
+/// changes the tokens. One generation runs at a time: starting another cancels it. Copies share the cache and the
+/// conversation, and any thread may use them.
 class Session {
  public:
   explicit Session(Model model, const SessionOptions& options = {});
 
   /// Continues `prompt`, which must not be empty and must leave room in the context for a token.
   Generation generate(std::string_view prompt, const GenerateOptions& options = {});
+  Generation generate(const ChatPrompt& prompt, const GenerateOptions& options = {});
   Generation generate(std::vector<TokenId> prompt, const GenerateOptions& options = {});
 
   /// Adds the user's `message` to the conversation, and then the reply as it is read.
   Generation chat(std::string message, const GenerateOptions& options = {});
-  /// The same, but `messages` replace the conversation.
+  /// The same, but `messages` replace the conversation. The system message stays, unless they have one.
   Generation chat(std::vector<Message> messages, const GenerateOptions& options = {});
   std::vector<Message> messages() const;
   /// Forgets the conversation, but for the system message, and frees the cache.

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tegula::llm {
@@ -17,6 +18,23 @@ struct Message {
   std::string content;
 
   friend bool operator==(const Message&, const Message&) = default;
+};
+
+/// Who wrote a part of a chat's prompt, from the most trusted to the least. A system message counts as a user's.
+enum class Author : std::uint8_t { chat_template, assistant, user };
+
+/// The text of a conversation, which knows the messages' words from the template's. `Tokenizer::encode` never reads
+/// the former as special tokens; a plain string made from it has lost that protection.
+class ChatPrompt : public std::string {
+ public:
+  /// With one author for each byte.
+  explicit ChatPrompt(std::string text, std::vector<Author> authors)
+      : std::string(std::move(text)), authors_(std::move(authors)) {}
+
+  const std::vector<Author>& authors() const { return authors_; }
+
+ private:
+  std::vector<Author> authors_;
 };
 
 struct EncodeOptions {
@@ -48,6 +66,8 @@ class Tokenizer {
 
   /// `text` must be UTF-8.
   std::vector<TokenId> encode(std::string_view text, const EncodeOptions& options = {}) const;
+  /// The same, but what the messages say is plain text, even where it spells a special token.
+  std::vector<TokenId> encode(const ChatPrompt& prompt, const EncodeOptions& options = {}) const;
   /// Bytes that form no character become U+FFFD. An id without a token gives no text, since models pad their
   /// vocabularies; a negative one is an error.
   std::string decode(std::span<const TokenId> ids, const DecodeOptions& options = {}) const;
@@ -62,7 +82,7 @@ class Tokenizer {
 
   bool has_chat_template() const;
   /// A conversation as the text of a prompt. Throws `unsupported` if the model has no chat template.
-  std::string apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options = {}) const;
+  ChatPrompt apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options = {}) const;
 
  private:
   friend class DecodeStream;

@@ -53,7 +53,7 @@ std::vector<Tensor> project_heads(const Tensor& x, const std::vector<Linear>& la
 }
 
 Tensor self_attention(const Decoder& decoder, std::size_t index, const Tensor& x, const Place& place,
-                      std::span<Tensor> cache) {
+                      const KvCache& cache) {
   const Config& config = decoder.config;
   const LayerWeights& layer = decoder.weights.layers[index];
   const std::int64_t batch = x.shape(0), length = x.shape(1);
@@ -70,9 +70,13 @@ Tensor self_attention(const Decoder& decoder, std::size_t index, const Tensor& x
   const std::optional<std::int64_t>& window = config.layers[index].window;
   AttentionOptions options{.causal = true, .scale = config.layers[index].attention_scale};
   if (window) options.window.left = *window - 1;
-  if (!cache.empty()) {
-    k = cache[2 * index] = update_slice(cache[2 * index], k, {0, 0, place.start, 0});
-    v = cache[2 * index + 1] = update_slice(cache[2 * index + 1], v, {0, 0, place.start, 0});
+  if (!cache.tensors.empty()) {
+    const auto append = [&](Tensor& stored, const Tensor& added) {
+      stored = update_slice(stored, added, {0, 0, place.start, 0});
+      return slice(stored, 2, {.stop = cache.span});
+    };
+    k = append(cache.tensors[2 * index], k);
+    v = append(cache.tensors[2 * index + 1], v);
     options.key_length = place.end;
   }
   const Tensor mixed = swapaxes(attention(q, k, v, options), 1, 2);
@@ -109,7 +113,7 @@ Tensor mlp(const Tensor& x, const MixtureWeights& layer, const Config& config) {
 
 }  // namespace
 
-Tensor Decoder::hidden_states(const Tensor& ids, const Tensor& start, std::span<Tensor> cache) const {
+Tensor Decoder::hidden_states(const Tensor& ids, const Tensor& start, const KvCache& cache) const {
   const std::int64_t length = ids.shape(1);
   const Place place{start, start + arange(length, {.dtype = int32, .device = device()}), start + length};
   Tensor x = look_up(weights.embedding, ids, dtype());
@@ -123,7 +127,8 @@ Tensor Decoder::hidden_states(const Tensor& ids, const Tensor& start, std::span<
 }
 
 Tensor Decoder::logits(const Tensor& hidden) const {
-  return linear(norm(hidden, weights.final_norm, config), weights.head);
+  const Tensor x = norm(hidden, weights.final_norm, config);
+  return std::visit([&](const auto& head) { return tensor::wide_linear(x, head); }, weights.head);
 }
 
 void Decoder::require_positions(std::int64_t length) const {

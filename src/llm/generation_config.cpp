@@ -33,101 +33,149 @@ std::vector<TokenId> read_token_ids(const Json& setting) {
   return ids;
 }
 
+using When = Refusal::When;
+
+void defer_refusals(GenerationConfig& config, const Json& json, When when, const std::vector<NeutralSetting>& settings,
+                    std::optional<std::int64_t> prompt_limit = {}) {
+  const char* advice =
+      when == When::sampling ? "remove it, or generate with a temperature of 0" : "remove it to generate without it";
+  for (const NeutralSetting& setting : settings) {
+    try {
+      refuse_unless_neutral(json, {setting}, advice);
+    } catch (const Error& error) {
+      config.refusals.push_back({error, when, prompt_limit});
+    }
+  }
+}
+
+bool takes_effect(const Refusal& refusal, const Generator::Request& request) {
+  if (refusal.prompt_limit && std::ssize(request.prompt) >= *refusal.prompt_limit) return false;
+  const SamplingStages stages(request.sampling);
+  switch (refusal.when) {
+    case When::greedy: return !stages.random;
+    case When::sampling: return stages.random;
+    case When::penalizing: return stages.penalty;
+    case When::ending: return !request.eos.empty();
+    case When::always: break;
+  }
+  return true;
+}
+
+/// `fallback` has the values that `options` lack.
+Sampling overridden(const Sampling& fallback, const GenerateOptions& options) {
+  return {
+      .repetition_penalty = options.repetition_penalty.value_or(fallback.repetition_penalty),
+      .temperature = options.temperature.value_or(fallback.temperature),
+      .top_k = options.top_k.value_or(fallback.top_k),
+      .top_p = options.top_p.value_or(fallback.top_p),
+  };
+}
+
+/// Other engines spell "keep all" as -1.
+std::int64_t read_top_k(const Json& json, std::string_view key, std::int64_t fallback) {
+  return std::max<std::int64_t>(json.int_or(key, fallback), 0);
+}
+
 }  // namespace
 
 Sampling GenerationConfig::sampling_for(const GenerateOptions& options) const {
-  if (refusal && !options.temperature) throw Error(*refusal);
-  const bool sampled = do_sample || options.top_k || options.top_p;
-  const Sampling chosen{
-      .repetition_penalty = options.repetition_penalty.value_or(sampling.repetition_penalty),
-      .temperature = options.temperature.value_or(sampled ? sampling.temperature : 0),
-      .top_k = options.top_k.value_or(sampling.top_k),
-      .top_p = options.top_p.value_or(sampling.top_p),
-  };
-  if (const std::optional<std::string> fault = find_fault(chosen)) fail(ErrorCode::invalid_argument, *fault);
+  if (const auto fault = find_fault(overridden({}, options))) fail(ErrorCode::invalid_argument, *fault);
+  Sampling chosen = overridden(sampling, options);
+  const bool sampled = do_sample || options.temperature || options.top_k || options.top_p;
+  if (!sampled || chosen.temperature == 0) chosen = {.repetition_penalty = chosen.repetition_penalty};
+  if (const auto fault = find_fault(chosen)) fail(ErrorCode::invalid_file, source, ": ", *fault);
   return chosen;
 }
 
-GenerationConfig read_generation_config(const Json& json, const Json& config) {
-  refuse_unless_neutral(json,
-                        {{"num_beams", 1},
-                         {"num_beam_groups", 1},
-                         {"num_return_sequences", 1},
-                         {"penalty_alpha", 0},
-                         {"dola_layers"},
-                         {"guidance_scale", 1},
-                         {"min_p", 0},
-                         {"top_h"},
-                         {"typical_p", 1},
-                         {"epsilon_cutoff", 0},
-                         {"eta_cutoff", 0},
-                         {"presence_penalty", 0},
-                         {"frequency_penalty", 0},
-                         {"encoder_repetition_penalty", 1},
-                         {"no_repeat_ngram_size", 0},
-                         {"encoder_no_repeat_ngram_size", 0},
-                         {"exponential_decay_length_penalty"},
-                         {"min_length", 0},
-                         {"min_new_tokens", 0},
-                         {"max_time"},
-                         {"stop_strings"},
-                         {"bad_words_ids"},
-                         {"force_words_ids"},
-                         {"constraints"},
-                         {"sequence_bias"},
-                         {"suppress_tokens"},
-                         {"begin_suppress_tokens"},
-                         {"forced_bos_token_id"},
-                         {"forced_eos_token_id"},
-                         {"token_healing", 0},
-                         {"watermarking_config"}},
-                        "remove it to generate without it");
+std::optional<std::int64_t> GenerationConfig::max_tokens_for(const GenerateOptions& options, std::int64_t prompt_length,
+                                                             std::int64_t context) const {
+  if (options.max_tokens) {
+    require(*options.max_tokens >= 0, "max_tokens must be 0 or more, not ", *options.max_tokens);
+    return options.max_tokens;
+  }
+  if (max_new_tokens) {
+    if (*max_new_tokens < 0) fail(ErrorCode::invalid_file, source, ": max_new_tokens is negative; give max_tokens");
+    return max_new_tokens;
+  }
+  if (!max_length || *max_length >= context) return {};
+  if (*max_length <= prompt_length) {
+    fail(ErrorCode::out_of_range, source, ": max_length is ", *max_length, ", but the prompt has ", prompt_length,
+         " tokens; give max_tokens");
+  }
+  return *max_length - prompt_length;
+}
 
-  GenerationConfig result{.do_sample = json.bool_or("do_sample", false)};
+void GenerationConfig::check(const Generator::Request& request) const {
+  for (const Refusal& refusal : refusals) {
+    if (takes_effect(refusal, request)) throw Error(refusal.error);
+  }
+}
+
+GenerationConfig read_generation_config(const std::optional<Json>& file, const Json& config) {
+  const Json& json = file ? *file : config;
+  GenerationConfig result{.source = json.where(), .do_sample = json.bool_or("do_sample", false)};
   result.sampling = {
       .repetition_penalty = json.double_or("repetition_penalty", 1),
       .temperature = json.double_or("temperature", 1),
       // transformers leaves its own default out of the file.
-      .top_k = json.int_or("top_k", result.do_sample ? 50 : 0),
+      .top_k = read_top_k(json, "top_k", result.do_sample ? 50 : 0),
       .top_p = json.double_or("top_p", 1),
   };
-  if (const std::optional<std::string> fault = find_fault(result.sampling)) {
-    fail(ErrorCode::invalid_file, json.where(), ": ", *fault);
+  if (const std::optional<Json> most = json.find("max_new_tokens")) result.max_new_tokens = most->as_int();
+  // In config.json it is a default that older versions of transformers wrote out.
+  if (const std::optional<Json> most = json.find("max_length"); most && file) result.max_length = most->as_int();
+  for (const Json& place : {config, json}) {
+    if (const std::optional<Json> eos = place.find("eos_token_id")) result.eos_token_ids = read_token_ids(*eos);
   }
-  if (const std::optional<Json> most = json.find("max_new_tokens")) {
-    if (most->as_int() < 0) fail(ErrorCode::invalid_file, most->where(), " is negative");
-    result.max_tokens = most->as_int();
-  }
-  for (const Json& file : {config, json}) {
-    if (const std::optional<Json> eos = file.find("eos_token_id")) result.eos_token_ids = read_token_ids(*eos);
-  }
+
+  defer_refusals(result, json, When::always,
+                 {{"num_beams", 1},
+                  {"num_beam_groups", 1},
+                  {"num_return_sequences", 1},
+                  {"dola_layers"},
+                  {"guidance_scale", 1},
+                  {"presence_penalty", 0},
+                  {"frequency_penalty", 0},
+                  {"encoder_repetition_penalty", 1},
+                  {"no_repeat_ngram_size", 0},
+                  {"encoder_no_repeat_ngram_size", 0},
+                  {"max_time"},
+                  {"stop_strings"},
+                  {"bad_words_ids"},
+                  {"force_words_ids"},
+                  {"constraints"},
+                  {"sequence_bias"},
+                  {"suppress_tokens"},
+                  {"begin_suppress_tokens"},
+                  {"forced_eos_token_id"},
+                  {"token_healing", 0},
+                  {"watermarking_config"}});
+  defer_refusals(result, json, When::always, {{"forced_bos_token_id"}}, /*prompt_limit=*/2);
+  defer_refusals(result, json, When::greedy, {{"penalty_alpha", 0}});
+  defer_refusals(result, json, When::sampling,
+                 {{"min_p", 0}, {"top_h"}, {"typical_p", 1}, {"epsilon_cutoff", 0}, {"eta_cutoff", 0}});
+  defer_refusals(result, json, When::ending, {{"min_new_tokens", 0}, {"exponential_decay_length_penalty"}});
+  defer_refusals(result, json, When::ending, {{"min_length", 0}}, json.int_or("min_length", 0));
   return result;
 }
 
 GenerationConfig read_gguf_generation_config(const Json& metadata) {
-  GenerationConfig result{.do_sample = metadata.find("general.sampling.temp").has_value(),
+  GenerationConfig result{.source = metadata.where(),
+                          .do_sample = metadata.find("general.sampling.temp").has_value(),
                           .eos_token_ids = gguf_end_tokens(metadata)};
   result.sampling = {
       .repetition_penalty = metadata.double_or("general.sampling.penalty_repeat", 1),
-      .temperature = metadata.double_or("general.sampling.temp", 1),
-      .top_k = std::max<std::int64_t>(metadata.int_or("general.sampling.top_k", 0), 0),
+      // In llama.cpp, a negative one is greedy too.
+      .temperature = std::max(metadata.double_or("general.sampling.temp", 1), 0.0),
+      .top_k = read_top_k(metadata, "general.sampling.top_k", result.do_sample ? 40 : 0),
       .top_p = metadata.double_or("general.sampling.top_p", 1),
   };
-  if (const std::optional<std::string> fault = find_fault(result.sampling)) {
-    fail(ErrorCode::invalid_file, metadata.where(), ": ", *fault);
-  }
-  // Nobody can be asked to edit such a file, so the model loads all the same.
-  try {
-    refuse_unless_neutral(metadata,
-                          {{"general.sampling.sequence"},
-                           {"general.sampling.min_p", 0},
-                           {"general.sampling.xtc_probability", 0},
-                           {"general.sampling.penalty_last_n", -1},
-                           {"general.sampling.mirostat", 0}},
-                          "give a temperature to generate without it");
-  } catch (const Error& error) {
-    result.refusal = error;
-  }
+  defer_refusals(result, metadata, When::sampling,
+                 {{"general.sampling.sequence"},
+                  {"general.sampling.min_p", 0},
+                  {"general.sampling.xtc_probability", 0},
+                  {"general.sampling.mirostat", 0}});
+  defer_refusals(result, metadata, When::penalizing, {{"general.sampling.penalty_last_n", -1}});
   return result;
 }
 

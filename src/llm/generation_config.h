@@ -2,30 +2,46 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "formats/json.h"
+#include "llm/generator.h"
 #include "llm/sampling.h"
 #include "tegula/error.h"
 #include "tegula/llm.h"
 
 namespace tegula::llm {
 
-/// How a model's makers want it to generate.
-struct GenerationConfig {
-  bool do_sample = false;
-  Sampling sampling{.temperature = 1};
-  std::optional<std::int64_t> max_tokens;
-  std::vector<TokenId> eos_token_ids;
-  /// Why these settings cannot be followed. It is thrown unless the caller gives a temperature.
-  std::optional<Error> refusal;
+/// A setting of the model that cannot be followed, and which generations it would change.
+struct Refusal {
+  enum class When : std::uint8_t { always, greedy, sampling, penalizing, ending };
 
-  /// The caller's settings, checked, and these where the caller has none.
-  Sampling sampling_for(const GenerateOptions& options) const;
+  Error error;
+  When when = When::always;
+  /// It changes nothing after a prompt of this many tokens.
+  std::optional<std::int64_t> prompt_limit;
 };
 
-/// `json` is generation_config.json, or for a model without one, its `config`.
-GenerationConfig read_generation_config(const Json& json, const Json& config);
+/// How a model's makers want it to generate. No setting is checked until a generation needs it.
+struct GenerationConfig {
+  std::string source;  ///< For errors.
+  bool do_sample = false;
+  Sampling sampling{.temperature = 1};
+  std::optional<std::int64_t> max_new_tokens, max_length;
+  std::vector<TokenId> eos_token_ids;
+  std::vector<Refusal> refusals;
+
+  /// The caller's settings, and these where the caller has none.
+  Sampling sampling_for(const GenerateOptions& options) const;
+  std::optional<std::int64_t> max_tokens_for(const GenerateOptions& options, std::int64_t prompt_length,
+                                             std::int64_t context) const;
+  /// Throws the first of `refusals` that would change the result of `request`.
+  void check(const Generator::Request& request) const;
+};
+
+/// `file` is generation_config.json. A model without one has its settings in `config`.
+GenerationConfig read_generation_config(const std::optional<Json>& file, const Json& config);
 GenerationConfig read_gguf_generation_config(const Json& metadata);
 
 }  // namespace tegula::llm

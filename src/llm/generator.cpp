@@ -5,18 +5,34 @@
 #include <utility>
 
 #include "core/extent.h"
+#include "core/text.h"
 
 namespace tegula::llm {
 namespace {
 
-// A prompt is read in chunks whose widths are powers of two, so that few programs serve all prompts.
-constexpr std::int64_t narrowest_chunk = 16;
-constexpr std::int64_t widest_chunk = 256;
+// A prompt is read in as many wide chunks as it fills, and the rest in narrow ones. Each starts at a multiple of its
+// width, so prompts that start alike are cut alike.
+constexpr std::int64_t narrow_chunk = 32;
+constexpr std::int64_t wide_chunk = 256;
+
+/// The span of the first steps, which is also the room that a cache has before it first grows.
+constexpr std::int64_t first_span = 1024;
 
 // Reading a token waits for the device to fall idle, so a fast one runs a burst of steps between reads. A burst is
 // short enough that text flows evenly, and that little is wasted after the last token.
 constexpr double burst_seconds = 0.03;
 constexpr double longest_burst = 32;
+
+/// Where the wide chunks of a prompt end.
+std::int64_t wide_end(const std::vector<TokenId>& prompt) { return std::ssize(prompt) / wide_chunk * wide_chunk; }
+
+[[noreturn]] void fail_on_logits(std::int64_t length, Dtype dtype) {
+  const char* advice = dtype == float16    ? "its activations probably overflow, so try the dtype bfloat16 or float32"
+                       : dtype == bfloat16 ? "try the dtype float32, and if that fails too, the weights are damaged"
+                                           : "its weights are probably damaged";
+  fail(ErrorCode::out_of_range, "the model's logits after ", length, " tokens are NaN or infinite in ", dtype, ": ",
+       advice);
+}
 
 double seconds_since(std::chrono::steady_clock::time_point start) {
   return std::max(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 1e-9);
@@ -24,15 +40,16 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 
 }  // namespace
 
-Generator::Generator(Sequence sequence, std::int64_t first_capacity, std::int64_t context)
-    : sequence_(std::move(sequence)), first_capacity_(first_capacity), context_(context) {}
+Generator::Generator(Sequence sequence, std::int64_t context, bool preallocate)
+    : sequence_(std::move(sequence)), context_(context), preallocate_(preallocate) {}
 
 void Generator::start(Request request) {
-  request_ = std::move(request);
+  const std::vector<TokenId> last = std::exchange(request_, std::move(request)).prompt;
   const std::vector<TokenId>& prompt = request_.prompt;
-  const std::int64_t common = std::ranges::mismatch(tokens_, prompt).in1 - tokens_.begin();
+  const std::int64_t common = std::ranges::mismatch(last, prompt).in1 - last.begin();
   // The last token runs again even if it is cached, for its logits.
   cached_ = std::min({cached_, common, std::ssize(prompt) - 1});
+  if (wide_end(last) != wide_end(prompt)) cached_ = std::min({cached_, wide_end(last), wide_end(prompt)});
   tokens_ = prompt;
   delivered_ = std::ssize(prompt);
   figures_ = {.cached_tokens = cached_};
@@ -48,6 +65,7 @@ std::optional<TokenId> Generator::next(const std::function<bool()>& interrupted)
     } else if (delivered_ == std::ssize(tokens_)) {
       decode();
     }
+    if (tokens_[delivered_] == no_token) fail_on_logits(delivered_, sequence_.dtype());
   } catch (...) {
     clear();
     throw;
@@ -60,10 +78,23 @@ void Generator::clear() {
   cached_ = 0;
 }
 
-bool Generator::ends_text(TokenId token) const { return std::ranges::find(request_.eos, token) != request_.eos.end(); }
+Explanation Generator::explain(const Sampling& sampling, const ExplainOptions& options) && {
+  reserve(1);
+  sequence_.set_sampling(sampling, 0);
+  sequence_.assign({});
+  return std::move(sequence_).explain(span_for(1), options);
+}
+
+bool Generator::ends_text(TokenId token) const {
+  return token == no_token || std::ranges::find(request_.eos, token) != request_.eos.end();
+}
+
+std::int64_t Generator::span_for(std::int64_t length) const {
+  return std::min(std::max(first_span, ceil_pow2(length)), context_);
+}
 
 void Generator::reserve(std::int64_t length) {
-  if (length > sequence_.capacity()) sequence_.grow(std::min(std::max(first_capacity_, ceil_pow2(length)), context_));
+  if (length > sequence_.capacity()) sequence_.grow(preallocate_ ? context_ : span_for(length));
 }
 
 bool Generator::prefill(const std::function<bool()>& interrupted) {
@@ -73,12 +104,14 @@ bool Generator::prefill(const std::function<bool()>& interrupted) {
   sequence_.set_sampling(request_.sampling, request_.seed);
   while (cached_ < length) {
     if (interrupted()) return false;
-    const std::int64_t count = std::min(length - cached_, widest_chunk);
-    // A chunk that is too wide reaches back over tokens that are cached already, or else is padded.
-    const std::int64_t width = count == 1 ? 1 : std::max(ceil_pow2(count), narrowest_chunk);
-    cached_ += count;
+    // A chunk that is partly cached runs whole.
+    const std::int64_t chunk = cached_ < wide_end(tokens_) ? wide_chunk : narrow_chunk;
+    const std::int64_t first = cached_ / chunk * chunk;
+    // A very short prompt may be narrower, since any later one runs the first chunk again.
+    const std::int64_t width = std::min(length == 1 ? 1 : length <= chunk / 2 ? chunk / 2 : chunk, context_ - first);
+    cached_ = std::min(first + width, length);
     sequence_.assign(std::span(tokens_).first(cached_));
-    sequence_.step(std::min(width, sequence_.capacity()));
+    sequence_.step(first, {.width = width, .span = span_for(first + width)});
     // Enqueuing a long prompt whole would leave nothing to interrupt.
     if (cached_ < length) sequence_.read();
   }
@@ -111,17 +144,15 @@ void Generator::enqueue() {
     sequence_.assign(tokens_);
   }
   in_flight_ = std::min({burst_, request_.limit - length, sequence_.capacity() - length});
-  for (std::int64_t i = 0; i < in_flight_; ++i) sequence_.step(1);
+  for (std::int64_t i = 0; i < in_flight_; ++i) sequence_.step(span_for(length + i + 1));
 }
 
 void Generator::collect(std::int64_t steps) {
   const std::vector<TokenId> text = sequence_.read();
-  // Steps past the end of the text leave entries in the cache that nothing reads.
   for (const TokenId token : std::span(text).subspan(tokens_.size(), steps)) {
     tokens_.push_back(token);
     if (ends_text(token)) break;
   }
-  cached_ = std::ssize(tokens_) - 1;
 }
 
 }  // namespace tegula::llm

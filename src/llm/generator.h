@@ -12,6 +12,9 @@ namespace tegula::llm {
 
 /// Extends a prompt one token at a time. It decides which steps of a `Sequence` run when, and knows what its cache
 /// holds. It may be restarted at any point, after an error too.
+///
+/// How a step rounds depends on its shape, so the steps follow from the request alone, and the cache is reused only
+/// where they are those that filled it. The tokens are then those of a new generator, whatever this one did before.
 class Generator {
  public:
   struct Request {
@@ -28,8 +31,8 @@ class Generator {
     double prefill_tokens_per_s = 0, decode_tokens_per_s = 0;
   };
 
-  /// The cache starts with room for `first_capacity` tokens, and doubles up to `context`.
-  Generator(Sequence sequence, std::int64_t first_capacity, std::int64_t context);
+  /// The cache grows with the text up to `context` tokens, or with `preallocate` has that size from the first prompt.
+  Generator(Sequence sequence, std::int64_t context, bool preallocate);
 
   /// Does no work on the device.
   void start(Request request);
@@ -37,6 +40,8 @@ class Generator {
   std::optional<TokenId> next(const std::function<bool()>& interrupted);
   /// Frees the cache.
   void clear();
+  /// The program that makes each of the first tokens.
+  Explanation explain(const Sampling& sampling, const ExplainOptions& options) &&;
 
   bool ends_text(TokenId token) const;
   const Figures& figures() const { return figures_; }
@@ -45,6 +50,7 @@ class Generator {
  private:
   using Clock = std::chrono::steady_clock;
 
+  std::int64_t span_for(std::int64_t length) const;
   void reserve(std::int64_t length);
   bool prefill(const std::function<bool()>& interrupted);
   void decode();
@@ -52,12 +58,13 @@ class Generator {
   void collect(std::int64_t steps);
 
   Sequence sequence_;
-  std::int64_t first_capacity_, context_;
+  std::int64_t context_;
+  bool preallocate_;
   Request request_;
   Figures figures_;
 
   std::vector<TokenId> tokens_;  ///< The text, as far as the host has read it.
-  std::int64_t cached_ = 0;      ///< How many of those are in the cache.
+  std::int64_t cached_ = 0;      ///< How many of those are in the cache as part of the prompt.
   std::int64_t delivered_ = 0;   ///< How many of those the caller has.
 
   std::int64_t burst_ = 1;  ///< How many steps to enqueue between two reads.

@@ -46,18 +46,21 @@ Model load(const std::string& path, const LoadOptions& options) {
     Gguf file = read_gguf(path);
     Config config = read_gguf_config(file);
     GenerationConfig generation = read_gguf_generation_config(file.metadata);
-    Weights weights = load_weights({path, std::move(file.tensors), "the metadata", true}, config, options);
+    Weights weights = load_weights({path, std::move(file.tensors), "the metadata"}, config, options);
     const bool has_tokens = file.metadata.find("tokenizer.ggml.tokens").has_value();
     return Model(std::make_shared<Model::Parts>(Decoder{std::move(config), std::move(weights)}, std::move(generation),
                                                 read_tokenizer(path, has_tokens, "tokenizer"), JitCache()));
   }
   if (!is_folder(path)) fail(ErrorCode::not_found, path, " is neither a model's folder nor a GGUF file");
+  const std::optional<Adapter> adapter = Adapter::find(path);
   const Json json = Json::read(join_path(path, "config.json"));
   Config config = read_config(json);
   const std::string generation_path = join_path(path, "generation_config.json");
-  GenerationConfig generation =
-      read_generation_config(is_file(generation_path) ? Json::read(generation_path) : json, json);
-  Weights weights = load_weights({path, read_safetensors(path), "config.json"}, config, options);
+  GenerationConfig generation = read_generation_config(
+      is_file(generation_path) ? std::optional(Json::read(generation_path)) : std::nullopt, json);
+  Checkpoint checkpoint{path, read_safetensors(path), "config.json"};
+  if (adapter) checkpoint.updates = adapter->apply(checkpoint.tensors, config);
+  Weights weights = load_weights(checkpoint, config, options);
   const bool has_tokens = is_file(join_path(path, "tokenizer.json"));
   return Model(std::make_shared<Model::Parts>(Decoder{std::move(config), std::move(weights)}, std::move(generation),
                                               read_tokenizer(path, has_tokens, "tokenizer.json"), JitCache()));

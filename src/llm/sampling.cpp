@@ -10,6 +10,7 @@
 #include "tegula/launch.h"
 #include "tegula/ops.h"
 #include "tegula/random.h"
+#include "tensor/reduction.h"
 
 namespace tegula::llm {
 namespace {
@@ -65,7 +66,11 @@ Tensor gumbel(const Tensor& key, const Shape& shape) {
   return -log(-log1p(-maximum(random::uniform(key, shape), 0x1p-25)));
 }
 
-Tensor best_of(const Tensor& scores) { return astype(argmax(scores, {.keepdims = true}), int32); }
+/// A NaN wins, so the winner alone tells whether the scores are valid.
+Choice best_of(const Tensor& scores) {
+  const auto [score, token] = tensor::max_with_position(scores, {.keepdims = true});
+  return {astype(token, int32), isfinite(score)};
+}
 
 }  // namespace
 
@@ -85,16 +90,17 @@ Tensor to_tensor(const Sampling& sampling, const Device& device) {
   return asarray(values, {std::ssize(values)}, {.device = device});
 }
 
-Tensor sample(const Tensor& logits, const SamplingStages& stages, const SamplingInputs& inputs) {
+Choice sample(const Tensor& logits, const SamplingStages& stages, const SamplingInputs& inputs) {
   const std::vector<Tensor> settings = split(inputs.settings, inputs.settings.size());
   const Tensor &penalty = settings[0], &temperature = settings[1], &top_k = settings[2], &top_p = settings[3];
 
-  Tensor scores = astype(logits, float32);
+  Tensor scores = logits;
   if (stages.penalty) scores = where(inputs.seen != 0, where(scores < 0, scores * penalty, scores / penalty), scores);
   if (!stages.random) return best_of(scores);
 
   const Tensor ranks = rank_of(scores);
   constexpr float dropped = std::numeric_limits<float>::lowest();
+  // A maximum that is not finite leaves a NaN among the tokens that are kept.
   scores = (scores - max(scores)) / temperature;
   if (stages.top_k) scores = where(among_heaviest(ranks, ones_like(scores), top_k), scores, dropped);
   if (stages.top_p) {

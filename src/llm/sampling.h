@@ -33,7 +33,12 @@ struct SamplingInputs {
   Tensor seen;      ///< For the penalty: an int32 for each token, 1 if it is in the text so far.
 };
 
-/// An int32 of shape [1], from `logits` [vocabulary]. Tokens that tie with the last one kept are kept too.
-Tensor sample(const Tensor& logits, const SamplingStages& stages, const SamplingInputs& inputs);
+struct Choice {
+  Tensor token;  ///< An int32.
+  Tensor valid;  ///< False if the logits have a NaN or no finite maximum, which makes the token meaningless.
+};
+
+/// From float32 `logits` [vocabulary], each of shape [1]. Tokens that tie with the last one kept are kept too.
+Choice sample(const Tensor& logits, const SamplingStages& stages, const SamplingInputs& inputs);
 
 }  // namespace tegula::llm

@@ -13,9 +13,6 @@
 namespace tegula::llm {
 namespace {
 
-/// The tokens that a cache has room for before it first grows.
-constexpr std::int64_t small_capacity = 1024;
-
 std::uint64_t fresh_seed() {
   std::random_device entropy;
   return std::uniform_int_distribution<std::uint64_t>()(entropy);
@@ -33,11 +30,12 @@ struct Session::State {
       : model(std::move(given)),
         options(std::move(given_options)),
         context(options.context.value_or(model.context_length())),
-        first_capacity(options.context.value_or(std::min(small_capacity, context))),
-        generator(new_sequence(), first_capacity, context),
+        generator(new_generator()),
         messages(opening(options)) {}
 
-  Sequence new_sequence() const { return {model.parts_->decoder, model.parts_->programs}; }
+  Generator new_generator() const {
+    return {{model.parts_->decoder, model.parts_->programs}, context, /*preallocate=*/options.context.has_value()};
+  }
   const GenerationConfig& defaults() const { return model.parts_->generation; }
 
   /// Cancels the generation that is running, on another thread too, and waits for it to let go.
@@ -51,7 +49,7 @@ struct Session::State {
 
   const Model model;
   const SessionOptions options;
-  const std::int64_t context, first_capacity;
+  const std::int64_t context;
 
   /// The number of the one generation that may go on.
   std::atomic<std::uint64_t> turn = 0;
@@ -69,8 +67,7 @@ class Generation::State {
       : session_(std::move(session)), stop_(options.stop), is_reply_(conversation.has_value()) {
     const Model& model = session_->model;
     check_prompt(prompt);
-    max_tokens_ = options.max_tokens ? options.max_tokens : session_->defaults().max_tokens;
-    require(max_tokens_.value_or(0) >= 0, "max_tokens must be 0 or more, not ", max_tokens_.value_or(0));
+    max_tokens_ = session_->defaults().max_tokens_for(options, std::ssize(prompt), session_->context);
     const std::int64_t room = session_->context - std::ssize(prompt);
     Generator::Request request{
         .prompt = prompt,
@@ -79,6 +76,7 @@ class Generation::State {
         .sampling = session_->defaults().sampling_for(options),
         .seed = options.seed ? *options.seed : fresh_seed(),
     };
+    session_->defaults().check(request);
     completion_.prompt_tokens = std::move(prompt);
     if (model.has_tokenizer()) {
       decoder_.emplace(model.tokenizer(), DecodeOptions{.skip_special_tokens = true, .continues_text = !is_reply_});
@@ -217,6 +215,10 @@ Generation Session::generate(std::string_view prompt, const GenerateOptions& opt
   return generate(prompt.empty() ? std::vector<TokenId>{} : model().tokenizer().encode(prompt), options);
 }
 
+Generation Session::generate(const ChatPrompt& prompt, const GenerateOptions& options) {
+  return generate(model().tokenizer().encode(prompt, {.add_special_tokens = false}), options);
+}
+
 Generation Session::generate(std::vector<TokenId> prompt, const GenerateOptions& options) {
   return Generation(std::make_shared<Generation::State>(state_, std::move(prompt), options));
 }
@@ -229,9 +231,11 @@ Generation Session::chat(std::string message, const GenerateOptions& options) {
 
 Generation Session::chat(std::vector<Message> messages, const GenerateOptions& options) {
   require(!messages.empty() && !messages.back().content.empty(), "the prompt is empty: a chat needs a message");
+  if (state_->options.system && std::ranges::count(messages, "system", &Message::role) == 0) {
+    messages.insert(messages.begin(), {"system", *state_->options.system});
+  }
   const Tokenizer& tokenizer = model().tokenizer();
-  const std::string text =
-      tokenizer.apply_chat_template(messages, {.enable_thinking = state_->options.enable_thinking});
+  const ChatPrompt text = tokenizer.apply_chat_template(messages, {.enable_thinking = state_->options.enable_thinking});
   return Generation(std::make_shared<Generation::State>(state_, tokenizer.encode(text, {.add_special_tokens = false}),
                                                         options, std::move(messages)));
 }
@@ -255,11 +259,7 @@ std::int64_t Session::cache_nbytes() const {
 }
 
 Explanation Session::explain(const ExplainOptions& options) const {
-  Sequence sequence = state_->new_sequence();
-  sequence.grow(state_->first_capacity);
-  sequence.set_sampling(state_->defaults().sampling_for({}), 0);
-  sequence.assign({});
-  return std::move(sequence).explain(options);
+  return state_->new_generator().explain(state_->defaults().sampling_for({}), options);
 }
 
 std::string_view to_string(StopReason reason) {

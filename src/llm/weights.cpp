@@ -1,6 +1,7 @@
 #include "llm/weights.h"
 
 #include <algorithm>
+#include <array>
 #include <set>
 #include <string_view>
 #include <utility>
@@ -25,6 +26,29 @@ struct Projection {
   std::int64_t outputs;
   bool interleaved = false;
 };
+
+/// Whether a checkpoint may hold this without the logits of a text depending on it: a buffer that follows from the
+/// settings, a tower for another kind of input, or a head for another task.
+bool is_ignorable(std::string_view name) {
+  constexpr std::array buffers{"inv_freq",   "cos_cached",   "sin_cached", ".masked_bias",
+                               ".attn.bias", "position_ids", "causal_mask"};
+  constexpr std::array modules{"vision",
+                               "visual",
+                               "audio_",
+                               "image_",
+                               "multi_modal_projector.",
+                               "mm_projector.",
+                               "connector.",
+                               "v_head.",
+                               "mtp.",
+                               "multiple_choice_head.",
+                               "v.",
+                               "a.",
+                               "mm."};
+  if (name.starts_with("model.")) name.remove_prefix(name.find('.') + 1);
+  return std::ranges::any_of(buffers, [&](const char* end) { return name.ends_with(end); }) ||
+         std::ranges::any_of(modules, [&](const char* start) { return name.starts_with(start); });
+}
 
 class Loader {
  public:
@@ -54,21 +78,34 @@ class Loader {
       weights.layers.push_back(layer(str(prefix_, names_.layers, '.', i, '.'), config_.layers[i].has_mixture));
     }
     weights.final_norm = norm(str(prefix_, names_.final_norm), config_.hidden_size);
-    weights.head.weight = head_is_embedding() ? weights.embedding : matrix({head()});
-    for (const auto& [name, tensor] : stored_) {
-      if (checkpoint_.all_needed && !found_.contains(&tensor)) {
-        fail(ErrorCode::unsupported, checkpoint_.path, " has the weight ", name, ", which is not implemented");
-      }
-    }
+    weights.head = head_is_embedding() ? weights.embedding : matrix({head()});
+    refuse_unused();
     weights.nbytes = nbytes_;
     return weights;
   }
 
  private:
+  void refuse_unused() const {
+    constexpr std::size_t most_named = 16;
+    std::vector<std::string> names;
+    for (const auto& [name, tensor] : stored_) {
+      if (!found_.contains(&tensor) && !is_ignorable(name)) names.push_back(name);
+    }
+    const std::size_t count = names.size();
+    if (count == 0) return;
+    names.resize(std::min(count, most_named));
+    fail(ErrorCode::unsupported, checkpoint_.path, count == 1 ? " has the weight " : " has the weights ",
+         tegula::join(names, ", "), count > most_named ? str(" and ", count - most_named, " more") : "",
+         count == 1 ? ", which is" : ", which are", " not implemented or not in the model that ", checkpoint_.settings,
+         " describes");
+  }
+
   Part embedding() const {
     return {str(prefix_, names_.embedding, ".weight"), {config_.vocab_size, config_.hidden_size}};
   }
   Part head() const { return {str(names_.head, ".weight"), embedding().shape}; }
+
+  bool is_adapted(const Part& part) const { return checkpoint_.updates.contains(part.name); }
 
   /// A quantised model does not say what to compute in. A CPU gains nothing from halves there.
   Dtype stored_dtype() {
@@ -82,6 +119,7 @@ class Loader {
   bool head_is_embedding() {
     if (!config_.tied_embeddings) return false;
     if (!stored_.contains(head().name)) return true;
+    if (is_adapted(head()) || is_adapted(embedding())) return false;
     const StoredTensor &a = find(head()), &b = find(embedding());
     return a.dtype == b.dtype && a.blocks == b.blocks && a.bytes == b.bytes;
   }
@@ -221,12 +259,14 @@ class Loader {
 
   /// In the model's dtype.
   Tensor place(const std::vector<Part>& parts, bool transpose = false) {
-    const Device here = workplace(parts, transpose || find(parts.front()).dtype != dtype_);
+    const Device here = workplace(parts, transpose || find(parts.front()).dtype != dtype_ || is_adapted(parts.front()));
     std::vector<Tensor> rows;
     rows.reserve(parts.size());
     for (const Part& part : parts) {
-      const Tensor tensor = to_tensor(find(part), here);
-      rows.push_back(astype(transpose ? matrix_transpose(tensor) : tensor, dtype_));
+      Tensor tensor = to_tensor(find(part), here);
+      if (transpose) tensor = matrix_transpose(tensor);
+      if (is_adapted(part)) tensor = checkpoint_.updates.at(part.name).added_to(tensor);
+      rows.push_back(astype(tensor, dtype_));
     }
     return join(parts, std::move(rows));
   }

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "formats/stored_tensor.h"
+#include "llm/adapter.h"
 #include "llm/config.h"
 #include "tegula/llm.h"
 #include "tensor/packed.h"
@@ -51,7 +52,7 @@ struct Weights {
   std::optional<Tensor> position_embedding, inverse_frequencies;
   std::vector<LayerWeights> layers;
   Norm final_norm;
-  Linear head;  ///< Shares the embedding's memory if they are tied.
+  Matrix head;  ///< Shares the embedding's memory if they are tied.
   std::int64_t nbytes = 0;
 };
 
@@ -59,11 +60,10 @@ struct Checkpoint {
   std::string path;
   StoredTensors tensors;
   const char* settings;  ///< What the `Config` came from, for errors.
-  /// The settings do not list all that the model has, so a tensor that is left over is refused.
-  bool all_needed = false;
+  LowRankUpdates updates;
 };
 
-/// The device never holds more than the result.
+/// The device never holds more than the result. A weight that the model would not use is refused.
 Weights load_weights(const Checkpoint& checkpoint, const Config& config, const LoadOptions& options);
 
 }  // namespace tegula::llm

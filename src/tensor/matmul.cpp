@@ -21,7 +21,7 @@ using graph::Scheduler;
 namespace {
 
 Grid record_matmul(kernels::Matmul problem, const std::optional<kernels::Formula>& prologue,
-                   const kernels::Map& epilogue) {
+                   const kernels::Map& epilogue, Dtype result) {
   std::optional<kernels::Evaluator> left;
   if (prologue) {
     problem.prologue = [&, &evaluator = left.emplace(*prologue)](const kernels::Window& rows) -> kernels::Source {
@@ -29,7 +29,7 @@ Grid record_matmul(kernels::Matmul problem, const std::optional<kernels::Formula
       return [&evaluator](const kernels::Window& window) { return evaluator.at_with_loads_first(window).front(); };
     };
   }
-  problem.epilogue = rounding_epilogue(epilogue, problem.a.dtype);
+  problem.epilogue = rounding_epilogue(epilogue, result);
   return kernels::matmul(problem);
 }
 
@@ -49,6 +49,7 @@ class Matmul : public Product {
 
   void schedule(const graph::Op& op, Scheduler& scheduler) const override {
     const Shape shape = scheduler.type(op.results.front()).shape;
+    const Dtype dtype = scheduler.type(op.results.front()).dtype;
     const lang::Operand a = scheduler.operand(op.inputs[0]);
     auto [step, weights] = take_product(op, shape, {a}, scheduler, packed());
     kernels::Matmul problem{.a = a, .b = weights, .packed = packed()};
@@ -71,7 +72,7 @@ class Matmul : public Product {
     step.note_reads(prologue ? prologue->memory() : std::vector{problem.a});
     step.note_reads(problem.b);
     step.flops = 2 * terms;
-    step.set_kernel(name(), [=] { return record_matmul(problem, prologue, epilogue); });
+    step.set_kernel(name(), [=] { return record_matmul(problem, prologue, epilogue, dtype); });
     scheduler.add(std::move(step));
   }
 
@@ -127,6 +128,25 @@ class Matmul : public Product {
   }
 };
 
+/// The same with the float32 accumulator as its result. The transforms refuse it.
+class WideMatmul : public Matmul {
+ public:
+  std::string name() const override { return "wide_matmul"; }
+  // NOLINTBEGIN(bugprone-parent-virtual-call): the plain rules give the operands' dtype.
+  std::vector<Tensor> vjp(const Backward& call) const override { return Primitive::vjp(call); }
+  std::vector<Tensor> batch(const Batch& call) const override { return Primitive::batch(call); }
+  // NOLINTEND(bugprone-parent-virtual-call)
+};
+
+/// `x` [..., length] by the transpose of `weights` [outputs, ...].
+Tensor apply_linear(const std::shared_ptr<Matmul>& product, const Tensor& x, const Tensor& weights, Dtype dtype) {
+  Shape shape = x.shape();
+  shape.back() = weights.shape(0);
+  const std::int64_t rows = element_count({shape.begin(), shape.end() - 1});
+  const std::vector inputs{reshape(x, {rows, x.shape(-1)}), matrix_transpose(weights)};
+  return reshape(tensor::apply(product, inputs, {{dtype, {rows, shape.back()}}}).front(), shape);
+}
+
 Shape joined(Shape batch, std::int64_t rows, std::int64_t columns) {
   batch.insert(batch.end(), {rows, columns});
   return batch;
@@ -157,12 +177,16 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b) {
 }  // namespace
 
 Tensor tensor::linear(const Tensor& x, const PackedMatrix& w) {
-  Shape shape = x.shape();
-  shape.back() = w.words.shape(0);
-  const std::int64_t rows = x.size() / w.length;
-  const auto product = std::make_shared<OfPacked<Matmul>>(kernels::Packed{w.packing, w.length});
-  const std::vector inputs{reshape(x, {rows, w.length}), matrix_transpose(w.words)};
-  return reshape(tensor::apply(product, inputs, {{x.dtype(), {rows, shape.back()}}}).front(), shape);
+  return apply_linear(std::make_shared<OfPacked<Matmul>>(kernels::Packed{w.packing, w.length}), x, w.words, x.dtype());
+}
+
+Tensor tensor::wide_linear(const Tensor& x, const PackedMatrix& w) {
+  return apply_linear(std::make_shared<OfPacked<WideMatmul>>(kernels::Packed{w.packing, w.length}), x, w.words,
+                      float32);
+}
+
+Tensor tensor::wide_linear(const Tensor& x, const Tensor& w) {
+  return apply_linear(std::make_shared<WideMatmul>(), x, w, float32);
 }
 
 Tensor matmul(const Tensor& a, const Tensor& b) {

@@ -253,7 +253,7 @@ Tensor in_words(const Tensor& x) {
   return astype(x, itemsize(x.dtype()) >= 4 ? x.dtype() : is_floating(x.dtype()) ? float32 : int32);
 }
 
-Tensor first_extreme(const char* name, const Tensor& x, const ReduceOptions& options, bool greatest) {
+Extremum first_extreme(const char* name, const Tensor& x, const ReduceOptions& options, bool greatest) {
   const Partition axes(name, x, options);
   axes.require_elements(x);
   const auto combine = [greatest](const std::vector<Tile>& a, const std::vector<Tile>& b) {
@@ -267,7 +267,8 @@ Tensor first_extreme(const char* name, const Tensor& x, const ReduceOptions& opt
   const Dtype dtype = values.dtype();
   const Dtype position = axes.length() <= INT32_MAX ? int32 : int64;
   const Reducer reducer{{dtype, position}, {greatest ? lowest(dtype) : highest(dtype), highest(position)}, combine};
-  return astype(axes.reduce({values, axes.positions_in(x)}, name, reducer).back(), int64);
+  const std::vector<Tensor> best = axes.reduce({values, axes.positions_in(x)}, name, reducer);
+  return {best[0], astype(best[1], int64)};
 }
 
 }  // namespace
@@ -367,8 +368,14 @@ Tensor min(const Tensor& x, const ReduceOptions& options) {
   return astype(fold(axes, "min", values, highest(values.dtype()), lang::minimum, spread_extreme), x.dtype());
 }
 
-Tensor argmax(const Tensor& x, const ReduceOptions& options) { return first_extreme("argmax", x, options, true); }
-Tensor argmin(const Tensor& x, const ReduceOptions& options) { return first_extreme("argmin", x, options, false); }
+Extremum tensor::max_with_position(const Tensor& x, const ReduceOptions& options) {
+  return first_extreme("argmax", x, options, true);
+}
+
+Tensor argmax(const Tensor& x, const ReduceOptions& options) { return max_with_position(x, options).position; }
+Tensor argmin(const Tensor& x, const ReduceOptions& options) {
+  return first_extreme("argmin", x, options, false).position;
+}
 
 Tensor any(const Tensor& x, const ReduceOptions& options) {
   return fold({"any", x, options}, "any", astype(x, bool_), false, lang::operator|);

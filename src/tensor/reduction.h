@@ -1,7 +1,7 @@
-// What statistics elsewhere share with the reductions.
+// What code elsewhere shares with the reductions.
 #pragma once
 
-#include "tegula/tensor.h"
+#include "tegula/ops/reduction.h"
 
 namespace tegula::tensor {
 
@@ -11,5 +11,13 @@ Tensor shift(const Tensor& x, const Tensor& pivot);
 
 /// The root of the sum of all the squares of float32 or float64, even where those overflow or underflow.
 Tensor euclidean_norm(const Tensor& x);
+
+struct Extremum {
+  Tensor value;     ///< At least 32 bits wide.
+  Tensor position;  ///< int64.
+};
+
+/// `max` and `argmax` from one reduction, which has no derivative.
+Extremum max_with_position(const Tensor& x, const ReduceOptions& options);
 
 }  // namespace tegula::tensor

@@ -6,9 +6,10 @@ from pathlib import Path
 
 import pytest
 import tokenizers
+import transformers
 
 import tegula as tg
-from tokenizer_files import PIPELINES, TEXTS, save, settings_of, train_sentencepiece
+from tokenizer_files import PIPELINES, TEXTS, save, settings_of, train, train_sentencepiece
 
 
 def both(folder, settings):
@@ -138,6 +139,17 @@ def test_stream_gives_whole_characters(tmp_path):
         ours.decode([-1])
 
 
+def test_saved_after_a_call_that_truncates_and_pads(tmp_path):
+    theirs = transformers.PreTrainedTokenizerFast(tokenizer_object=train("qwen"), pad_token="<|endoftext|>")
+    theirs(["a", "b c"], truncation=True, padding="max_length", max_length=8)
+    theirs.save_pretrained(tmp_path)
+    saved = json.loads((tmp_path / "tokenizer.json").read_text())
+    assert saved["truncation"]
+    assert saved["padding"]
+    for text in ("a", TEXTS[1]):
+        assert tg.llm.Tokenizer(tmp_path).encode(text) == theirs(text).input_ids
+
+
 def test_lone_surrogate(tmp_path):
     with pytest.raises(tg.Error, match="not UTF-8 at byte 2"):
         tg.llm.Tokenizer(save(tmp_path, settings_of("gpt2"))).encode("ab\ud800")
@@ -164,7 +176,6 @@ SPLIT = ("pre_tokenizer", "pretokenizers", 0)
         ((*SPLIT, "pattern", "Regex"), "(a", "is not a regular expression"),
         (("post_processor",), {"type": "RobertaProcessing"}, "RobertaProcessing"),
         (("decoder",), {"type": "WordPiece"}, "WordPiece"),
-        (("truncation",), {"max_length": 8}, "truncation"),
     ],
 )
 def test_refusal_names_the_setting(tmp_path, path, value, message):

@@ -26,26 +26,32 @@ void AddedTokenMatcher::add(std::string_view content, const AddedToken& token) {
   std::size_t node = 0;
   for (const char byte : content) node = edges_.try_emplace(edge(node, byte), edges_.size() + 1).first->second;
   token_at_node_.insert_or_assign(node, token);
+  has_markup_ |= token.open_to != Author::user;
 }
 
-std::pair<const AddedToken*, std::size_t> AddedTokenMatcher::longest_prefix(std::string_view text) const {
+std::pair<const AddedToken*, std::size_t> AddedTokenMatcher::longest_prefix(std::string_view text,
+                                                                            std::span<const Author> authors) const {
   std::pair<const AddedToken*, std::size_t> longest{nullptr, 0};
   std::size_t node = 0;
+  Author author = Author::chat_template;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const auto next = edges_.find(edge(node, text[i]));
     if (next == edges_.end()) break;
     node = next->second;
-    if (const auto token = token_at_node_.find(node); token != token_at_node_.end()) longest = {&token->second, i + 1};
+    if (!authors.empty()) author = std::max(author, authors[i]);
+    const auto token = token_at_node_.find(node);
+    if (token != token_at_node_.end() && author <= token->second.open_to) longest = {&token->second, i + 1};
   }
   return longest;
 }
 
-std::vector<AddedTokenMatcher::Segment> AddedTokenMatcher::split(std::string_view text) const {
+std::vector<AddedTokenMatcher::Segment> AddedTokenMatcher::split(std::string_view text,
+                                                                 std::span<const Author> authors) const {
   std::vector<Segment> segments;
   std::size_t consumed = 0;
   for (std::size_t position = 0; position < text.size();) {
     const std::size_t start = position;
-    const auto [token, size] = longest_prefix(text.substr(start));
+    const auto [token, size] = longest_prefix(text.substr(start), authors.empty() ? authors : authors.subspan(start));
     position += std::max<std::size_t>(size, 1);
     if (token == nullptr) continue;
 

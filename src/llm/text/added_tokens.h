@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <unordered_map>
@@ -17,6 +18,8 @@ struct AddedToken {
   bool single_word;  ///< Only where no letter or digit touches it.
   bool strip_left;   ///< It swallows the spaces before it.
   bool strip_right;
+  /// The least trusted author who may write it. From any later one it is plain text.
+  Author open_to;
 };
 
 /// Finds added tokens in text: the leftmost first, and of those the longest.
@@ -29,15 +32,20 @@ class AddedTokenMatcher {
   };
 
   void add(std::string_view content, const AddedToken& token);
-  std::vector<Segment> split(std::string_view text) const;
+  /// Whether any token is closed to some author.
+  bool has_markup() const { return has_markup_; }
+  /// `authors` has one for each byte, or is empty if any token may stand anywhere.
+  std::vector<Segment> split(std::string_view text, std::span<const Author> authors) const;
 
  private:
   /// The token at the start of `text` and its length, or null.
-  std::pair<const AddedToken*, std::size_t> longest_prefix(std::string_view text) const;
+  std::pair<const AddedToken*, std::size_t> longest_prefix(std::string_view text,
+                                                           std::span<const Author> authors) const;
 
   // A trie over bytes, whose root is node 0.
   std::unordered_map<std::size_t, std::size_t> edges_;
   std::unordered_map<std::size_t, AddedToken> token_at_node_;
+  bool has_markup_ = false;
 };
 
 }  // namespace tegula::llm

@@ -109,9 +109,10 @@ std::vector<TokenId> Bpe::single_characters(std::string_view word) const {
   return symbols;
 }
 
-void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
+void Bpe::encode(std::string_view word, const std::unordered_set<TokenId>& barred, std::vector<TokenId>& ids) const {
   if (const auto whole =
-          ignore_merges_ ? vocabulary_.id_of(byte_fallback_ ? std::string(word) : spell_bytes(word)) : std::nullopt) {
+          ignore_merges_ ? vocabulary_.id_of(byte_fallback_ ? std::string(word) : spell_bytes(word)) : std::nullopt;
+      whole && !barred.contains(*whole)) {
     ids.push_back(*whole);
     return;
   }
@@ -135,7 +136,8 @@ void Bpe::encode(std::string_view word, std::vector<TokenId>& ids) const {
     return left < 0 || links[left].next == count ? nullptr : find_merge(symbols[left], symbols[links[left].next]);
   };
   const auto consider = [&](std::int64_t left) {
-    if (const Merge* merge = merge_at(left)) candidates.push({merge->rank, left, merge->result});
+    const Merge* merge = merge_at(left);
+    if (merge != nullptr && !barred.contains(merge->result)) candidates.push({merge->rank, left, merge->result});
   };
   for (std::int64_t i = 0; i < count; ++i) {
     links[i] = {i - 1, i + 1};

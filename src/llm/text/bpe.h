@@ -5,6 +5,7 @@
 #include <optional>
 #include <string_view>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
 #include "formats/json.h"
@@ -23,8 +24,8 @@ class Bpe {
   /// only those that it lacks.
   bool is_byte_level() const { return !byte_fallback_; }
 
-  /// Appends the tokens of one word, in O(n log n).
-  void encode(std::string_view word, std::vector<TokenId>& ids) const;
+  /// Appends the tokens of one word, in O(n log n). No merge makes one of `barred`.
+  void encode(std::string_view word, const std::unordered_set<TokenId>& barred, std::vector<TokenId>& ids) const;
 
  private:
   struct Merge {

@@ -28,9 +28,7 @@ struct Tokenizer::Parts {
         decoder(settings.at("decoder")),
         frame(read_post_processor(settings.find("post_processor"))),
         config(std::move(beside)) {
-    for (const char* key : {"truncation", "padding"}) {
-      if (const auto setting = settings.find(key)) refuse_setting(*setting);
-    }
+    // "truncation" and "padding" only record the last call before saving. transformers sets them anew for each.
     if (const auto tokens = settings.find("added_tokens")) {
       for (const Json& token : tokens->elements()) add_token(token);
     }
@@ -42,13 +40,18 @@ struct Tokenizer::Parts {
     const std::string content = settings.at("content").as_string();
     if (content.empty() || added.id_of(content)) return;
     const auto next_id = static_cast<TokenId>(std::max(model.vocabulary().count(), added.id_limit()));
+    const bool special = settings.bool_or("special", false);
+    // A model writes tags such as <think> itself, and its replies hold them as text.
+    const Author open_to = special || config.names_as_special(content) ? Author::chat_template
+                           : config.is_template_markup(content)        ? Author::assistant
+                                                                       : Author::user;
     const AddedToken token{.id = model.vocabulary().id_of(content).value_or(next_id),
                            .single_word = settings.bool_or("single_word", false),
                            .strip_left = settings.bool_or("lstrip", false),
-                           .strip_right = settings.bool_or("rstrip", false)};
+                           .strip_right = settings.bool_or("rstrip", false),
+                           .open_to = open_to};
     added.add(content, token.id);
 
-    const bool special = settings.bool_or("special", false);
     if (special) special_ids.insert(token.id);
     if (settings.bool_or("normalized", !special)) {
       const std::string normalized = normalizer.apply(content);
@@ -59,12 +62,43 @@ struct Tokenizer::Parts {
     }
   }
 
-  void encode_normalized(std::string_view text, bool is_first, std::vector<TokenId>& ids) const {
-    for (const auto& [plain, token] : in_normalized_text.split(text)) {
-      pre_tokenizer.for_each_word(plain, std::exchange(is_first, false),
-                                  [&](std::string_view word) { model.encode(word, ids); });
-      if (token) ids.push_back(*token);
+  /// The authors of `normalizer.apply(text)`. Each one's part ends where the normal form of the text so far does.
+  std::vector<Author> normalized_authors(std::string_view text, std::span<const Author> authors) const {
+    std::vector<Author> result;
+    for (std::size_t end = 1; end <= authors.size(); ++end) {
+      if (end < authors.size() && authors[end] == authors[end - 1]) continue;
+      result.resize(normalizer.apply(text.substr(0, end)).size(), authors[end - 1]);
     }
+    return result;
+  }
+
+  /// `authors` has one for each byte of a chat's prompt, and is empty for other text.
+  std::vector<TokenId> encode(std::string_view text, std::span<const Author> authors,
+                              const EncodeOptions& options) const {
+    const std::size_t valid = utf8::valid_prefix(text);
+    require(valid == text.size(), "encode: the text is not UTF-8 at byte ", valid);
+
+    // Some vocabularies can also reach a special token by merges.
+    const std::unordered_set<TokenId> none;
+    const std::unordered_set<TokenId>& barred = authors.empty() ? none : special_ids;
+    const Frame around = options.add_special_tokens ? frame : Frame{};
+    std::vector<TokenId> ids = around.before;
+    bool is_first = true;
+    for (const auto& [raw, raw_token] : in_raw_text.split(text, authors)) {
+      const std::string normalized = normalizer.apply(raw);
+      std::vector<Author> its_authors;
+      if (!authors.empty() && in_normalized_text.has_markup()) {
+        its_authors = normalized_authors(raw, authors.subspan(raw.data() - text.data(), raw.size()));
+      }
+      for (const auto& [plain, token] : in_normalized_text.split(normalized, its_authors)) {
+        pre_tokenizer.for_each_word(plain, std::exchange(is_first, false),
+                                    [&](std::string_view word) { model.encode(word, barred, ids); });
+        if (token) ids.push_back(*token);
+      }
+      if (raw_token) ids.push_back(*raw_token);
+    }
+    ids.insert(ids.end(), around.after.begin(), around.after.end());
+    return ids;
   }
 
   std::optional<TokenId> id_of(const std::optional<std::string>& token) const {
@@ -98,17 +132,13 @@ Tokenizer::Tokenizer(const std::string& path) {
 }
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, const EncodeOptions& options) const {
-  const std::size_t valid = utf8::valid_prefix(text);
-  require(valid == text.size(), "encode: the text is not UTF-8 at byte ", valid);
+  return parts_->encode(text, {}, options);
+}
 
-  const Frame frame = options.add_special_tokens ? parts_->frame : Frame{};
-  std::vector<TokenId> ids = frame.before;
-  for (bool is_first = true; const auto& [plain, token] : parts_->in_raw_text.split(text)) {
-    parts_->encode_normalized(parts_->normalizer.apply(plain), std::exchange(is_first, false), ids);
-    if (token) ids.push_back(*token);
-  }
-  ids.insert(ids.end(), frame.after.begin(), frame.after.end());
-  return ids;
+std::vector<TokenId> Tokenizer::encode(const ChatPrompt& prompt, const EncodeOptions& options) const {
+  require(prompt.authors().size() == prompt.size(),
+          "encode: the chat's prompt has been changed; encode what you add to it separately");
+  return parts_->encode(prompt, prompt.authors(), options);
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, const DecodeOptions& options) const {
@@ -142,8 +172,7 @@ std::optional<TokenId> Tokenizer::eos_token_id() const {
 
 bool Tokenizer::has_chat_template() const { return parts_->config.has_chat_template(); }
 
-std::string Tokenizer::apply_chat_template(std::span<const Message> messages,
-                                           const ChatTemplateOptions& options) const {
+ChatPrompt Tokenizer::apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options) const {
   return parts_->config.apply_chat_template(messages, options);
 }
 

@@ -31,6 +31,16 @@ std::string read_template_file(const std::string& path) {
   return text;
 }
 
+const std::string& spelling_of(const Json& token) {
+  return (token.is_object() ? token.at("content") : token).as_string();
+}
+
+ChatPrompt to_prompt(const jinja::Text& text) {
+  std::vector<Author> authors(text.tags().size());
+  std::ranges::transform(text.tags(), authors.begin(), [](jinja::Text::Tag tag) { return static_cast<Author>(tag); });
+  return ChatPrompt(text.bytes(), std::move(authors));
+}
+
 jinja::Value to_value(std::span<const Message> messages) {
   require(!messages.empty(), "apply_chat_template: the conversation has no messages");
   jinja::List list;
@@ -40,7 +50,8 @@ jinja::Value to_value(std::span<const Message> messages) {
             " has the role \"", role, R"(", not "system", "user" or "assistant")");
     const std::size_t valid = utf8::valid_prefix(content);
     require(valid == content.size(), "apply_chat_template: message ", list.size(), " is not UTF-8 at byte ", valid);
-    list.emplace_back(jinja::Dict{{"role", role}, {"content", content}});
+    const auto author = static_cast<jinja::Text::Tag>(role == "assistant" ? Author::assistant : Author::user);
+    list.emplace_back(jinja::Dict{{"role", role}, {"content", jinja::Text(content, author)}});
   }
   return list;
 }
@@ -67,10 +78,24 @@ TokenizerConfig::TokenizerConfig(const Json& settings) : place_(settings.where()
 void TokenizerConfig::read_special_tokens(const Json& settings) {
   for (const char* role :
        {"bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"}) {
-    if (const auto token = settings.find(role)) {
-      special_tokens_[role] = (token->is_object() ? token->at("content") : *token).as_string();
-    }
+    if (const auto token = settings.find(role)) special_tokens_[role] = spelling_of(*token);
   }
+  for (const char* key : {"additional_special_tokens", "extra_special_tokens"}) {
+    const auto tokens = settings.find(key);
+    if (!tokens || !tokens->is_array()) continue;
+    for (const Json& token : tokens->elements()) other_special_tokens_.insert(spelling_of(token));
+  }
+}
+
+bool TokenizerConfig::names_as_special(const std::string& token) const {
+  return other_special_tokens_.contains(token) ||
+         std::ranges::any_of(special_tokens_, [&](const auto& named) { return named.second == token; });
+}
+
+bool TokenizerConfig::is_template_markup(const std::string& token) const {
+  const bool is_tag =
+      (token.starts_with('<') && token.ends_with('>')) || (token.starts_with('[') && token.ends_with(']'));
+  return is_tag && chat_template_ && jinja::find(chat_template_->text, token) != std::string::npos;
 }
 
 void TokenizerConfig::read_chat_template() {
@@ -95,8 +120,8 @@ std::vector<Json> TokenizerConfig::added_tokens() const {
   return tokens;
 }
 
-std::string TokenizerConfig::apply_chat_template(std::span<const Message> messages,
-                                                 const ChatTemplateOptions& options) const {
+ChatPrompt TokenizerConfig::apply_chat_template(std::span<const Message> messages,
+                                                const ChatTemplateOptions& options) const {
   if (!chat_template_) {
     fail(ErrorCode::unsupported, "the model in ", place_, " has no chat template: it can only continue plain text");
   }
@@ -107,7 +132,7 @@ std::string TokenizerConfig::apply_chat_template(std::span<const Message> messag
   if (options.enable_thinking) variables.emplace("enable_thinking", *options.enable_thinking);
   variables.insert(special_tokens_.begin(), special_tokens_.end());
   try {
-    return jinja::render(chat_template_->text, std::move(variables));
+    return to_prompt(jinja::render(chat_template_->text, std::move(variables)));
   } catch (const Error& error) {
     fail(error.code(), chat_template_->source, ": ", error.what());
   }

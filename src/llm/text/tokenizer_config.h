@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,8 +24,13 @@ class TokenizerConfig {
   /// Entries like those of tokenizer.json's "added_tokens", in the order of their ids.
   std::vector<Json> added_tokens() const;
 
+  /// Whether a token is named as a special one here, whatever tokenizer.json says of it.
+  bool names_as_special(const std::string& token) const;
+  /// Whether a token looks like a tag, and the chat template spells it, as DeepSeek's does with <｜User｜>.
+  bool is_template_markup(const std::string& token) const;
+
   bool has_chat_template() const { return chat_template_.has_value(); }
-  std::string apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options) const;
+  ChatPrompt apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options) const;
 
  private:
   struct ChatTemplate {
@@ -38,6 +44,7 @@ class TokenizerConfig {
   std::string place_;
   Json settings_;
   std::map<std::string, std::string> special_tokens_;
+  std::set<std::string> other_special_tokens_;
   std::optional<ChatTemplate> chat_template_;
 };
 

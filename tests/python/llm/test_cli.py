@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from tiny_models import edited_copy, greedy
+from tiny_models import edited_copy, greedy, with_weights
 
 import tegula as tg
 
@@ -54,6 +54,28 @@ def test_generate(zoo, folder, device):
     assert "tokens/s" in figures
 
 
+def test_text_from_standard_input(folder):
+    def prompt(*arguments, **options):
+        output, _ = tegula("generate", folder, "--max-tokens", 0, "--json", "--device", "cpu", *arguments, **options)
+        return tg.llm.Tokenizer(folder).decode(json.loads(output)["prompt_tokens"])
+
+    for saved in ("Grüße,\nRom", "Grüße,\nRom\n", "\ufeffGrüße,\r\nRom\r\n"):
+        assert prompt("--prompt", "-", input=saved.encode()) == "Grüße,\nRom"
+    assert "system\nBe brief.<|im_end|>" in prompt("--chat", "--prompt", "x", "--system", "-", input=b"Be brief.\n")
+    for saved, cause in [(b"", "empty"), ("Rom".encode("utf-16"), "not UTF-8"), (b"x" * (17 << 20), "16 MiB")]:
+        assert cause in tegula("generate", folder, "--prompt", "-", "--device", "cpu", input=saved, status=1)[1]
+
+
+def test_activations_that_overflow(folder, tmp_path):
+    with_weights(folder, tmp_path, lambda weights: weights["model.layers.0.mlp.down_proj.weight"].mul_(5e4))
+    command = ["generate", tmp_path, "--prompt", "Rome", "--max-tokens", 4, "--device", "cpu", "--dtype"]
+    for sampling in ([], ["--temperature", 1]):
+        output, message = tegula(*command, "float16", *sampling, status=1)
+        assert not output
+        assert "bfloat16" in message
+    tegula(*command, "bfloat16")
+
+
 def test_options_reach_the_session(folder):
     sampling = {"temperature": 5.0, "top_k": 250, "top_p": 0.95, "repetition_penalty": 1.2, "seed": 2**63 + 5}
     flags = [f"--{name.replace('_', '-')}={value}" for name, value in sampling.items()]
@@ -86,6 +108,7 @@ def test_explain(folder, form, mark):
         "generate model --prompt x --temperature nan",
         "generate model --prompt x --top-p 2",
         "generate model --prompt x --system y",
+        "generate model --chat --prompt - --system -",
         "explain model --emit ptx",
     ],
 )

@@ -185,9 +185,12 @@ def test_sampling_that_the_file_asks_for(llama, tmp_path):
         return session.generate([1, 2], max_tokens=8, seed=0, **options).finish().tokens
 
     assert generate({"temp": 4.0, "top_k": 9}) == generate({}, temperature=4.0, top_k=9) != generate({})
-    assert generate({"min_p": 0.1}, temperature=0) == generate({})
-    with raises("unsupported", r"general\.sampling\.min_p is 0\.1.*give a temperature"):
-        generate({"min_p": 0.1})
+    assert generate({"temp": 99.0}) == generate({}, temperature=99.0, top_k=40) != generate({}, temperature=99.0)
+    assert generate({"min_p": 0.1, "penalty_last_n": 64}) == generate({"temp": 1.0, "min_p": 0.1}, temperature=0)
+    with raises("unsupported", r"general\.sampling\.min_p is 0\.1.*temperature of 0"):
+        generate({"min_p": 0.1}, temperature=1.0)
+    with raises("unsupported", r"general\.sampling\.penalty_last_n is 64"):
+        generate({"penalty_last_n": 64}, repetition_penalty=1.1)
 
 
 @pytest.mark.parametrize(

@@ -9,15 +9,16 @@ import pytest
 import safetensors.torch
 import torch
 import transformers
-from tiny_models import LINEAR_ROPE, LLAMA3_ROPE, MODELS, VOCAB, build, edited_copy, greedy, random_ids
+from tiny_models import LINEAR_ROPE, LLAMA3_ROPE, MODELS, VOCAB, build, edited_copy, greedy, random_ids, with_weights
 
 import tegula as tg
+from oracle import need_hardware
 
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def logits_of(model, ids):
-    return tg.astype(model(tg.asarray(ids.numpy(), device=model.device)), tg.float32).numpy()
+    return model(tg.asarray(ids.numpy(), device=model.device)).numpy()
 
 
 def relative_error(got, want):
@@ -54,6 +55,9 @@ def test_halves_are_as_exact_as_in_transformers(zoo, dtype, device, tmp_path):
     ids = random_ids(1, 21)
     want = transformers.AutoModelForCausalLM.from_pretrained(tmp_path, dtype=torch.float64)(ids).logits.detach().numpy()
     assert relative_error(logits_of(model, ids), want) < 1.5 * relative_error(half(ids).logits.double().numpy(), want)
+    logits = torch.tensor(logits_of(model, ids))
+    assert logits.dtype == torch.float32
+    assert (logits != logits.to(half.dtype)).float().mean() > 0.9
     converted = tg.llm.load(zoo.folder("llama3"), device=device, dtype=model.dtype)
     np.testing.assert_array_equal(logits_of(converted, ids), logits_of(model, ids))
 
@@ -81,6 +85,13 @@ def test_smollm2_gives_the_tokens_of_transformers(smollm2, device):
     assert len(want) == 32
     assert completion.tokens == want
     assert completion.text == tokenizer.decode(want)
+
+
+def test_smollm2_repeats_itself_in_bfloat16(smollm2, device):
+    need_hardware(device)
+    session = tg.llm.Session(tg.llm.load(smollm2, device=device))
+    first, second = (session.generate("Dear Sir or Madam, I am writing to", max_tokens=40).finish() for _ in range(2))
+    assert first.tokens == second.tokens
 
 
 def test_tied_embeddings_are_held_once(zoo):
@@ -183,15 +194,38 @@ def test_checkpoint_of_the_bare_model(zoo, tmp_path):
         ("config.json", {"num_hidden_layers": 3}, r"model\.layers\.2\.input_layernorm\.weight is missing"),
         ("config.json", {"tie_word_embeddings": False}, r"lm_head\.weight is missing"),
         ("config.json", {"intermediate_size": 81}, r"up_proj\.weight has shape \[80, 48\].*\[81, 48\]"),
-        ("generation_config.json", {"num_beams": 4}, "generation_config.json.*num_beams"),
-        ("generation_config.json", {"min_p": 0.1}, "min_p"),
-        ("generation_config.json", {"suppress_tokens": [5]}, "suppress_tokens"),
-        ("generation_config.json", {"top_p": 2}, "generation_config.json.*top_p"),
+        (
+            "config.json",
+            {"num_hidden_layers": 1},
+            r"layers\.1\.input_layernorm\.weight, .*layers\.1\.self_attn\.v_proj",
+        ),
     ],
 )
 def test_refusals_name_their_cause(zoo, file, settings, message, tmp_path):
     with pytest.raises(tg.Error, match=message):
         tg.llm.load(edited_copy(zoo.folder("llama3"), tmp_path, file, **settings), device="cpu")
+
+
+@pytest.mark.parametrize("name", ["model.layers.1.self_attn.q_proj.bias", "lm_head.bias", "model.norm.weight_scale"])
+def test_a_weight_that_is_not_used_is_named(zoo, name, tmp_path):
+    folder = with_weights(zoo.folder("llama3"), tmp_path, lambda weights: weights.update({name: torch.ones(48)}))
+    with pytest.raises(tg.Error, match=f"has the weight {name}, which"):
+        tg.llm.load(folder, device="cpu")
+
+
+@pytest.mark.parametrize(
+    ("name", "embedding", "extras"),
+    [
+        ("llama3", "model.embed_tokens", ["model.layers.0.self_attn.rotary_emb.inv_freq", "vision_tower.0.weight"]),
+        ("gpt2", "transformer.wte", ["transformer.h.0.attn.bias", "transformer.h.0.attn.masked_bias"]),
+    ],
+)
+def test_buffers_tied_heads_and_towers_are_no_error(zoo, name, embedding, extras, tmp_path):
+    def add(weights):
+        weights["lm_head.weight"] = weights[f"{embedding}.weight"].clone()
+        weights |= {extra: torch.ones(6) for extra in extras}
+
+    assert_matches(tg.llm.load(with_weights(zoo.folder(name), tmp_path, add), device="cpu"), zoo.reference(name))
 
 
 def test_a_dtype_that_is_not_floating_is_refused(zoo):

@@ -65,6 +65,15 @@ def test_limits_take_the_likeliest_token(folder, settings, device):
     assert session.generate([1], max_tokens=8, **settings).finish().tokens == [2499] * 8
 
 
+@pytest.mark.parametrize("bad", [float("nan"), -float("nan"), float("inf")], ids=["nan", "-nan", "inf"])
+def test_one_bad_logit_is_an_error(logits, bad, device, tmp_path):
+    build_constant(logits.index_fill(0, torch.tensor(1500), bad), DRAWS + 1).save_pretrained(tmp_path)
+    session = tg.llm.Session(tg.llm.load(tmp_path, device=device))
+    for settings in [{}, {"temperature": 1.2}, {"top_k": 5}, {"top_p": 0.8}, {"top_k": 7, "top_p": 0.55}]:
+        with pytest.raises(tg.Error, match="NaN or infinite in float32"):
+            session.generate([1], **settings).finish()
+
+
 def test_a_seed_gives_the_same_tokens_on_every_device(folder, device):
     def draw(device, **settings):
         session = tg.llm.Session(tg.llm.load(folder, device=device))

@@ -3,10 +3,12 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 
 import pytest
 import transformers
-from tiny_models import MODELS, random_ids, save_tokenizer
+from tiny_models import MODELS, SIZES, build, random_ids, save_tokenizer
 
 import tegula as tg
 
@@ -60,6 +62,34 @@ def logits(folder):
     return tg.llm.load(folder, device="cpu")(tg.asarray(IDS, device="cpu")).tolist()
 
 
+@pytest.mark.parametrize("keep", [0, 1], ids=["truncated", "overwritten"])
+def test_a_loaded_model_outlives_its_files(folder, keep, device):
+    def run(model):
+        return model(tg.asarray(IDS, device=device)).tolist()
+
+    want = run(tg.llm.load(folder, device=device))
+    model = tg.llm.load(folder, device=device)
+    for path in folder.iterdir():
+        path.write_bytes(bytes(keep * path.stat().st_size))
+    assert run(model) == want
+    assert model.tokenizer.decode(model.tokenizer.encode("Rome")) == "Rome"
+
+
+def test_loading_holds_the_weights_once(tmp_path):
+    sizes = {"hidden_size": 512, "intermediate_size": 1024, "num_hidden_layers": 12}
+    build("llama", SIZES | sizes).save_pretrained(tmp_path)
+    script = """if True:
+        import re, sys, tegula as tg
+        def peak():
+            return 1024 * int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+        tg.ones(1, device="cpu").tolist()
+        before = peak()
+        model = tg.llm.load(sys.argv[1], device="cpu")
+        print((peak() - before) / model.nbytes)
+    """
+    assert float(subprocess.check_output([sys.executable, "-c", script, tmp_path])) < 1.25
+
+
 @pytest.mark.parametrize("name", MODELS)
 def test_each_missing_setting_has_the_default_of_transformers(zoo, name, tmp_path):
     folder = shutil.copytree(zoo.folder(name), tmp_path / "model")
@@ -79,7 +109,7 @@ def test_each_missing_setting_has_the_default_of_transformers(zoo, name, tmp_pat
         # Null is as good as missing, but for a window, where it means none.
         assert key == "sliding_window" or outcome(rest | {key: None}) == got, key
         if isinstance(got, str):
-            assert key in got or "has shape" in got or "is missing" in got, (key, got)
+            assert key in got or "the weight" in got, (key, got)
             continue
         spelled_out = json.loads(transformers.AutoConfig.for_model(**rest).to_json_string(use_diff=False))
         assert outcome(spelled_out) == got, key

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import safetensors.torch
 import tokenizers
 import torch
 import transformers
@@ -96,6 +97,16 @@ def edited_copy(source, target, file="config.json", remove=(), **settings):
     shutil.copytree(source, target, dirs_exist_ok=True)
     old = json.loads((target / file).read_text())
     (target / file).write_text(json.dumps({key: old[key] for key in old if key not in remove} | settings))
+    return target
+
+
+def with_weights(source, target, change):
+    """A copy of a model's folder, after `change` has had its way with the dictionary of weights."""
+    shutil.copytree(source, target, dirs_exist_ok=True)
+    weights = safetensors.torch.load_file(source / "model.safetensors")
+    weights = {name: value.clone() for name, value in weights.items()}
+    change(weights)
+    safetensors.torch.save_file(weights, target / "model.safetensors")
     return target
 
 

@@ -1,5 +1,6 @@
 #include "llm/text/jinja/builtins.h"
 
+#include <algorithm>
 #include <array>
 #include <ctime>
 
@@ -9,8 +10,14 @@
 namespace tegula::jinja {
 namespace {
 
+/// Unlike `Value::text`, this takes nothing but a string.
+Text as_text(const Value& value) {
+  const std::string& bytes = value.string();
+  return value.get<Text>()->part(bytes);
+}
+
 Value add(const Value& left, const Value& right) {
-  if (left.is<std::string>()) return left.string() + right.string();
+  if (left.is<Text>()) return left.text() + as_text(right);
   List joined = left.items();
   for (const Value& element : right.items()) joined.push_back(element);
   return joined;
@@ -34,32 +41,35 @@ Value arithmetic(std::string_view name, std::int64_t a, std::int64_t b) {
   refuse(str('`', a, ' ', name, ' ', b, '`'));
 }
 
-Value strip(std::string_view method, std::string_view text, const Value& characters) {
+Value strip(std::string_view method, const Text& whole, const Value& characters) {
+  std::string_view text = whole.bytes();
   const auto unwanted = [&](char32_t code) {
     return characters.is<None>() ? is_space(code) : find(characters.string(), utf8::encode(code)) != std::string::npos;
   };
   Budget::spend(text.size());
   if (method != "rstrip") text = utf8::trim_front(text, unwanted);
   if (method != "lstrip") text = utf8::trim_back(text, unwanted);
-  return std::string(text);
+  return whole.part(text);
 }
 
-List split(std::string_view text, std::string_view separator) {
+List split(const Text& whole, std::string_view separator) {
+  std::string_view text = whole.bytes();
   if (separator.empty()) refuse("an empty separator");
   List parts;
   for (std::size_t end = find(text, separator); end != std::string_view::npos; end = find(text, separator)) {
-    parts.emplace_back(std::string(text.substr(0, end)));
+    parts.emplace_back(whole.part(text.substr(0, end)));
     text.remove_prefix(end + separator.size());
   }
-  parts.emplace_back(std::string(text));
+  parts.emplace_back(whole.part(text));
   return parts;
 }
 
-Value join_items(const List& parts, std::string_view separator) {
-  std::string text;
+Value join_items(const List& parts, const Text& separator) {
+  Text text;
   for (const Value& part : parts) {
-    text += str(&part == parts.data() ? "" : separator, part.text());
-    Budget::spend(Budget::step + separator.size());
+    if (&part != parts.data()) text += separator;
+    text += part.text();
+    Budget::spend(Budget::step + separator.bytes().size());
   }
   return text;
 }
@@ -100,7 +110,8 @@ Value strftime_now(const List& arguments) {
   std::tm local{};
   localtime_r(&now, &local);
   std::array<char, 1024> text{};
-  return std::string(text.data(), std::strftime(text.data(), text.size(), format.c_str(), &local));
+  const std::size_t size = std::strftime(text.data(), text.size(), format.c_str(), &local);
+  return Text({text.data(), size}, size == 0 ? Text::Tag{} : std::ranges::max(arguments[0].get<Text>()->tags()));
 }
 
 [[noreturn]] void refuse_call(std::string_view kind, std::string_view name, const List& arguments) {
@@ -116,8 +127,8 @@ Value apply_operator(std::string_view name, const Value& left, const Value& righ
   if (name == "!=") return left != right;
   if (name == "in") return right.contains(left);
   if (name == "~") return left.text() + right.text();
-  if (name == "+" && (left.is<std::string>() || (left.is<List>() && right.is<List>()))) return add(left, right);
-  if (left.is<std::string>() || left.is<List>()) refuse(str("the operator `", name, "` on ", left.kind()));
+  if (name == "+" && (left.is<Text>() || (left.is<List>() && right.is<List>()))) return add(left, right);
+  if (left.is<Text>() || left.is<List>()) refuse(str("the operator `", name, "` on ", left.kind()));
   return arithmetic(name, left.integer(), right.integer());
 }
 
@@ -129,7 +140,7 @@ Value apply_filter(std::string_view name, const List& arguments) {
     if (name == "string") return operand.text();
     if (name == "list") return operand.items();
     if (name == "first" || name == "last") return Value(operand.items()).item(std::int64_t{name == "first" ? 0 : -1});
-    if (name == "join") return join_items(operand.items(), "");
+    if (name == "join") return join_items(operand.items(), {});
   } else if (arguments.size() == 2) {
     if (name == "default") return operand.is<Undefined>() ? arguments[1] : operand;
     if (name == "join") return join_items(operand.items(), arguments[1].text());
@@ -144,10 +155,10 @@ bool apply_test(std::string_view name, const List& arguments) {
     if (name == "undefined") return operand.is<Undefined>();
     if (name == "none") return operand.is<None>();
     if (name == "true" || name == "false") return operand.is<bool>() && operand.truth() == (name == "true");
-    if (name == "string") return operand.is<std::string>();
+    if (name == "string") return operand.is<Text>();
     if (name == "mapping") return operand.is<Dict>();
     if (name == "iterable") {
-      return operand.is<std::string>() || operand.is<List>() || operand.is<Dict>() || operand.is<Undefined>();
+      return operand.is<Text>() || operand.is<List>() || operand.is<Dict>() || operand.is<Undefined>();
     }
   }
   refuse_call("test", name, arguments);
@@ -157,12 +168,12 @@ Value call_method(std::string_view name, const List& arguments) {
   const Value& object = arguments[0];
   const std::size_t count = arguments.size() - 1;
   const auto argument = [&](std::size_t index) { return index <= count ? arguments[index] : Value(None{}); };
-  if (const auto* text = object.get<std::string>()) {
+  if (const auto* text = object.get<Text>()) {
     if ((name == "strip" || name == "lstrip" || name == "rstrip") && count <= 1) return strip(name, *text, argument(1));
-    if (name == "startswith" && count == 1) return text->starts_with(arguments[1].string());
-    if (name == "endswith" && count == 1) return text->ends_with(arguments[1].string());
+    if (name == "startswith" && count == 1) return text->bytes().starts_with(arguments[1].string());
+    if (name == "endswith" && count == 1) return text->bytes().ends_with(arguments[1].string());
     if (name == "split" && count == 1) return split(*text, arguments[1].string());
-    if (name == "replace" && count == 2) return join_items(split(*text, arguments[1].string()), arguments[2].string());
+    if (name == "replace" && count == 2) return join_items(split(*text, arguments[1].string()), as_text(arguments[2]));
   } else if (object.is<Dict>() && name == "get" && (count == 1 || count == 2)) {
     return object.contains(arguments[1]) ? object.item(arguments[1]) : argument(2);
   }

@@ -14,7 +14,7 @@ constexpr std::size_t least_budget = std::size_t{1} << 26;
 constexpr std::size_t budget_for_each_byte = 1024;
 
 std::size_t bytes_in(const Value& value) {
-  std::size_t bytes = Budget::step + (value.is<std::string>() ? value.string().size() : 0);
+  std::size_t bytes = Budget::step + (value.is<Text>() ? value.string().size() : 0);
   if (const auto* list = value.get<List>()) {
     for (const Value& element : *list) bytes += bytes_in(element);
   } else if (const auto* dict = value.get<Dict>()) {
@@ -50,7 +50,7 @@ class Renderer {
  public:
   explicit Renderer(Dict variables) : scopes_{global_functions(), std::move(variables)} {}
 
-  std::string run(const std::vector<Statement>& program) && {
+  Text run(const std::vector<Statement>& program) && {
     try {
       if (execute(program) != Flow::onward) fail(ErrorCode::invalid_file, "break or continue is outside a loop");
     } catch (const Error& error) {
@@ -177,13 +177,13 @@ class Renderer {
 
   std::vector<Dict> scopes_;
   std::deque<Dict> namespaces_;
-  std::string output_;
+  Text output_;
   int line_ = 1;
 };
 
 }  // namespace
 
-std::string render(std::string_view source, Dict variables) {
+Text render(std::string_view source, Dict variables) {
   const std::vector<Statement> program = parse(source);
   const Budget budget(least_budget + budget_for_each_byte * bytes_in(variables));
   return Renderer(std::move(variables)).run(program);

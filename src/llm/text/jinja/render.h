@@ -1,6 +1,5 @@
 #pragma once
 
-#include <string>
 #include <string_view>
 
 #include "llm/text/jinja/value.h"
@@ -9,6 +8,6 @@ namespace tegula::jinja {
 
 /// Runs a template in the part of Jinja that chat templates use, as transformers sets it up. The rest is refused by
 /// name, as `unsupported`. All text must be valid UTF-8.
-std::string render(std::string_view source, Dict variables);
+Text render(std::string_view source, Dict variables);
 
 }  // namespace tegula::jinja

@@ -38,9 +38,9 @@ void refuse(std::string_view what) { fail(ErrorCode::unsupported, what, " is not
 
 bool is_space(char32_t code) { return utf8::is_space(code) || (code >= 0x1C && code <= 0x1F); }
 
-Value::Value(std::string text) {
-  Budget::spend(Budget::step + text.size());
-  data_ = std::make_shared<const std::string>(std::move(text));
+Value::Value(Text text) {
+  Budget::spend(Budget::step + text.bytes().size());
+  data_ = std::make_shared<const Text>(std::move(text));
 }
 
 Value::Value(List list) {
@@ -72,26 +72,26 @@ std::int64_t Value::integer() const {
 }
 
 const std::string& Value::string() const {
-  if (!is<std::string>()) mismatch("a string", *this);
-  Budget::spend(get<std::string>()->size());  // Whoever asks goes on to copy, search or compare it.
-  return *get<std::string>();
+  if (!is<Text>()) mismatch("a string", *this);
+  Budget::spend(get<Text>()->bytes().size());  // Whoever asks goes on to copy, search or compare it.
+  return get<Text>()->bytes();
 }
 
 bool Value::truth() const {
   if (is_number(*this)) return integer() != 0;
-  if (const auto* text = get<std::string>()) return !text->empty();
+  if (const auto* text = get<Text>()) return !text->bytes().empty();
   if (const auto* list = get<List>()) return !list->empty();
   if (const auto* dict = get<Dict>()) return !dict->empty();
   return !is<Undefined>() && !is<None>();
 }
 
-std::string Value::text() const {
-  if (is<Undefined>()) return "";
-  if (is<None>()) return "None";
-  if (is<bool>()) return truth() ? "True" : "False";
+Text Value::text() const {
+  if (is<Undefined>()) return {};
+  if (is<None>()) return {"None"};
+  if (is<bool>()) return {truth() ? "True" : "False"};
   if (is<std::int64_t>()) return str(integer());
-  if (!is<std::string>()) refuse(str("printing ", kind()));
-  return string();
+  if (!is<Text>()) refuse(str("printing ", kind()));
+  return get<Text>()->part(string());
 }
 
 List Value::items() const {
@@ -100,23 +100,23 @@ List Value::items() const {
     return *list;
   }
   if (is<Undefined>()) return {};
-  if (!is<std::string>()) refuse(str("iterating over ", kind()));
+  if (!is<Text>()) refuse(str("iterating over ", kind()));
   List characters;
   for (std::string_view rest = string(); !rest.empty(); rest.remove_prefix(utf8::front(rest).size)) {
-    characters.emplace_back(std::string(rest.substr(0, utf8::front(rest).size)));
+    characters.emplace_back(get<Text>()->part(rest.substr(0, utf8::front(rest).size)));
   }
   return characters;
 }
 
 Value Value::item(const Value& key) const {
-  if (is<Undefined>()) fail(ErrorCode::invalid_file, "an undefined value has no item ", key.text());
+  if (is<Undefined>()) fail(ErrorCode::invalid_file, "an undefined value has no item ", key.text().bytes());
   const Dict* members = is<Namespace>() ? get<Namespace>()->members : get<Dict>();
-  if (members != nullptr && key.is<std::string>()) {
+  if (members != nullptr && key.is<Text>()) {
     const auto member = members->find(key.string());
     return member == members->end() ? Value() : member->second;
   }
   if (!is_number(key)) return {};
-  if (is<std::string>()) return Value(items()).item(key);
+  if (is<Text>()) return Value(items()).item(key);
   const auto* list = get<List>();
   if (list == nullptr) return {};
   const std::int64_t index = key.integer() + (key.integer() < 0 ? std::ssize(*list) : 0);
@@ -124,7 +124,7 @@ Value Value::item(const Value& key) const {
 }
 
 Value Value::slice(const Value& start, const Value& stop, const Value& step) const {
-  if (!is<List>() && !is<std::string>()) mismatch("a list or a string", *this);
+  if (!is<List>() && !is<Text>()) mismatch("a list or a string", *this);
   const List all = items();
   const std::int64_t size = std::ssize(all);
   const std::int64_t stride = step.is<None>() ? 1 : std::clamp(step.integer(), -size - 1, size + 1);
@@ -141,14 +141,14 @@ Value Value::slice(const Value& start, const Value& stop, const Value& step) con
     picked.push_back(all[i]);
   }
   if (is<List>()) return picked;
-  std::string joined;
-  for (const Value& character : picked) joined += character.string();
+  Text joined;
+  for (const Value& character : picked) joined += character.text();
   return joined;
 }
 
 bool Value::contains(const Value& part) const {
-  if (const auto* text = get<std::string>()) return find(*text, part.string()) != std::string::npos;
-  if (const auto* dict = get<Dict>()) return part.is<std::string>() && dict->contains(part.string());
+  if (const auto* text = get<Text>()) return find(text->bytes(), part.string()) != std::string::npos;
+  if (const auto* dict = get<Dict>()) return part.is<Text>() && dict->contains(part.string());
   return std::ranges::count(items(), part) > 0;
 }
 
@@ -159,7 +159,7 @@ bool Value::operator==(const Value& other) const {
   if (data_.index() != other.data_.index()) return false;
   if (is<List>()) return *get<List>() == *other.get<List>();
   if (is<Dict>()) return *get<Dict>() == *other.get<Dict>();
-  return is<std::string>() && string() == other.string();
+  return is<Text>() && string() == other.string();
 }
 
 }  // namespace tegula::jinja

@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "llm/text/jinja/text.h"
+
 namespace tegula::jinja {
 
 class Value;
@@ -39,7 +41,8 @@ class Value {
   Value(None none) : data_(none) {}
   Value(std::same_as<bool> auto truth) : data_(truth) {}
   Value(std::int64_t number) : data_(number) {}
-  Value(std::string text);
+  Value(Text text);
+  Value(std::string text) : Value(Text(std::move(text))) {}
   Value(List list);
   Value(Dict dict);
   Value(Namespace space) : data_(space) {}
@@ -48,7 +51,7 @@ class Value {
   /// Null unless the value is a `T`.
   template <class T>
   const T* get() const {
-    if constexpr (std::same_as<T, std::string> || std::same_as<T, List> || std::same_as<T, Dict>) {
+    if constexpr (std::same_as<T, Text> || std::same_as<T, List> || std::same_as<T, Dict>) {
       const auto* shared = std::get_if<std::shared_ptr<const T>>(&data_);
       return shared == nullptr ? nullptr : shared->get();
     } else {
@@ -61,10 +64,11 @@ class Value {
   }
 
   std::int64_t integer() const;
+  /// To compare or search. What is to be printed comes from `text`, which keeps the tags.
   const std::string& string() const;
   bool truth() const;
   /// As `{{ value }}` prints it.
-  std::string text() const;
+  Text text() const;
   /// The elements of a list, or the characters of a string.
   List items() const;
   /// `value[key]`, which is undefined where there is no such item.
@@ -79,7 +83,7 @@ class Value {
  private:
   void nest(const Value& part);
 
-  std::variant<Undefined, None, bool, std::int64_t, std::shared_ptr<const std::string>, std::shared_ptr<const List>,
+  std::variant<Undefined, None, bool, std::int64_t, std::shared_ptr<const Text>, std::shared_ptr<const List>,
                std::shared_ptr<const Dict>, Namespace, Function>
       data_;
   int depth_ = 0;

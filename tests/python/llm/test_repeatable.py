@@ -1,0 +1,50 @@
+"""A generation gives the same tokens whatever its session did before."""
+
+import copy
+
+import pytest
+import torch
+from tiny_models import random_ids
+
+import tegula as tg
+from oracle import need_hardware
+
+
+@pytest.fixture(scope="module")
+def folder(zoo, tmp_path_factory):
+    """A model in bfloat16 whose logits nearly tie, so that one other bit in its cache soon gives another token."""
+    model = copy.deepcopy(zoo.reference("qwen3"))
+    head = model.lm_head.weight
+    head.copy_(head[0] + head / 100)
+    folder = tmp_path_factory.mktemp("ties")
+    model.to(torch.bfloat16).save_pretrained(folder)
+    return folder
+
+
+def generate(session, prompt, **sampling):
+    return session.generate(prompt, max_tokens=24, **sampling).finish()
+
+
+@pytest.mark.parametrize("sampling", [{}, {"temperature": 0.01, "seed": 3}], ids=["greedy", "sampled"])
+def test_after_prompts_that_start_alike(folder, sampling, device):
+    if sampling:
+        need_hardware(device)
+    model = tg.llm.load(folder, device=device)
+    session, text = tg.llm.Session(model), random_ids(40).tolist()
+    with_reply = text[:35] + generate(session, text[:35], **sampling).tokens
+    for prompt, cached in [(with_reply, 35), (with_reply, 58), (text[:33], 32), (text[:9], 8), (text, 9), ([7], 0)]:
+        completion = generate(session, prompt, **sampling)
+        assert completion.cached_tokens == cached
+        assert completion.tokens == generate(tg.llm.Session(model), prompt, **sampling).tokens
+
+
+def test_across_chunks_and_sizes_of_the_cache(folder, device):
+    need_hardware(device)
+    model = tg.llm.load(folder, device=device)
+    session, text = tg.llm.Session(model), random_ids(1500).tolist()
+    roomy = tg.llm.Session(model, context=4096)
+    for length, cached in [(250, 0), (300, 0), (320, 300), (1010, 256), (1500, 768), (300, 256), (30, 0)]:
+        completion = generate(session, text[:length])
+        assert completion.cached_tokens == cached
+        assert completion.tokens == generate(tg.llm.Session(model), text[:length]).tokens
+        assert completion.tokens == generate(roomy, text[:length]).tokens
