@@ -30,7 +30,7 @@ Tensor compare_with_real(const Tensor& x, const TensorLike& y) {
   if (const Scalar* number = y.scalar()) {
     const Scalar whole = from_bits(to_bits(*number, dtype), dtype);
     const auto excess = excess_over(*number, dtype).to<double>();
-    const Tensor elsewhere = holds(integers, whole);
+    Tensor elsewhere = holds(integers, whole);
     if (holds(0, excess) == holds(0, 0) && !std::isnan(excess)) return elsewhere;
     return where(integers == whole || std::isnan(excess), holds(0, excess), elsewhere);
   }

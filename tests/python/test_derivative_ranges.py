@@ -11,7 +11,7 @@ from oracle import assert_each_close, cases, need_hardware, put
 
 SIZES = [1e-37, 1e-30, 1e-20, 1e-10, 1e-4, 0.1, 1 - 2**-24, 1, 1 + 2**-23, 3, 6, 10, 20, 40, 80, 1e4, 1e10, 1e20, 3e38]
 POINTS = [0, *SIZES, *(-size for size in SIZES), np.inf, -np.inf]
-FEWER = [0, 1e-30, -1e-10, 0.1, 1, -1, -3, 40, 1e10, -1e20, 1e30, np.inf]
+FEWER = [0, 1e-30, -1e-10, 0.1, 1, -1, -3, 30, 1e10, -1e20, 1e30, np.inf]
 
 
 def sigmoid(x):
