@@ -1,5 +1,4 @@
 // `load`, `save`, `export_web`, and the module behind `tegula.hub`.
-#include "core/interrupt.h"
 #include "tegula/hub.h"
 #include "tegula/io.h"
 #include "tegula/web.h"
@@ -17,13 +16,8 @@ std::string resolve(const Path& name_or_path, const std::string& revision, bool 
     const nb::gil_scoped_acquire acquired;
     if (on_progress) (*on_progress)(hub::Progress(progress));
   };
-  const auto poll = [] {
-    check_interrupt();  // Also ends a daemon thread's download when Python exits.
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  };
   return hub::resolve(name_or_path.text,
-                      {.revision = revision, .weights = weights, .on_progress = report, .poll = poll});
+                      {.revision = revision, .weights = weights, .on_progress = report, .poll = yield_to_interpreter});
 }
 
 using Named = std::map<std::string, Tensor>;

@@ -65,7 +65,7 @@ void after_fork_in_child() {
 void stop_other_threads() {
   in_charge = true;
   exiting = true;
-  if (nb::cast<int>(nb::module_::import_("threading").attr("active_count")()) == 1) return;
+  if (working == 0 && nb::cast<int>(nb::module_::import_("threading").attr("active_count")()) == 1) return;
   {
     // A thread that has just left a call needs the GIL to get out of the binding's frames.
     const nb::gil_scoped_release released;
@@ -107,6 +107,12 @@ GilRelease::~GilRelease() {
   if (must_stop()) give_way();
   PyEval_RestoreThread(state_);
   if (--depth == 0) --working;
+}
+
+void yield_to_interpreter() {
+  give_way();
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
 void watch_interpreter() {

@@ -18,6 +18,9 @@ class GilRelease {
   PyThreadState* state_;
 };
 
+/// Within a `GilRelease`, where no lock is held: runs Python's signal handlers, and lets a fork or the exit go ahead.
+void yield_to_interpreter();
+
 /// Registers the handlers for signals, forks and the exit.
 void watch_interpreter();
 

@@ -45,10 +45,7 @@ std::string next_text(Generation& generation) {
 
 /// Token by token, so that Ctrl-C is heard.
 Completion finish(Generation& generation) {
-  while (generation.next_token()) {
-    const nb::gil_scoped_acquire acquired;
-    if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  }
+  while (generation.next_token()) yield_to_interpreter();
   return generation.finish();
 }
 

@@ -6,6 +6,7 @@ import functools
 import types
 import zlib
 from collections.abc import Collection, Set
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +21,7 @@ _CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "replace", "copy", "deepcopy"}
 BOUND_METHODS = "_tegula_jit"  # The attribute in which an instance holds its `jit` methods.
 _PRIVATE = ("__", BOUND_METHODS)
+_INSTALLED = {"site-packages", "dist-packages"}
 _TALLIES = (int, float, list, dict, collections.Counter, collections.defaultdict)
 
 
@@ -68,6 +70,17 @@ def _loads_in(code: types.CodeType) -> _Loads:
     return loads
 
 
+def _is_third_party(function: types.FunctionType) -> bool:
+    """Of an installed module that does not use Tegula, and no method. From there a walk would reach half the process."""
+    if "." in function.__qualname__ or _INSTALLED.isdisjoint(PurePath(function.__code__.co_filename).parts):
+        return False
+    return not any(
+        is_ours(value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__)
+        or (isinstance(value, type | types.FunctionType) and is_ours(value.__module__))
+        for value in list(function.__globals__.values())
+    )
+
+
 def _checksum(array: np.ndarray) -> tuple[Any, ...]:
     return array.shape, zlib.crc32(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
 
@@ -104,7 +117,7 @@ class Captures(Snapshot):
     def _visit_function(self, path: str, function: types.FunctionType) -> None:
         module = function.__globals__.get("__name__")
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        if is_library(module):
+        if is_library(module) or _is_third_party(function):
             self._pending.append((path, getattr(function, "__wrapped__", None)))
             # A transform may hold several functions.
             self._pending.extend((path, held) for _, cell in cells if is_ours(module) for held in self._held(cell))

@@ -117,6 +117,7 @@ def test_what_is_not_read_may_change():
     @tg.jit
     def function(x):
         nonlocal calls
+        assert x.ndim == 1  # Which pytest turns into calls of its own.
         calls += 1
         counts["traces"] += 1
         shapes.append(x.shape)

@@ -10,7 +10,7 @@ import numpy as np
 
 import tegula as tg
 
-from . import derivatives, digits, exports, graphs, tiles
+from . import derivatives, digits, exports, graphs, jit_numbers, tiles
 from .case import INVALID, difference
 from .export_writer import ExportWriter
 from .graph_writer import DerivativeWriter, GraphWriter
@@ -22,8 +22,16 @@ WRITERS = {
     "derivative": DerivativeWriter,
     "onnx": ExportWriter,
     "digits": digits.DigitsWriter,
+    "numbers": jit_numbers.NumberWriter,
 }
-RUNNERS = {"tile": tiles, "graph": graphs, "derivative": derivatives, "onnx": exports, "digits": digits}
+RUNNERS = {
+    "tile": tiles,
+    "graph": graphs,
+    "derivative": derivatives,
+    "onnx": exports,
+    "digits": digits,
+    "numbers": jit_numbers,
+}
 DEVICES = ["cpu", "cpu_checked", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
 # In place of a device. A case becomes CUDA for an H100, and then WGSL for a browser or machine code. Nothing runs.
 STAND_INS = ["sources", "nvrtc"]
