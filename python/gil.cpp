@@ -1,6 +1,7 @@
 #include "gil.h"
 
 #include <atomic>
+#include <bitset>
 #include <chrono>
 #include <csignal>
 #include <thread>
@@ -84,16 +85,26 @@ void register_exit() {
   nb::module_::import_("atexit").attr("register")(nb::cpp_function([](nb::handle) { handlers_have_run = true; }), last);
 }
 
-/// Runs no Python code, since locks are held. Any handler but the default one runs when the call has returned.
+/// Runs no Python code, since locks are held. So it hears only the signals whose handler is Ctrl-C's own.
 bool is_interrupt_pending() noexcept {
   if (exiting) return must_stop();
   if (depth == 0 || PyThread_get_thread_ident() != main_thread) return false;
   const nb::gil_scoped_acquire acquired;
-  const auto handler = nb::steal(PyObject_CallFunction(get_signal_handler.ptr(), "i", SIGINT));
-  if (!handler.is(default_interrupt_handler) || PyOS_InterruptOccurred() == 0) return false;
-  // Asking has cleared it, and Python is still to raise it.
-  PyErr_SetInterrupt();
-  return true;
+  std::bitset<NSIG> interrupting;
+  bool has_other_handlers = false;
+  int last = 0;
+  for (int signal = 1; signal < NSIG; ++signal) {
+    const auto handler = nb::steal(PyObject_CallFunction(get_signal_handler.ptr(), "i", signal));
+    interrupting[signal] = handler.is(default_interrupt_handler);
+    if (interrupting[signal]) last = signal;
+    has_other_handlers |= !interrupting[signal] && PyCallable_Check(handler.ptr()) != 0;
+  }
+  // Asking clears a signal, which Python is still to raise.
+  if (interrupting[SIGINT] && PyOS_InterruptOccurred() != 0) return PyErr_SetInterruptEx(SIGINT) == 0;
+  // Python tells of any other signal only by running all handlers.
+  if (has_other_handlers || interrupting.reset(SIGINT).none() || PyErr_CheckSignals() == 0) return false;
+  PyErr_Clear();
+  return PyErr_SetInterruptEx(last) == 0;
 }
 
 }  // namespace

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from . import _core
 from ._core import Device, Dtype, ErrorCode, Tensor
 from ._error import Error
-from ._numbers import Number
+from ._numbers import Number, compute
 
 
 def from_dlpack(x: Any, /) -> Tensor:
@@ -49,7 +49,8 @@ def asarray(obj: Any, /, dtype: Dtype | str | None = None, device: Device | str 
     """
     if isinstance(obj, Tensor):
         if isinstance(obj, Number):  # Placing it would round it to its default dtype.
-            obj = obj.astype(dtype or obj.dtype)
+            is_numpy = issubclass(compute(type, obj, reads=True), np.generic)
+            obj = obj.astype(dtype or (obj.value.dtype if is_numpy else obj.dtype))
         moved: Tensor = obj if device is None else obj.to_device(device)
         return moved if dtype is None else moved.astype(dtype)
     if isinstance(obj, np.ndarray | np.generic):

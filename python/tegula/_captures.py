@@ -71,7 +71,7 @@ def _loads_in(code: types.CodeType) -> _Loads:
 
 
 def _is_third_party(function: types.FunctionType) -> bool:
-    """Of an installed module that does not use Tegula, and no method. From there a walk would reach half the process."""
+    """Of an installed module that does not use Tegula, and no method. It may reach half the process."""
     if "." in function.__qualname__ or _INSTALLED.isdisjoint(PurePath(function.__code__.co_filename).parts):
         return False
     return not any(

@@ -52,6 +52,9 @@ std::optional<Tensor> compare_unlike(const TensorLike& x, const TensorLike& y) {
   if (is_signed_integer(dtype_of(x)) && y.tensor() && dtype_of(y) == uint64 && !(is_weak(x) && is_weak(y))) {
     return compare_with_unsigned<Relation>(*x.tensor(), *y.tensor());
   }
+  if (!is_weak(x) && dtype_of(x) != uint64 && y.tensor() && is_weak(y) && dtype_of(y) == uint64) {
+    return Relation{}(astype(*x.tensor(), uint64), y);
+  }
   return {};
 }
 

@@ -10,38 +10,8 @@ import numpy as np
 import pytest
 
 import tegula as tg
+from child import run
 from oracle import cases
-
-PRELUDE = """
-import os, signal, sys, threading, time
-import numpy as np
-import tegula as tg
-
-signal.signal(signal.SIGINT, signal.default_int_handler)
-device = tg.device(sys.argv[1], threads=2)
-
-def delay_of_interrupt(work, after=0.5):
-    sent = []
-    threading.Timer(after, lambda: (sent.append(time.monotonic()), os.kill(os.getpid(), signal.SIGINT))).start()
-    try:
-        work()
-    except KeyboardInterrupt:
-        return time.monotonic() - sent[0]
-    raise AssertionError("the work ended by itself")
-
-def keep_computing(work):
-    def loop():
-        while True:
-            work()
-    threading.Thread(target=loop, daemon=True).start()
-"""
-
-
-def run(script, device="cpu"):
-    command = [sys.executable, "-W", "ignore", "-c", PRELUDE + textwrap.dedent(script), device]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=240)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
 
 
 @pytest.fixture
@@ -108,6 +78,14 @@ def test_ctrl_c_ends_an_onnx_loop(name):
         """,
         name,
     )
+
+
+def test_another_signal_may_have_ctrl_cs_handler():
+    run("""
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        x = tg.broadcast_to(tg.asarray(np.ones((1, 1 << 14), np.float32), device=device), (1 << 14, 1 << 14))
+        assert delay_of_interrupt(lambda: tg.sum(x @ x.T).item(), number=signal.SIGTERM) < 1
+        """)
 
 
 def test_a_handler_that_does_not_raise_lets_the_work_finish():

@@ -1,6 +1,7 @@
 """A function of tensors and Python's numbers, under `jit`. The model is the same function without it, on the CPU.
 
-A line such as `a0 = (1, 2.5)` gives an argument two values. The function is traced with one, and then called with the other.
+A line such as `a0 = (1, 2.5)` gives an argument two values. The function is traced with one, and then called with the
+other.
 """
 
 import contextlib

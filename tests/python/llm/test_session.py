@@ -5,6 +5,7 @@ import pytest
 from tiny_models import VOCAB, edited_copy, greedy, random_ids, with_weights
 
 import tegula as tg
+from child import run
 from oracle import need_hardware
 
 PROMPT = random_ids(11).tolist()
@@ -182,6 +183,26 @@ def test_works_after_ctrl_c(session, reference):
         signal.signal(signal.SIGVTALRM, usual)
     assert generation.next_token() is not None
     assert_works(session, reference)
+
+
+def test_ctrl_c_ends_a_long_prompt(zoo, tmp_path):
+    folder = edited_copy(zoo.folder("llama3"), tmp_path / "long", max_position_embeddings=1 << 20)
+    run(f"""
+        session = tg.llm.Session(tg.llm.load({str(folder)!r}, device=device), context=1 << 19)
+        before = session.generate([1, 2, 3], max_tokens=5).finish().tokens
+        assert delay_of_interrupt(lambda: session.generate([7] * 500_000).next_token()) < 1
+        assert session.generate([1, 2, 3], max_tokens=5).finish().tokens == before
+        """)
+
+
+def test_python_exits_while_a_daemon_thread_generates(zoo):
+    script = f"""
+        session = tg.llm.Session(tg.llm.load({str(zoo.folder("llama3"))!r}, device=device))
+        keep_computing(lambda: session.generate([1, 2, 3], ignore_eos=True).finish())
+        time.sleep(0.5)
+        print("leaving")
+        """
+    assert run(script) == "leaving\n"
 
 
 def test_a_new_generation_cancels_the_last(session, reference):
