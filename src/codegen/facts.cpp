@@ -123,7 +123,7 @@ Value Facts::untransposed(Value value) const {
   return transpose == nullptr ? value : untransposed(transpose->operands[0]);
 }
 
-std::optional<std::size_t> Facts::running_sum(const ir::Op& loop, const ir::Op& dot) const {
+std::optional<std::size_t> Facts::carried_accumulator(const ir::Op& loop, const ir::Op& dot) const {
   if (loop.code != Opcode::for_ || uses(dot.operands[2]) != 1 || uses(dot.result()) != 1) return std::nullopt;
   const ir::Region& body = loop.regions[0];
   for (std::size_t i = 0; i < body.yields.size(); ++i) {
@@ -150,6 +150,21 @@ std::int64_t Facts::aligned_run(const ir::Access& access, Dtype dtype) const {
     run = std::min(run, multiple(axis.stride) * (axis.tile_axis < 0 ? multiple(axis.index) : 1));
   }
   return run;
+}
+
+bool Facts::suits_tensor_map(const ir::Access& access) const {
+  const auto known_at_launch = [&](Value value) {
+    return constant(value) || defined_by(value, Opcode::parameter) != nullptr;
+  };
+  int spanned = 0;
+  for (const ir::Access::Axis& axis : access.axes) {
+    if (!known_at_launch(axis.size) || !known_at_launch(axis.stride) || !kernel_.type(axis.index).shape.empty())
+      return false;
+    if ((axis.tile_axis == 1) != (constant(axis.stride) == 1)) return false;
+    spanned += axis.tile_axis >= 0 && constant(axis.stride) != 0 ? 1 : 0;
+  }
+  return spanned == 2 && access.axes.size() <= 5 && kernel_.index_dtype == int32 && constant(access.offset) == 0 &&
+         kernel_.type(access.mask).shape.empty() && kernel_.buffers[access.buffer].ascending;
 }
 
 }  // namespace tegula::codegen

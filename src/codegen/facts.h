@@ -35,13 +35,15 @@ class Facts {
 
   /// `value` before any transposes.
   ir::Value untransposed(ir::Value value) const;
-  /// The position of the value that `loop` carries only as the running sum of `dot`, if there is one.
-  std::optional<std::size_t> running_sum(const ir::Op& loop, const ir::Op& dot) const;
+  /// The position of the value that `loop` carries only as the accumulator of `dot`, if there is one.
+  std::optional<std::size_t> carried_accumulator(const ir::Op& loop, const ir::Op& dot) const;
 
   /// The axis of the view that the tile spans with a stride of 1.
   std::optional<ir::Access::Axis> contiguous_axis(const ir::Access& access) const;
   /// How many neighbours along that axis are aligned, and all inside or all outside the view; at most 16 bytes' worth.
   std::int64_t aligned_run(const ir::Access& access, Dtype dtype) const;
+  /// Whether the host can describe the view to TMA, and scalars say where a matrix lies in it.
+  bool suits_tensor_map(const ir::Access& access) const;
 
  private:
   struct Fact {

@@ -1,8 +1,8 @@
 // Every pass from the tile IR to the thread IR, in order.
 #include "codegen/codegen.h"
 #include "codegen/concurrency.h"
-#include "codegen/lowering.h"
-#include "codegen/passes.h"
+#include "codegen/lower/lowering.h"
+#include "codegen/passes/passes.h"
 #include "core/text.h"
 
 namespace tegula::codegen {
@@ -27,21 +27,21 @@ Program lower(ir::Kernel kernel, const Target& target) {
   });
   if (target.typed_memory) require_wgsl_atomics(kernel);
 
-  for (const auto pass : {pad_tiles, orient_loads, expand_thin_dots}) {
+  for (const auto pass : {pad_tiles, orient_loads, expand_skinny_dots}) {
     pass(kernel);
     ir::simplify(kernel);
   }
-  const Team team = Team::choose(kernel, target);
+  const ThreadBlock block = ThreadBlock::choose(kernel, target);
 
   Program program;
   std::optional<ir::Location> overflow;
   for (const auto [pipelined, in_pieces] : plans) {
     ir::Kernel staged = kernel;
-    stage_operands(staged, team, in_pieces);
+    stage_operands(staged, block, in_pieces);
     ir::simplify(staged);
-    const Rings rings = pipelined ? pipeline_loads(staged, team, target) : Rings();
+    const Rings rings = pipelined ? pipeline_loads(staged, block, target) : Rings();
     ir::verify(staged);
-    Lowering lowering(staged, team, rings, target);
+    Lowering lowering(staged, block, rings, target);
     program = lowering.run();
     overflow = lowering.overflow();
     if (!overflow) return program;

@@ -106,7 +106,7 @@ struct LaunchValue {
   std::int64_t constant = 0;
 };
 
-/// Describes a buffer to the bulk copy engine. The first axis has stride 1. Elements outside read as zero.
+/// Describes a buffer to TMA. The first axis has stride 1. Elements outside read as zero.
 struct TensorMap {
   struct Axis {
     LaunchValue size;    ///< May be 0, when every coordinate used is negative.
@@ -122,8 +122,8 @@ struct TensorMap {
 
 struct Program {
   int threads = 0;
-  /// The first `team` threads share the tiles, and meet at barriers. Any others only start copies.
-  int team = 0;
+  /// The first `consumers` threads share the tiles, and meet at barriers. Any others are the producer.
+  int consumers = 0;
   /// The launch has at most as many blocks as are resident at once, and the program loops over the grid.
   bool persistent = false;
   /// Blocks are numbered in the order that they start, so one may wait for any earlier. Takes a word of shared memory

@@ -54,9 +54,9 @@ TEST(Layout, NumbersEachElementOnce) {
   }
 }
 
-TEST(Lowering, HopperOverlapsProductsAndFeedsThemByTheCopyEngine) {
+TEST(Lowering, HopperOverlapsProductsAndFeedsThemByTma) {
   const Program program = product(hopper(), matrix(0));
-  EXPECT_EQ(program.threads, program.team + 128);
+  EXPECT_EQ(program.threads, program.consumers + 128);
   EXPECT_EQ(program.tensor_maps.size(), 3);
   EXPECT_EQ(count(program, "wgmma.mma_async"), 4);
   EXPECT_EQ(count(program, "wgmma.wait_group.sync.aligned 1"), 1);
@@ -70,7 +70,7 @@ TEST(Lowering, OtherCardsCopyAheadWithOneBarrierAStep) {
   EXPECT_EQ(count(program, "__syncthreads"), 1);
 }
 
-TEST(Lowering, TheCopyEngineGetsNoMisalignedOrReversedOperand) {
+TEST(Lowering, TmaGetsNoMisalignedOrReversedOperand) {
   for (const Operand& a : {matrix(0, 511), Operand{0, bfloat16, {512, 512}, {-512, 1}, std::int64_t{511} * 512}}) {
     const Program program = product(hopper(), a);
     EXPECT_EQ(program.tensor_maps.size(), 2);
@@ -97,7 +97,7 @@ TEST(Lowering, OneRowOfMisalignedWeightsHasNoShuffleInItsLoop) {
   EXPECT_LT(source.find("\n  }", source.find("break;")), source.find("__shfl_xor_sync"));
 }
 
-TEST(Lowering, SumsFeedTheNextProductFromRegisters) {
+TEST(Lowering, AnAccumulatorFeedsTheNextProductFromRegisters) {
   const Program program = compile(ampere(), [] {
     const auto tile = [](int slot) { return load(input(matrix(slot)), {0, 0}, {64, 64}); };
     store(output(matrix(3)), {0, 0}, dot(astype(dot(tile(0), tile(1)), bfloat16), tile(2)));
@@ -105,7 +105,7 @@ TEST(Lowering, SumsFeedTheNextProductFromRegisters) {
   EXPECT_EQ(program.shared_bytes[vectors], 2 * 64 * 64 * 2);
 }
 
-TEST(Lowering, HopperWorksOnOneProductsSumsWhileItMakesAnother) {
+TEST(Lowering, HopperWorksOnOneProductsResultWhileItMakesAnother) {
   const Program program = compile(hopper(), [] {
     const auto tile = [](int slot, const Tile& row) { return load(input(matrix(slot)), {row, 0}, {128, 64}); };
     const Tile queries = tile(0, 0);

@@ -1,0 +1,218 @@
+// Loops and branches. Their conditions are scalars, so all the threads of a block take the same way.
+#include <algorithm>
+
+#include "codegen/lower/elements.h"
+#include "codegen/lower/lowering.h"
+#include "codegen/lower/products.h"
+#include "core/bits.h"
+
+namespace tegula::codegen {
+
+using ir::Opcode;
+using ir::Value;
+
+// Half precision travels packed: in half the registers, and without waiting for a load in order to widen it.
+Regs Lowering::carried_regs(const Carrier& carrier, Value value) {
+  if (carrier.fetched) return {shared_.at(value).slot};
+  const Dtype dtype = type(carrier.result).dtype;
+  Regs regs = get(value, layouts_[carrier.result.id]).regs;
+  return is_half(dtype) ? to_words(out_, regs, dtype) : regs;
+}
+
+std::vector<Lowering::Carrier> Lowering::open_carriers(const ir::Op& op, std::span<const Value> initial) {
+  std::vector<Carrier> carriers;
+  for (std::size_t i = 0; i < op.results.size(); ++i) {
+    Carrier& carrier = carriers.emplace_back(op.results[i]);
+    const Dtype dtype = type(carrier.result).dtype;
+    if (initial.empty()) {
+      const int count = layouts_[carrier.result.id].register_count();
+      carrier.variables.assign(is_half(dtype) ? (count + 1) / 2 : count,
+                               out_.constant(0, is_half(dtype) ? uint32 : register_dtype(dtype)));
+    } else {
+      carrier.fetched = find_shared(initial[i]);
+      carrier.variables = carried_regs(carrier, initial[i]);
+    }
+    for (Reg& reg : carrier.variables) reg = out_.variable(reg);
+  }
+  return carriers;
+}
+
+void Lowering::read_carriers(const std::vector<Carrier>& carriers, std::span<const Value> values) {
+  for (std::size_t i = 0; i < carriers.size(); ++i) {
+    const Carrier& carrier = carriers[i];
+    if (accumulators_in_flight_.contains(values[i])) continue;
+    Regs regs = carrier.variables;
+    for (Reg& reg : regs) reg = out_.read(reg);
+    const Dtype dtype = type(carrier.result).dtype;
+    const Layout& layout = layouts_[carrier.result.id];
+    if (carrier.fetched) {
+      shared_[values[i]] = {carrier.fetched->arrangement, carrier.fetched->allocation, regs[0]};
+    } else {
+      set(values[i], {layout, is_half(dtype) ? from_words(out_, regs, dtype, layout.register_count()) : regs});
+    }
+  }
+}
+
+void Lowering::assign_carriers(const std::vector<Carrier>& carriers, std::span<const Value> values) {
+  for (std::size_t i = 0; i < carriers.size(); ++i) {
+    if (accumulators_in_flight_.contains(values[i])) continue;
+    const Regs regs = carried_regs(carriers[i], values[i]);
+    for (std::size_t j = 0; j < regs.size(); ++j) out_.assign(carriers[i].variables[j], regs[j]);
+  }
+}
+
+void Lowering::in_scope(const ir::Op& owner, const std::function<void()>& body) {
+  const std::set<int> read = buffers_read_;
+  const std::set<int> written = buffers_written_;
+  if (owner.code != Opcode::if_) note_accesses(owner);
+  memory_.cross_edge();
+  awaited_ = false;
+  scopes_.emplace_back();
+  body();
+  scopes_.pop_back();
+  memory_.cross_edge();
+  // The region may not have run, and its barriers with it.
+  buffers_read_.insert(read.begin(), read.end());
+  buffers_written_.insert(written.begin(), written.end());
+  note_accesses(owner);
+}
+
+Reg Lowering::uniform(Value value) {
+  const Reg reg = scalar(value);
+  if (!target_.typed_memory || facts_.is_independent(value)) return reg;
+  return out_.effect({Kind::uniform, {reg}}, 1, out_.dtype(reg))[0];
+}
+
+void Lowering::count(const ir::Op& loop, const std::function<void()>& body, const std::function<void()>& first,
+                     const std::function<void()>& last) {
+  const Reg start = uniform(loop.operands[0]);
+  const Reg step = uniform(loop.operands[2]);
+  const Reg stop = uniform(loop.operands[1]);
+  const Dtype dtype = out_.dtype(start);
+  const Reg forward = out_.compute(Opcode::less, {out_.constant(0, dtype), step});
+  const Reg counter = out_.variable(out_.select(forward, start, stop));
+  const Value argument = loop.regions[0].arguments[0];
+  const auto turn = [&](Reg now, const std::function<void()>& work) {
+    scopes_.push_back({{argument, {{layouts_[argument.id], {now}}}}});
+    work();
+    scopes_.pop_back();
+    // Never past `stop`, where the counter could wrap.
+    const Dtype distance = itemsize(dtype) == 8 ? uint64 : uint32;
+    const Reg left = out_.bitcast(out_.compute(Opcode::subtract, {stop, now}), distance);
+    const Reg stride = out_.compute(Opcode::minimum, {left, out_.bitcast(step, distance)});
+    out_.assign(counter, out_.add(now, out_.bitcast(stride, dtype)));
+  };
+  const auto repeat = [&] {
+    out_.loop([&] {
+      const Reg now = out_.read(counter);
+      out_.break_unless(out_.compute(Opcode::less, {now, stop}));
+      turn(now, body);
+    });
+  };
+  if (!first) return repeat();
+  out_.if_(out_.both(forward, out_.compute(Opcode::less, {start, stop})), [&] {
+    turn(start, first);
+    repeat();
+    last();
+  });
+}
+
+// A tile from outside that the steps need in another layout goes through shared memory once, not in each of them.
+void Lowering::convert_invariants(const ir::Region& body) {
+  constexpr int most_registers = 64;
+  for (const ir::Op& op : body.ops) {
+    if (!ir::is_elementwise(op.code) || is_lazy(op)) continue;
+    const Layout& layout = layouts_[op.result().id];
+    for (Value operand : op.operands) {
+      Layout needed = layout;
+      for (const ir::Op* view = facts_.definition(operand); view != nullptr && is_view(view->code);
+           view = facts_.definition(operand)) {
+        needed = needed.to_inner(view_embedding(kernel_, *view));
+        operand = view->operands[0];
+      }
+      const bool is_known = std::ranges::any_of(scopes_, [&](const auto& scope) { return scope.contains(operand); });
+      if (is_known && !facts_.is_free(operand) && needed.register_count() <= most_registers) get(operand, needed);
+    }
+  }
+}
+
+void Lowering::lower_for(const ir::Op& op) {
+  if (const std::optional<Rotation> rotation = find_rotation(op)) return lower_rotated(op, *rotation);
+  const ir::Region& body = op.regions[0];
+  convert_invariants(body);
+  const std::vector<Carrier> carriers = open_carriers(op, std::span(op.operands).subspan(3));
+  const bool overlapped = overlaps_steps(op);
+  for (const ir::Op& inner : body.ops) {
+    if (overlapped && inner.code == Opcode::await) slots_held_[inner.result()] = out_.variable(out_.constant(0));
+    if (const auto accumulator =
+            overlapped && inner.code == Opcode::dot ? facts_.carried_accumulator(op, inner) : std::nullopt) {
+      accumulators_in_flight_[inner.operands[2]] = accumulators_in_flight_[inner.result()] =
+          carriers[*accumulator].variables;
+      // Left to itself, the compiler sets them anew on the path that skips the loop, and ptxas then serialises it.
+      pin(out_, carriers[*accumulator].variables);
+    }
+  }
+
+  memory_.cross_edge();
+  count(op, [&] {
+    in_scope(op, [&] {
+      read_carriers(carriers, std::span(body.arguments).subspan(1));
+      lower(body);
+      assign_carriers(carriers, body.yields);
+    });
+  });
+
+  if (overlapped) {
+    wait_for_warpgroup(out_, 0);
+    for (const Value yield : body.yields) {
+      if (accumulators_in_flight_.contains(yield)) pin(out_, accumulators_in_flight_[yield]);
+    }
+    for (const auto& [tile, held] : slots_held_) BulkRing::give_back(out_, out_.read(held));
+    accumulators_in_flight_.clear();
+    slots_held_.clear();
+  }
+  // The last fetches read nothing, but still write zeros.
+  if (std::ranges::any_of(carriers, [](const Carrier& carrier) { return carrier.fetched.has_value(); })) {
+    out_.ptx("cp.async.wait_all;");
+  }
+  read_carriers(carriers, op.results);
+}
+
+void Lowering::lower_while(const ir::Op& op) {
+  const ir::Region& test = op.regions[0];
+  const ir::Region& body = op.regions[1];
+  const std::vector<Carrier> carriers = open_carriers(op, op.operands);
+  memory_.cross_edge();
+  out_.loop([&] {
+    Reg goes_on;
+    in_scope(op, [&] {
+      read_carriers(carriers, test.arguments);
+      lower(test);
+      assign_carriers(carriers, std::span(test.yields).subspan(1));
+      goes_on = uniform(test.yields[0]);
+    });
+    out_.break_unless(goes_on);
+    in_scope(op, [&] {
+      read_carriers(carriers, body.arguments);
+      lower(body);
+      assign_carriers(carriers, body.yields);
+    });
+  });
+  read_carriers(carriers, op.results);
+}
+
+void Lowering::lower_if(const ir::Op& op) {
+  const std::vector<Carrier> carriers = open_carriers(op, {});
+  const auto branch = [&](const ir::Region& region) {
+    in_scope(op, [&] {
+      lower(region);
+      assign_carriers(carriers, region.yields);
+    });
+  };
+  const Reg condition = uniform(op.operands[0]);
+  memory_.cross_edge();
+  out_.if_(condition, [&] { branch(op.regions[0]); }, [&] { branch(op.regions[1]); });
+  read_carriers(carriers, op.results);
+}
+
+}  // namespace tegula::codegen

@@ -1,0 +1,169 @@
+// Products, and the tiles in shared memory that feed them.
+#include <algorithm>
+
+#include "codegen/lower/lowering.h"
+#include "codegen/lower/products.h"
+#include "core/bits.h"
+#include "core/text.h"
+
+namespace tegula::codegen {
+
+using ir::Opcode;
+using ir::Value;
+
+std::optional<SharedTile> Lowering::find_shared(Value value) const {
+  const ir::Op* transpose = facts_.defined_by(value, Opcode::transpose);
+  if (transpose == nullptr) return shared_.contains(value) ? std::optional(shared_.at(value)) : std::nullopt;
+  std::optional<SharedTile> tile = find_shared(transpose->operands[0]);
+  if (!tile) return tile;
+  const std::vector<std::int64_t> steps = tile->arrangement.steps;
+  const Embedding embedding = view_embedding(kernel_, *transpose);
+  for (std::size_t bit = 0; bit < steps.size(); ++bit) tile->arrangement.steps[embedding.places[bit]] = steps[bit];
+  return tile;
+}
+
+void Lowering::lower_stage(const ir::Op& op) {
+  const ir::Type& tile = type(op.result());
+  const Value source = op.operands[0];
+  const Layout writer = facts_.is_free(source)
+                            ? Layout::blocked(tile.shape, 1, 16 / itemsize(tile.dtype), block_.threads)
+                            : layouts_[source.id];
+  shared_[op.result()] = memory_.put(get(source, writer), arrangement_of(op.result()));
+}
+
+Arrangement Lowering::arrangement_of(Value staged) const {
+  const ir::Type& tile = type(staged);
+  return is_half(tile.dtype) ? Arrangement::panels(tile) : Arrangement::for_reader(tile.dtype, layouts_[staged.id]);
+}
+
+void Lowering::lower_fetch(const ir::Op& op) {
+  const Ring& ring = rings_.at(op.text);
+  SharedTile& tile = shared_[op.result()] = ring_tiles_.at(op.text);
+  if (ring.bulk) return;
+
+  const Reg next_slot = next_slots_.at(op.text);
+  tile.slot = out_.read(next_slot);
+  const Reg following = out_.compute(Opcode::add, tile.slot, tile.arrangement.bytes());
+  const Reg wraps = out_.compute(Opcode::equal, following, ring.slots * tile.arrangement.bytes());
+  out_.assign(next_slot, out_.select(wraps, out_.constant(0), following));
+
+  memory_.before_write(tile.allocation);
+  start_copies(op, tile, access_layout(ir::Access::of(op), ring.type, facts_, block_));
+  out_.ptx("cp.async.commit_group;");
+  awaited_ = false;
+}
+
+void Lowering::start_copies(const ir::Op& fetch, const SharedTile& tile, const Layout& layout) {
+  const ir::Access access = ir::Access::of(fetch);
+  const ir::Type& fetched = type(fetch.result());
+  const std::vector<Transfer> transfers = plan_transfers(access, fetched, layout);
+  out_.if_(is_owner(out_, layout), [&] {
+    for (const Transfer& transfer : transfers) {
+      const Reg from = address_of(transfer, access, fetched.dtype);
+      // A source of no bytes is not read, and fills the vector with zeros.
+      out_.ptx("cp.async.cg.shared.global [%0], [%1], 16, %2;",
+               {memory_.pointer(tile, layout, layout.element(transfer.registers[0])), from,
+                out_.select(transfer.guard, out_.constant(16), out_.constant(0))});
+    }
+  });
+}
+
+void Lowering::lower_await(const ir::Op& op) {
+  SharedTile& tile = shared_[op.result()] = shared_.at(op.operands[0]);
+  const Ring& ring = rings_.at(op.text);
+  if (ring.bulk) {
+    const BulkRing::Slot slot = bulk_rings_.at(op.text).take();
+    tile.slot = slot.offset;
+    slots_taken_[op.result()] = slot.empty;
+  } else if (!awaited_) {
+    // A step's tiles are awaited together, so one wait serves them all.
+    out_.ptx(str("cp.async.wait_group ", ring.in_flight, ';'));
+    memory_.publish();
+    memory_.barrier();
+    awaited_ = true;
+  }
+}
+
+void Lowering::release(Value staged) {
+  if (facts_.defined_by(staged, Opcode::stage) != nullptr) return memory_.release(shared_.at(staged).allocation);
+  if (!slots_taken_.contains(staged)) return;
+  const auto held = slots_held_.find(staged);
+  if (held == slots_held_.end()) return BulkRing::give_back(out_, slots_taken_.at(staged));
+  // This step's product still reads its slot, but the last step's is done.
+  BulkRing::give_back(out_, out_.read(held->second));
+  out_.assign(held->second, slots_taken_.at(staged));
+}
+
+Product Lowering::describe_product(const ir::Op& dot) const {
+  const ir::Type& a = type(dot.operands[0]);
+  return {.m = a.shape[0],
+          .n = type(dot.result()).shape[1],
+          .k = a.shape[1],
+          .dtype = a.dtype,
+          .a = find_shared(dot.operands[0]).value_or(SharedTile{}),
+          .b = find_shared(dot.operands[1]).value_or(SharedTile{}),
+          .a_layout = block_.operand_layout(kernel_, dot, 0),
+          .b_layout = block_.operand_layout(kernel_, dot, 1),
+          .accumulator = {block_.accumulator_layout(kernel_, dot)},
+          .most_unrolled = target_.emulated ? 64 : 1024};
+}
+
+void Lowering::lower_dot(const ir::Op& op) {
+  const MatrixUnit unit = block_.unit_for(kernel_, op);
+  Product product = describe_product(op);
+  if (!find_shared(op.operands[1])) {
+    product.accumulator = get(op.operands[2], product.accumulator.layout);
+    const Fragment left = get(op.operands[0]);
+    return set(op.result(),
+               {product.accumulator.layout, multiply_in_pieces(out_, memory_, product, left, get(op.operands[1]))});
+  }
+  if (!find_shared(op.operands[0])) product.a = get(op.operands[0], product.a_layout);
+
+  if (const auto running = accumulators_in_flight_.find(op.result()); running != accumulators_in_flight_.end()) {
+    product.accumulator.regs = running->second;
+    start_warpgroup_product(out_, memory_, product, warpgroup_, true);
+    return wait_for_warpgroup(out_, 1);
+  }
+
+  Regs& accumulators = product.accumulator.regs;
+  accumulators = get(op.operands[2], product.accumulator.layout).regs;
+  if (unit == MatrixUnit::none)
+    return set(op.result(), {product.accumulator.layout, multiply_by_threads(out_, memory_, product)});
+  const bool from_zero = unit == MatrixUnit::warpgroup && facts_.constant(op.operands[2]) == 0;
+  for (Reg& accumulator : accumulators)
+    accumulator = from_zero ? out_.effect({Kind::variable}, 1, float32)[0] : out_.variable(accumulator);
+  if (unit == MatrixUnit::warp) {
+    multiply_by_warps(out_, memory_, product);
+  } else {
+    start_warpgroup_product(out_, memory_, product, warpgroup_, !from_zero);
+    wait_for_warpgroup(out_, 0);
+    pin(out_, accumulators);
+  }
+  for (Reg& accumulator : accumulators) accumulator = out_.read(accumulator);
+  set(op.result(), product.accumulator);
+}
+
+bool Lowering::is_bulk_fetch(const ir::Op& op) const { return op.code == Opcode::fetch && rings_.at(op.text).bulk; }
+
+// A step's products may run on into the next step if nothing else touches their accumulators, and the producer alone
+// writes their operands.
+bool Lowering::overlaps_steps(const ir::Op& loop) const {
+  bool multiplies = false;
+  for (const ir::Op& op : loop.regions[0].ops) {
+    if (!op.regions.empty() || op.code == Opcode::stage) return false;
+    if (op.code == Opcode::fetch && (!is_bulk_fetch(op) || rings_.at(op.text).slots < 2)) return false;
+    if (op.code != Opcode::dot) continue;
+    const auto accumulator = facts_.carried_accumulator(loop, op);
+    const bool awaited = std::ranges::all_of(std::span(op.operands).first(2), [&](Value operand) {
+      return facts_.defined_by(facts_.untransposed(operand), Opcode::await) != nullptr;
+    });
+    if (!accumulator || !awaited || block_.unit_for(kernel_, op) != MatrixUnit::warpgroup ||
+        layouts_[loop.results[*accumulator].id] != block_.accumulator_layout(kernel_, op)) {
+      return false;
+    }
+    multiplies = true;
+  }
+  return multiplies;
+}
+
+}  // namespace tegula::codegen

@@ -1,0 +1,108 @@
+// The producer: one more warpgroup beside the consumers, which runs only the control flow and the fetches.
+#include <algorithm>
+#include <set>
+
+#include "codegen/lower/lowering.h"
+#include "core/text.h"
+
+namespace tegula::codegen {
+
+using ir::Opcode;
+using ir::Value;
+
+void Lowering::split_roles() {
+  program_.threads += producer_threads;
+  program_.persistent = kernel_.hints.persistent && !program_.ticketed;
+  out_.if_(out_.compute(Opcode::equal, out_.thread_index(), 0), [&] {
+    for (const auto& [name, ring] : bulk_rings_) ring.initialise(block_.threads / 32);
+    memory_.publish();
+  });
+  out_.ptx("bar.sync 0;");
+
+  // Three warpgroups cannot all have the registers that the accumulators take, so the producer hands over most of its
+  // own.
+  const bool crowded = program_.threads > 256;
+  const bool gathers = producer_gathers();
+  const auto producer = [&] {
+    if (crowded) out_.ptx(str("setmaxnreg.dec.sync.aligned.u32 ", gathers ? 56 : 24, ';'));
+    producing_ = true;
+    // One thread is enough to drive TMA.
+    out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, out_.thread_index(), block_.threads),
+             [&] { for_each_block([&] { produce(kernel_.body); }); });
+    if (gathers) out_.ptx("cp.async.wait_all;");
+    producing_ = false;
+  };
+  const auto consumer = [&] {
+    if (crowded) out_.ptx(str("setmaxnreg.inc.sync.aligned.u32 ", gathers ? 224 : 240, ';'));
+    compute();
+  };
+  out_.if_(out_.compute(Opcode::equal, warpgroup_, block_.threads / 128), producer, consumer);
+}
+
+bool Lowering::producer_gathers() const {
+  return std::ranges::any_of(rings_, [](const auto& named) { return named.second.gathered; });
+}
+
+void Lowering::produce(const ir::Region& region) {
+  for (const ir::Op& op : region.ops) {
+    if (is_bulk_fetch(op)) {
+      rings_.at(op.text).gathered ? start_gather(op) : start_bulk_copy(op);
+    } else if (op.code == Opcode::for_) {
+      bool fetches = false;
+      ir::walk(op.regions[0], [&](const ir::Op& inner) { fetches |= is_bulk_fetch(inner); });
+      if (!fetches) continue;
+      hoist_indices(op);
+      count(op, [&] { produce(op.regions[0]); });
+    } else if (op.results.size() == 1 && facts_.is_independent(op.result())) {
+      lower(op);
+    }
+  }
+}
+
+// The producer's threads follow the consumers', so the low bits of their indices count from 0 and the next is 0.
+Layout Lowering::gather_layout(const ir::Op& fetch) const {
+  Layout layout = access_layout(ir::Access::of(fetch), type(fetch.result()), facts_, {.threads = producer_threads});
+  layout.threads.resize(layouts_[fetch.result().id].threads.size(), no_bit);
+  return layout;
+}
+
+void Lowering::hoist_indices(const ir::Op& loop) {
+  std::set<Value> changing;
+  ir::walk(loop.regions[0], [&](const ir::Op& op) { changing.insert(op.results.begin(), op.results.end()); });
+  std::set<std::pair<Value, Layout>> seen;
+  const std::function<void(const ir::Op&, const Layout&)> hoist_operands = [&](const ir::Op& op, const Layout& result) {
+    const Layout layout = is_view(op.code) ? result.to_inner(view_embedding(kernel_, op)) : result;
+    for (const Value operand : op.operands) {
+      if (type(operand).shape.empty() || !seen.emplace(operand, layout).second) continue;
+      if (changing.contains(operand)) {
+        hoist_operands(*facts_.definition(operand), layout);
+      } else {
+        get(operand, layout);
+      }
+    }
+  };
+  ir::walk(loop.regions[0], [&](const ir::Op& op) {
+    if (is_bulk_fetch(op)) hoist_operands(op, gather_layout(op));
+  });
+}
+
+void Lowering::start_bulk_copy(const ir::Op& fetch) {
+  const ir::Access access = ir::Access::of(fetch);
+  const ir::Type& tile = type(fetch.result());
+  auto [map, coordinates] = map_view(access, tile);
+  // Rows above the view give zeros too.
+  coordinates[1] = out_.select(reaches_view(access), coordinates[1], out_.constant(-tile.shape[0]));
+  const Reg leads = producer_gathers() ? out_.compute(Opcode::equal, out_.thread_index(), block_.threads)
+                                       : out_.constant(true, bool_);
+  out_.if_(leads, [&] { bulk_rings_.at(fetch.text).fill(map, coordinates); });
+}
+
+void Lowering::start_gather(const ir::Op& fetch) {
+  bulk_rings_.at(fetch.text).gather([&](Reg slot) {
+    SharedTile tile = ring_tiles_.at(fetch.text);
+    tile.slot = slot;
+    start_copies(fetch, tile, gather_layout(fetch));
+  });
+}
+
+}  // namespace tegula::codegen

@@ -1,0 +1,251 @@
+#include "codegen/lower/products.h"
+
+#include <algorithm>
+
+#include "codegen/lower/elements.h"
+#include "core/extent.h"
+#include "core/text.h"
+
+namespace tegula::codegen {
+namespace {
+
+using ir::Opcode;
+
+/// The rows (0) or columns (1) of the accumulator that a thread holds, counted from its first, in multiples of `step`.
+std::vector<std::int64_t> positions(const Product& product, int axis, std::int64_t step) {
+  const AxisBits along({product.m, product.n}, axis);
+  std::vector<std::int64_t> result;
+  for (int index = 0; index < product.accumulator.layout.register_count(); ++index) {
+    const std::int64_t element = product.accumulator.layout.element(index);
+    const std::int64_t position = along.position(element);
+    if (element == position << along.first && position % step == 0) result.push_back(position);
+  }
+  return result;
+}
+
+void before_reading_operands(SharedMemory& memory, const Product& product) {
+  std::vector<Allocation> operands = {product.b.allocation};
+  if (const SharedTile* a = std::get_if<SharedTile>(&product.a)) operands.push_back(a->allocation);
+  memory.before_read(operands);
+}
+
+const char* ptx_type(Dtype dtype) { return dtype == float16 ? "f16" : "bf16"; }
+
+/// The accumulators of 16 rows by `columns`, in the matrix units' order.
+Regs sums_at(const Product& product, std::int64_t row, std::int64_t column, std::int64_t columns) {
+  Regs accumulators;
+  for (std::int64_t j = column; j < column + columns; j += 8) {
+    for (const std::int64_t i : {row, row + 8}) {
+      accumulators.insert(accumulators.end(),
+                          {product.accumulator.at(i * product.n + j), product.accumulator.at(i * product.n + j + 1)});
+    }
+  }
+  return accumulators;
+}
+
+/// The four words of a 16 by 16 block of a left operand.
+Regs packed_block(Emitter& out, const Product& product, std::int64_t row, std::int64_t k) {
+  const auto& a = std::get<Fragment>(product.a);
+  Regs elements;
+  for (const std::int64_t j : {k, k + 8}) {
+    for (const std::int64_t i : {row, row + 8}) {
+      elements.insert(elements.end(), {a.at(i * product.k + j), a.at(i * product.k + j + 1)});
+    }
+  }
+  return to_words(out, elements, product.dtype);
+}
+
+bool is_contiguous(const SharedTile& tile, const AxisBits& axis) {
+  return tile.arrangement.steps[axis[0]] == itemsize(tile.arrangement.dtype);
+}
+
+/// Loads the 16 by 16 block at `element` as four 8 by 8 matrices, going down its rows first.
+Regs load_block(Emitter& out, SharedMemory& memory, const SharedTile& tile, Layout layout, const Shape& shape,
+                int k_axis, std::int64_t element) {
+  const bool transposed = !is_contiguous(tile, AxisBits(shape, k_axis));
+  // Each lane names one run of eight neighbours.
+  const AxisBits runs(shape, transposed ? k_axis : 1 - k_axis);
+  std::ranges::copy(std::array{runs[0], runs[1], runs[2], AxisBits(shape, 0)[3], AxisBits(shape, 1)[3]},
+                    layout.threads.begin());
+  return out.ptx(
+      str("ldmatrix.sync.aligned.m8n8.x4", transposed ? ".trans" : "", ".shared.b16 {%0, %1, %2, %3}, [%4];"),
+      {memory.pointer(tile, layout, element)}, 4);
+}
+
+/// Tells `wgmma` how to walk an operand that lies in panels.
+class Descriptor {
+ public:
+  Descriptor(Emitter& out, SharedMemory& memory, const SharedTile& tile, const Shape& shape, int k_axis, Reg offset)
+      : out_(out), arrangement_(tile.arrangement), transposed_(!is_contiguous(tile, AxisBits(shape, k_axis))) {
+    const int row_axis = transposed_ ? k_axis : 1 - k_axis;
+    const std::int64_t row_bytes = std::min<std::int64_t>(2 * shape[1 - row_axis], 128);
+    const std::int64_t panel_bytes = row_bytes * shape[row_axis];
+    const std::int64_t swizzle = 8 - exact_log2(row_bytes);  // 1, 2 and 3 stand for 128, 64 and 32 bytes.
+    const Reg start = out.bitcast(memory.pointer(out.add(tile.slot, offset), tile.allocation.begin), uint32);
+    // Distances are in 16 bytes: to the next panel in the low word, and to the next eight rows in the high one.
+    low_ = out.compute(Opcode::add, out.compute(Opcode::shift_right, start, 4),
+                       (transposed_ ? panel_bytes / 16 : 1) << 16);
+    high_ = out.constant(8 * row_bytes / 16 | swizzle << 30, uint32);
+  }
+
+  bool transposed() const { return transposed_; }
+  Reg at(std::int64_t element) const {
+    return out_.value({Kind::join, {out_.compute(Opcode::add, low_, arrangement_.offset(element) / 16), high_}},
+                      uint64);
+  }
+
+ private:
+  Emitter& out_;
+  Arrangement arrangement_;
+  bool transposed_;
+  Reg low_, high_;
+};
+
+/// Adds the first `terms` terms to each of `accumulators`.
+Regs multiply_run(Emitter& out, SharedMemory& memory, const Product& product, const SharedTile& a_tile,
+                  const SharedTile& b_tile, std::int64_t terms, Regs accumulators) {
+  SharedMemory::Reader a(memory, a_tile, product.a_layout);
+  SharedMemory::Reader b(memory, b_tile, product.b_layout);
+  const int columns = static_cast<int>(positions(product, 1, 1).size());
+  for (std::int64_t k = 0; k < terms; ++k) {
+    for (int turn = 0; turn < std::ssize(accumulators); ++turn) {
+      // Odd rows go backwards, so that each multiply-add has a factor in common with the one before.
+      const int index = (turn & columns) == 0 ? turn : turn ^ (columns - 1);
+      const std::int64_t element = product.accumulator.layout.element(index);
+      const Reg left = a.at(element / product.n * product.k + k);
+      const Reg right = b.at(k * product.n + element % product.n);
+      accumulators[index] = is_floating(product.dtype)
+                                ? out.compute(Opcode::fma, {left, right, accumulators[index]})
+                                : out.add(accumulators[index], out.compute(Opcode::multiply, {left, right}));
+    }
+  }
+  return accumulators;
+}
+
+}  // namespace
+
+Regs multiply_by_threads(Emitter& out, SharedMemory& memory, const Product& product) {
+  before_reading_operands(memory, product);
+  const auto& a = std::get<SharedTile>(product.a);
+  const std::int64_t run = std::max<std::int64_t>(product.most_unrolled / std::ssize(product.accumulator.regs), 4);
+  if (run >= product.k) return multiply_run(out, memory, product, a, product.b, product.k, product.accumulator.regs);
+
+  Regs accumulators = product.accumulator.regs;
+  for (Reg& accumulator : accumulators) accumulator = out.variable(accumulator);
+  const auto read_accumulators = [&] {
+    Regs values = accumulators;
+    for (Reg& value : values) value = out.read(value);
+    return values;
+  };
+  const Reg counter = out.variable(out.constant(0));
+  out.loop([&] {
+    const Reg turn = out.read(counter);
+    const auto moved = [&](SharedTile tile, std::int64_t elements_a_term) {
+      std::vector<std::int64_t> steps;
+      for (std::int64_t k = run; k < product.k; k *= 2) {
+        tile.shift_bits |= steps.emplace_back(tile.arrangement.offset(k * elements_a_term));
+      }
+      tile.shift = out.scatter_bits(turn, steps);
+      return tile;
+    };
+    const Regs next =
+        multiply_run(out, memory, product, moved(a, 1), moved(product.b, product.n), run, read_accumulators());
+    for (std::size_t i = 0; i < accumulators.size(); ++i) out.assign(accumulators[i], next[i]);
+    out.assign(counter, out.compute(Opcode::add, turn, 1));
+    out.break_unless(out.compute(Opcode::less, turn, product.k / run - 1));
+  });
+  return read_accumulators();
+}
+
+Regs multiply_in_pieces(Emitter& out, SharedMemory& memory, Product product, const Fragment& a, const Fragment& b) {
+  const Shape a_shape = {product.m, product.k};
+  const Shape b_shape = {product.k, product.n};
+  while (product.k > 1 && (product.m + product.n) * product.k * itemsize(product.dtype) > memory.room() / 2)
+    product.k /= 2;
+  const Embedding a_part = Embedding::of_broadcast({product.m, product.k}, a_shape);
+  const Embedding b_part = Embedding::of_broadcast({product.k, product.n}, b_shape);
+  product.a_layout = product.a_layout.to_inner(a_part);
+  product.b_layout = product.b_layout.to_inner(b_part);
+  const auto put = [&](const Fragment& whole, const Embedding& part, std::int64_t rest, const Layout& reader) {
+    return memory.put(whole.piece(part, rest), Arrangement::for_reader(product.dtype, reader),
+                      owns_piece(out, whole.layout, part, rest));
+  };
+  for (std::int64_t k = 0; k < a_shape[1]; k += product.k) {
+    const SharedTile left = put(a, a_part, k, product.a_layout);
+    product.a = left;
+    product.b = put(b, b_part, k * product.n, product.b_layout);
+    product.accumulator.regs = multiply_by_threads(out, memory, product);
+    memory.release(left.allocation);
+    memory.release(product.b.allocation);
+  }
+  return product.accumulator.regs;
+}
+
+void multiply_by_warps(Emitter& out, SharedMemory& memory, const Product& product) {
+  const SharedTile* staged = std::get_if<SharedTile>(&product.a);
+  before_reading_operands(memory, product);
+  const char* type = ptx_type(product.dtype);
+  const std::string mma = str("mma.sync.aligned.m16n8k16.row.col.f32.", type, '.', type, ".f32 ", operand_list(0, 4),
+                              ", ", operand_list(4, 4), ", ", operand_list(8, 2), ", ", operand_list(0, 4), ';');
+  const std::vector<std::int64_t> rows = positions(product, 0, 16);
+  for (std::int64_t k = 0; k < product.k; k += 16) {
+    std::vector<Regs> a;
+    a.reserve(rows.size());
+    for (const std::int64_t row : rows) {
+      a.push_back(staged == nullptr ? packed_block(out, product, row, k)
+                                    : load_block(out, memory, *staged, product.a_layout, {product.m, product.k}, 1,
+                                                 row * product.k + k));
+    }
+    for (const std::int64_t column : positions(product, 1, 16)) {
+      const Regs b =
+          load_block(out, memory, product.b, product.b_layout, {product.k, product.n}, 0, k * product.n + column);
+      for (std::size_t i = 0; i < rows.size(); ++i) {
+        for (const std::int64_t half : {0, 1}) {
+          Regs arguments = sums_at(product, rows[i], column + 8 * half, 8);
+          arguments.insert(arguments.end(), a[i].begin(), a[i].end());
+          arguments.insert(arguments.end(), {b[2 * half], b[2 * half + 1]});
+          out.ptx(mma, arguments, 0, 4);
+        }
+      }
+    }
+  }
+}
+
+void start_warpgroup_product(Emitter& out, SharedMemory& memory, const Product& product, Reg group, bool accumulate) {
+  before_reading_operands(memory, product);
+  const Descriptor b(out, memory, product.b, {product.k, product.n}, 0, out.constant(0));
+  std::optional<Descriptor> a;
+  if (const SharedTile* staged = std::get_if<SharedTile>(&product.a)) {
+    const Reg offset = out.compute(Opcode::multiply, group, staged->arrangement.offset(64 * product.k));
+    a.emplace(out, memory, *staged, Shape{product.m, product.k}, 1, offset);
+  }
+
+  // Every register that the instructions read is ready before the fence, or ptxas would run them one at a time.
+  std::vector<Instruction> steps;
+  const char* type = ptx_type(product.dtype);
+  for (std::int64_t k = 0; k < product.k; k += 16) {
+    for (const std::int64_t row : positions(product, 0, 64)) {
+      Regs arguments = sums_at(product, row, 0, product.n);
+      const std::size_t count = arguments.size();
+      const Regs left = a ? Regs{a->at(row * product.k + k)} : packed_block(out, product, row, k);
+      arguments.insert(arguments.end(), left.begin(), left.end());
+      arguments.push_back(b.at(k * product.n));
+      const std::string text =
+          str("wgmma.mma_async.sync.aligned.m64n", product.n, "k16.f32.", type, '.', type, ' ', operand_list(0, count),
+              ", ", a ? str('%', count) : operand_list(count, 4), ", %", count + left.size(), ", ", accumulate || k > 0,
+              ", 1, 1, ", a ? str(a->transposed(), ", ") : "", b.transposed(), ';');
+      steps.push_back(
+          {.kind = Kind::ptx, .arguments = arguments, .immediate = static_cast<std::int64_t>(count), .text = text});
+    }
+  }
+  pin(out, product.accumulator.regs);
+  out.ptx("wgmma.fence.sync.aligned;");
+  for (Instruction& step : steps) out.effect(std::move(step));
+  out.ptx("wgmma.commit_group.sync.aligned;");
+}
+
+void wait_for_warpgroup(Emitter& out, int pending) { out.ptx(str("wgmma.wait_group.sync.aligned ", pending, ';')); }
+
+void pin(Emitter& out, const Regs& variables) { out.ptx("", variables, 0, static_cast<int>(variables.size())); }
+
+}  // namespace tegula::codegen

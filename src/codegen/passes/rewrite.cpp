@@ -1,0 +1,73 @@
+#include "codegen/passes/rewrite.h"
+
+#include <utility>
+
+#include "core/bits.h"
+
+namespace tegula::codegen {
+
+using ir::Opcode;
+using ir::Value;
+
+void Rewriter::define(Value result, Value value) {
+  keep({.code = Opcode::reshape, .operands = {value}, .results = {result}, .location = location_});
+}
+
+Value Rewriter::make(Opcode code, ir::Type type, std::vector<Value> operands, std::vector<std::int64_t> attributes) {
+  const Value result = kernel_.new_value(std::move(type));
+  keep({code, std::move(operands), {result}, std::move(attributes), {}, {}, location_});
+  return result;
+}
+
+Value Rewriter::apply(Opcode code, std::vector<Value> operands) {
+  ir::Type result = type(operands.back());
+  for (const Value operand : operands) {
+    if (result.shape.empty()) result.shape = type(operand).shape;
+  }
+  for (Value& operand : operands) operand = broadcast(operand, result.shape);
+  if (code >= Opcode::equal && code <= Opcode::less_equal) result.dtype = bool_;
+  return make(code, result, std::move(operands));
+}
+
+Value Rewriter::constant(Scalar value, Dtype dtype) {
+  return make(Opcode::constant, {dtype, {}}, {}, {static_cast<std::int64_t>(to_bits(value, dtype))});
+}
+
+Value Rewriter::iota(const Shape& shape, int axis) { return make(Opcode::iota, {int32, shape}, {}, {axis}); }
+
+Value Rewriter::cast(Value value, Dtype dtype) {
+  return type(value).dtype == dtype ? value : make(Opcode::cast, {dtype, type(value).shape}, {value});
+}
+
+Value Rewriter::reshape(Value value, const Shape& shape) {
+  return type(value).shape == shape ? value : make(Opcode::reshape, {type(value).dtype, shape}, {value});
+}
+
+Value Rewriter::broadcast(Value value, const Shape& shape) {
+  return type(value).shape == shape ? value : make(Opcode::broadcast, {type(value).dtype, shape}, {value});
+}
+
+Value Rewriter::transpose(Value matrix) {
+  const auto [dtype, shape] = type(matrix);
+  return make(Opcode::transpose, {dtype, {shape[1], shape[0]}}, {matrix}, {1, 0});
+}
+
+Value Rewriter::sum(Value value, int axis) {
+  ir::Type result = type(value);
+  result.shape[axis] = 1;
+  ir::Region combiner{.arguments = {kernel_.new_value({result.dtype, {}}), kernel_.new_value({result.dtype, {}})}};
+  combiner.yields = {Rewriter(kernel_, combiner.ops, location_).apply(Opcode::add, combiner.arguments)};
+  const Value total = make(Opcode::reduce, result, {value}, {axis});
+  ops_.back().regions.push_back(std::move(combiner));
+  return total;
+}
+
+void rewrite(ir::Kernel& kernel, ir::Region& region, const std::function<void(Rewriter&, ir::Op&)>& replace) {
+  for (ir::Op& op : std::exchange(region.ops, {})) {
+    for (ir::Region& inner : op.regions) rewrite(kernel, inner, replace);
+    Rewriter rewriter(kernel, region.ops, op.location);
+    replace(rewriter, op);
+  }
+}
+
+}  // namespace tegula::codegen

@@ -1,0 +1,100 @@
+// Brings the operands of each product to where its threads will read them.
+#include <algorithm>
+#include <utility>
+
+#include "codegen/passes/passes.h"
+#include "codegen/passes/rewrite.h"
+#include "core/bits.h"
+#include "core/extent.h"
+
+namespace tegula::codegen {
+namespace {
+
+using ir::Opcode;
+using ir::Value;
+
+class Stager {
+ public:
+  Stager(ir::Kernel& kernel, const ThreadBlock& block, bool in_pieces)
+      : kernel_(kernel),
+        original_(kernel),
+        facts_(original_),
+        block_(block),
+        in_pieces_(in_pieces),
+        depths_(kernel.types.size()) {}
+
+  void visit(ir::Region& region) {
+    open_.push_back(&region);
+    for (const Value argument : region.arguments) depths_[argument.id] = open_.size() - 1;
+    for (ir::Op& op : std::exchange(region.ops, {})) {
+      for (ir::Region& inner : op.regions) visit(inner);
+      for (const Value result : op.results) depths_[result.id] = open_.size() - 1;
+      if (op.code == Opcode::dot) {
+        stage_dot(op);
+      } else {
+        region.ops.push_back(std::move(op));
+      }
+    }
+    open_.pop_back();
+  }
+
+ private:
+  void stage_dot(const ir::Op& dot) {
+    Rewriter out(kernel_, open_.back()->ops, dot.location);
+    const bool by_unit = block_.unit_for(kernel_, dot) != MatrixUnit::none;
+    const Dtype wide = out.type(dot.result()).dtype;
+    const auto operand = [&](int index) {
+      const Value value = dot.operands[index];
+      if (by_unit && index == 0 && facts_.follows_dot(value)) return value;
+      if (!by_unit && in_pieces_) return out.cast(value, wide);
+      if (!by_unit && index == 1 && turns_in_registers(value, wide)) return stage_as_it_is(value, wide, dot.location);
+      return stage(value, by_unit ? out.type(value).dtype : wide, out, dot.location);
+    };
+    const std::vector<Value> operands = {operand(0), operand(1), dot.operands[2]};
+    out.keep({.code = Opcode::dot, .operands = operands, .results = dot.results, .location = dot.location});
+  }
+
+  /// Threads multiply fastest by a right operand whose rows are adjacent. One that is loaded by columns can be staged
+  /// so for nothing, if there is a square of four by four for every second thread at least.
+  bool turns_in_registers(Value value, Dtype dtype) const {
+    const ir::Op* transpose = facts_.defined_by(value, Opcode::transpose);
+    const Shape& shape = original_.type(value).shape;
+    return transpose != nullptr && facts_.defined_by(transpose->operands[0], Opcode::load) != nullptr &&
+           itemsize(dtype) == 4 && std::min(shape[0], shape[1]) >= 4 && element_count(shape) >= 8 * block_.threads;
+  }
+
+  Value stage(Value value, Dtype dtype, Rewriter& here, ir::Location location) {
+    if (const ir::Op* transpose = facts_.defined_by(value, Opcode::transpose)) {
+      const Value staged = stage(transpose->operands[0], dtype, here, location);
+      return transpose->attributes[0] == 0 ? staged : here.transpose(staged);
+    }
+    return stage_as_it_is(value, dtype, location);
+  }
+
+  Value stage_as_it_is(Value value, Dtype dtype, ir::Location location) {
+    const auto [entry, is_new] = staged_.try_emplace({value, dtype});
+    if (is_new) {
+      Rewriter out(kernel_, open_[depths_[value.id]]->ops, location);
+      const Value wide = out.cast(value, dtype);
+      entry->second = out.make(Opcode::stage, out.type(wide), {wide});
+    }
+    return entry->second;
+  }
+
+  ir::Kernel& kernel_;
+  const ir::Kernel original_;
+  const Facts facts_;
+  ThreadBlock block_;
+  bool in_pieces_;
+  std::vector<std::size_t> depths_;
+  std::vector<ir::Region*> open_;
+  std::map<std::pair<Value, Dtype>, Value> staged_;
+};
+
+}  // namespace
+
+void stage_operands(ir::Kernel& kernel, const ThreadBlock& block, bool in_pieces) {
+  Stager(kernel, block, in_pieces).visit(kernel.body);
+}
+
+}  // namespace tegula::codegen
