@@ -20,6 +20,10 @@ constexpr std::array<Plan, 3> plans = {{{true, false}, {false, false}, {false, t
 }  // namespace
 
 Program lower(ir::Kernel kernel, const Target& target) {
+  return lower(std::move(kernel), target, matrix_instructions(target));
+}
+
+Program lower(ir::Kernel kernel, const Target& target, std::span<const MatrixInstruction> instructions) {
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (!target.has_float64 && !op.results.empty() && kernel.type(op.result()).dtype == float64) {
       fail(ErrorCode::unsupported, "kernel '", kernel.name, "' uses float64, which this device lacks");
@@ -31,7 +35,7 @@ Program lower(ir::Kernel kernel, const Target& target) {
     pass(kernel);
     ir::simplify(kernel);
   }
-  const ThreadBlock block = ThreadBlock::choose(kernel, target);
+  const ThreadBlock block = ThreadBlock::choose(kernel, target, instructions);
 
   Program program;
   std::optional<ir::Location> overflow;

@@ -3,25 +3,31 @@
 #include <algorithm>
 
 #include "codegen/facts.h"
-#include "core/bits.h"
 #include "core/extent.h"
 
 namespace tegula::codegen {
 namespace {
 
-constexpr int warp_threads = 32;
-constexpr int warpgroup_threads = 128;
-
-bool suits_matrix_unit(const ir::Kernel& kernel, const ir::Op& dot) {
+/// The instruction of one subgroup that can make the product, or null.
+const MatrixInstruction* subgroup_instruction(const ir::Kernel& kernel, const ir::Op& dot, const ThreadBlock& block) {
   const ir::Type& a = kernel.type(dot.operands[0]);
-  return is_half(a.dtype) && std::min({a.shape[0], a.shape[1], kernel.type(dot.result()).shape[1]}) >= 16;
+  const ir::Type& c = kernel.type(dot.result());
+  const auto found = std::ranges::find_if(block.instructions, [&](const MatrixInstruction& mma) {
+    return mma.scope == MatrixUnit::warp && mma.operand == a.dtype && mma.accumulator == c.dtype &&
+           std::min({a.shape[0], a.shape[1], c.shape[1]}) >= mma.side();
+  });
+  return found == block.instructions.end() ? nullptr : &*found;
 }
 
 std::int64_t threads_for(const ir::Kernel& kernel, const ir::Op& dot, const ThreadBlock& block) {
-  const Shape& accumulator = kernel.type(dot.result()).shape;
-  if (block.unit == MatrixUnit::none || !suits_matrix_unit(kernel, dot)) return element_count(accumulator) / 16;
-  if (block.chained || (block.unit == MatrixUnit::warpgroup && accumulator[0] >= 64)) return 2 * accumulator[0];
-  return element_count(accumulator) / 32;
+  const Shape& shape = kernel.type(dot.result()).shape;
+  const MatrixInstruction* mma = subgroup_instruction(kernel, dot, block);
+  if (mma == nullptr) return element_count(shape) / 16;
+  const bool by_rows = block.chained || std::ranges::any_of(block.instructions, [&](const MatrixInstruction& other) {
+                         return other.scope == MatrixUnit::warpgroup && shape[0] >= other.m;
+                       });
+  return std::max<std::int64_t>(by_rows ? shape[0] / mma->m * mma->threads() : element_count(shape) / 32,
+                                mma->threads());
 }
 
 /// Gives the threads that are left the highest bits of whichever axis has most, leaving each axis `least`.
@@ -56,9 +62,10 @@ Layout plain_layout(const Shape& shape, const ThreadBlock& block) {
 
 }  // namespace
 
-ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target) {
+ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target,
+                                std::span<const MatrixInstruction> instructions) {
   const Facts facts(kernel);
-  ThreadBlock block{.unit = target.matrix_unit};
+  ThreadBlock block{.instructions = instructions};
   std::vector<const ir::Op*> dots;
   std::int64_t largest = 1;
   ir::walk(kernel.body, [&](const ir::Op& op) {
@@ -77,27 +84,37 @@ ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target) 
   return block;
 }
 
+const MatrixInstruction* ThreadBlock::instruction_for(const ir::Kernel& kernel, const ir::Op& dot) const {
+  const MatrixInstruction* mma = subgroup_instruction(kernel, dot, *this);
+  if (mma == nullptr || threads < mma->threads()) return nullptr;
+  // One or two warpgroups, each with rows of its own and all the columns.
+  const Shape& shape = kernel.type(dot.result()).shape;
+  const auto wider = std::ranges::find_if(instructions, [&](const MatrixInstruction& other) {
+    const int groups = threads / other.threads();
+    return other.scope == MatrixUnit::warpgroup && other.operand == mma->operand && other.n == shape[1] &&
+           (groups == 1 || groups == 2) && shape[0] >= groups * other.m;
+  });
+  return wider == instructions.end() ? mma : &*wider;
+}
+
 MatrixUnit ThreadBlock::unit_for(const ir::Kernel& kernel, const ir::Op& dot) const {
-  if (unit == MatrixUnit::none || !suits_matrix_unit(kernel, dot)) return MatrixUnit::none;
-  const Shape& accumulator = kernel.type(dot.result()).shape;
-  // Each warpgroup takes 64 rows at a time, and up to 256 columns.
-  const bool fits =
-      threads >= warpgroup_threads && threads <= 256 && 2 * accumulator[0] >= threads && accumulator[1] <= 256;
-  return fits ? unit : MatrixUnit::warp;
+  const MatrixInstruction* mma = instruction_for(kernel, dot);
+  return mma == nullptr ? MatrixUnit::none : mma->scope;
 }
 
 Layout ThreadBlock::accumulator_layout(const ir::Kernel& kernel, const ir::Op& dot) const {
   const Shape& shape = kernel.type(dot.result()).shape;
-  const MatrixUnit chosen = unit_for(kernel, dot);
-  if (chosen == MatrixUnit::none) return plain_layout(shape, *this);
+  const MatrixInstruction* mma = instruction_for(kernel, dot);
+  if (mma == nullptr) return plain_layout(shape, *this);
 
   const AxisBits rows(shape, 0);
-  const AxisBits columns(shape, 1);
-  Layout layout{index_bits(shape), {columns[1], columns[2], rows[0], rows[1], rows[2]}};
-  if (chosen == MatrixUnit::warpgroup || chained) {
-    for (int row = 4; std::ssize(layout.threads) < exact_log2(threads); ++row) layout.threads.push_back(rows[row]);
+  Layout layout{index_bits(shape), mma->c.thread_bits(shape)};
+  if (mma->scope == MatrixUnit::warpgroup || chained) {
+    for (int row = exact_log2(mma->m); std::ssize(layout.threads) < exact_log2(threads); ++row) {
+      layout.threads.push_back(rows[row]);
+    }
   }
-  split_evenly(layout, exact_log2(threads), rows, columns, 4);
+  split_evenly(layout, exact_log2(threads), rows, AxisBits(shape, 1), exact_log2(mma->side()));
   return layout;
 }
 
@@ -107,10 +124,8 @@ Layout ThreadBlock::operand_layout(const ir::Kernel& kernel, const ir::Op& dot, 
   Layout layout = accumulator_layout(kernel, dot);
   layout.bits = index_bits(shape);
   for (int& bit : layout.threads) bit = from.holds(bit) ? AxisBits(shape, operand)[bit - from.first] : no_bit;
-  if (operand == 0 && unit_for(kernel, dot) != MatrixUnit::none) {
-    // A matrix unit takes its left operand just as it gives its accumulators.
-    layout.threads[0] = 1;
-    layout.threads[1] = 2;
+  if (const MatrixInstruction* mma = instruction_for(kernel, dot)) {
+    std::ranges::copy((operand == 0 ? mma->a : mma->b).thread_bits(shape), layout.threads.begin());
   }
   return layout;
 }

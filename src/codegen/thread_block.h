@@ -1,7 +1,10 @@
 // How many threads a block gets, and how they share a product.
 #pragma once
 
+#include <span>
+
 #include "codegen/layout.h"
+#include "codegen/matrix_instruction.h"
 #include "lang/ir.h"
 #include "tegula/target.h"
 
@@ -10,12 +13,15 @@ namespace tegula::codegen {
 struct ThreadBlock {
   int threads = 1;
   int lanes = 1;  ///< The neighbours among which threads can shuffle.
-  MatrixUnit unit = MatrixUnit::none;
-  /// One product feeds another, so each warp keeps whole rows.
+  std::span<const MatrixInstruction> instructions;
+  /// One product feeds another, so each subgroup keeps whole rows.
   bool chained = false;
 
-  static ThreadBlock choose(const ir::Kernel& kernel, const Target& target);
+  static ThreadBlock choose(const ir::Kernel& kernel, const Target& target,
+                            std::span<const MatrixInstruction> instructions);
 
+  /// Null if each thread multiplies for itself.
+  const MatrixInstruction* instruction_for(const ir::Kernel& kernel, const ir::Op& dot) const;
   MatrixUnit unit_for(const ir::Kernel& kernel, const ir::Op& dot) const;
   Layout accumulator_layout(const ir::Kernel& kernel, const ir::Op& dot) const;
   /// Of operand 0 or 1, as the threads need it.

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "codegen/matrix_instruction.h"
 #include "lang/ir.h"
 
 namespace tegula::codegen {
@@ -35,7 +36,7 @@ enum class Kind : std::uint8_t {
   join,    // (uint32 low, uint32 high): the result's 64 bits
   split,   // (64-bit value): its low (immediate 0) or high (1) uint32
 
-  variable,  // (initial value), which may be left out before `ptx` that only writes it
+  variable,  // (initial value), which may be left out before an `mma_async` that only writes it
   read,      // (variable): its value now
   assign,    // (variable, value)
 
@@ -47,7 +48,7 @@ enum class Kind : std::uint8_t {
   load_global,
   store_global,
   // The same arguments, for `atomic` on one element of typed memory, where the words are the value and any expected
-  // value. Gives the previous word. On halves only `load` and `cas`; `min` and `max` are unsigned. CUDA's are `ptx`.
+  // value. Gives the previous word. In half precision only `load` and `cas`; `min` and `max` are unsigned.
   atomic,
   // (int32 address, words...): `address + immediate` bytes into the `SharedSpace` that `space` gives. Typed memory is
   // given whole words, and its `vectors` are written 16 bytes at a time.
@@ -68,20 +69,74 @@ enum class Kind : std::uint8_t {
   loop,          // blocks {body}, repeated until it is left
   break_unless,  // (bool): directly in a loop's body
 
-  // For CUDA alone, once, before any access to memory: waits for the launch before if the program starts early, and
-  // draws the ticket if it is ticketed.
+  // The rest are for memory that has addresses, and need the capability that they name.
+  //
+  // Once, before any access to memory: waits for the launch before if the program starts early, and draws the ticket
+  // if it is ticketed.
   await_turn,
-  // Inline assembly, for CUDA alone. In `text`, %0... name the results, then the arguments. The first `immediate`
-  // arguments are variables that it updates.
-  ptx,
-  // What `ptx` works on, as uint64.
-  buffer_address,      // immediate: the buffer
+  buffer_address,      // immediate: the buffer. Gives a global address, which is a uint64.
   tensor_map_address,  // immediate: index in Program::tensor_maps
-  shared_address,      // Of the start of shared memory, as int32; a multiple of 1024.
+  shared_address,      // Of the start of shared memory: an int32, and a positive multiple of 1024.
+  // (global address, any expected word, words...): `atomic` in `order`, on `bytes` of `format`. Its results, if any,
+  // are the previous words. Only `add` takes several elements, or floats as numbers. Words of 8 bytes are uint64.
+  atomic_at,
+  prefetch,  // (global address): into the L2 cache
+  sleep,     // (uint32 nanoseconds)
+
+  // Warp specialisation.
+  first_lane,         // (int32): that of the subgroup's first thread, as uint32
+  subgroup_barrier,   // Orders the subgroup's shared memory.
+  barrier_of_all,     // A `barrier` that the producer joins too.
+  named_barrier,      // (int32 name, from 2 to 15): waits until `immediate` threads have come to it
+  named_arrive,       // The same, without waiting.
+  release_registers,  // The warpgroup keeps `immediate` registers a thread,
+  claim_registers,    // or waits until it has so many.
+
+  // An mbarrier is 8 bytes at a shared address. Its phase ends once all its arrivals and expected bytes have come.
+  mbarrier_init,    // (mbarrier); immediate: the arrivals in each phase
+  mbarrier_arrive,  // (mbarrier, or 0 for none)
+  mbarrier_expect,  // (mbarrier): arrives, and expects `immediate` more bytes
+  mbarrier_wait,    // (mbarrier, uint32 parity): until a phase of that parity is the last to have ended
+
+  // Asynchronous work is committed in groups. A wait leaves the latest `immediate` groups of its kind under way.
+  //
+  // `Target::async_copy`.
+  copy_async,  // (shared address, global address, int32 bytes to read): writes `bytes`, ending in zeros
+  copy_commit,
+  copy_wait,
+  copy_wait_all,  // Committed or not.
+  copy_arrive,    // (mbarrier): arrives once this thread's copies so far are done
+  // `Target::bulk_copy`, which is TMA.
+  bulk_load,   // (shared address, mbarrier, tensor map's address, int32 coordinates...): a box, whose bytes then come
+  bulk_store,  // (shared address, tensor map's address, int32 coordinates...)
+  bulk_add,    // (global address, shared address, int32 bytes): adds elements of `format` atomically
+  bulk_commit,
+  bulk_wait,    // Only until shared memory has been read.
+  async_fence,  // Between what threads write to shared memory, and what TMA or `mma_async` reads there.
+
+  // `Target::matrix_unit`. Operands are packed in words, and the accumulator is a variable for each element.
+  //
+  // (shared address of 8 elements of 16 bits): each 8 lanes name the rows of a matrix, transposed if `immediate` is 1.
+  // Gives a word of each of the four, in which lane `i` has elements `2 i` and `2 i + 1`.
+  load_matrices,
+  mma,        // (c..., a..., b...): `matrix`, by a subgroup
+  mma_async,  // (c..., a... or its uint64 descriptor, b's descriptor): `matrix`, by a warpgroup
+  mma_fence,  // Before an `mma_async` whose registers were written.
+  mma_commit,
+  mma_wait,
+  pin,  // (variables...): keeps the device's compiler from moving their uses across this point
 };
 
 /// Typed memory has an array for each. Elsewhere everything is in `vectors`, which then takes accesses of any size.
 enum SharedSpace : std::uint8_t { vectors, words };
+
+struct MatrixProduct {
+  const MatrixInstruction* instruction = nullptr;
+  // Only for `mma_async`.
+  bool accumulates = true;  ///< Otherwise the accumulator is only written.
+  bool a_is_shared = false;
+  bool a_transposed = false, b_transposed = false;  ///< In shared memory, neighbours along k lie a row apart.
+};
 
 struct Instruction {
   Kind kind = Kind::constant;
@@ -92,10 +147,12 @@ struct Instruction {
   Dtype format = float32;
   int bytes = 0;
   int space = 0;
-  std::string text;
   std::vector<std::vector<Instruction>> blocks;
   ir::Atomic::Kind atomic = ir::Atomic::load;
-  bool contended = false;  ///< Of a `store_global`: another thread may store the same elements, and one must win.
+  ir::Atomic::Order order = ir::Atomic::relaxed;
+  /// Of a `store_global` or a `load_shared`: another thread may write the same elements meanwhile, and one must win.
+  bool contended = false;
+  MatrixProduct matrix;
 };
 
 using Block = std::vector<Instruction>;

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "codegen/codegen.h"
+#include "codegen/cuda/ptx.h"
 #include "core/bits.h"
 #include "core/text.h"
 
@@ -193,8 +194,7 @@ class Printer {
     std::vector<std::string> x;
     x.reserve(it.arguments.size());
     for (const Reg argument : it.arguments) x.push_back(names_[argument.id]);
-    if (const std::string assembly = ptx_for(it); it.kind == Kind::ptx || !assembly.empty())
-      return print_asm(it, assembly);
+    if (const std::optional<Ptx> ptx = to_ptx(it, program_)) return print_asm(it, *ptx);
     switch (it.kind) {
       case Kind::constant: names_[it.results[0].id] = literal(it.immediate, program_.dtype(it.results[0])); break;
       case Kind::variable: line(declare(it.results[0]), x.empty() ? "" : " = " + x[0], ';'); break;
@@ -264,39 +264,23 @@ class Printer {
     return is_floating(from) ? float_expression(it.opcode, from, x) : integer_expression(it.opcode, from, x);
   }
 
-  /// The instructions that C++ cannot ask for without a header.
-  std::string ptx_for(const Instruction& it) const {
-    if (it.kind == Kind::pack) return str("cvt.rn.", it.format == float16 ? "f16x2" : "bf16x2", ".f32 %0, %2, %1;");
-    if (it.kind == Kind::unpack && it.format == float16) {
-      return str("{ .reg .b16 h0, h1; mov.b32 {h0, h1}, %1; cvt.f32.f16 %0, h", it.immediate, "; }");
-    }
-    if (it.kind != Kind::compute || program_.dtype(it.results[0]) != float32) return it.text;
-    switch (it.opcode) {
-      case Opcode::fast_exp2: return "ex2.approx.ftz.f32 %0, %1;";
-      case Opcode::minimum: return "min.NaN.f32 %0, %1, %2;";
-      case Opcode::maximum: return "max.NaN.f32 %0, %1, %2;";
-      default: return {};
-    }
-  }
-
-  void print_asm(const Instruction& it, const std::string& assembly) {
+  void print_asm(const Instruction& it, const Ptx& ptx) {
     const auto operand = [&](std::string_view use, Reg reg) {
       const Dtype dtype = program_.dtype(reg);
       return str('"', use, dtype == float32 ? 'f' : itemsize(dtype) == 8 ? 'l' : 'r', "\"(", names_[reg.id], ')');
     };
-    const bool has_effects = it.kind == Kind::ptx;
     std::vector<std::string> outputs;
     std::vector<std::string> inputs;
     for (const Reg result : it.results) {
       line(declare(result), ';');
       outputs.push_back(operand("=", result));
     }
-    for (std::int64_t i = 0; i < std::ssize(it.arguments); ++i) {
-      const bool updated = has_effects && i < it.immediate;
+    for (std::size_t i = 0; i < it.arguments.size(); ++i) {
+      const bool updated = i < ptx.updated;
       (updated ? outputs : inputs).push_back(operand(updated ? "+" : "", it.arguments[i]));
     }
-    line(has_effects ? "asm volatile(\"" : "asm(\"", assembly, "\" : ", join(outputs, ", "), " : ", join(inputs, ", "),
-         has_effects ? " : \"memory\");" : ");");
+    line(ptx.has_effects ? "asm volatile(\"" : "asm(\"", ptx.text, "\" : ", join(outputs, ", "), " : ",
+         join(inputs, ", "), ptx.has_effects ? " : \"memory\");" : ");");
   }
 
   /// The arguments from `first_word` on are stored. Of two before them, the second is a guard.

@@ -6,7 +6,6 @@
 #include "codegen/lower/elements.h"
 #include "codegen/lower/lowering.h"
 #include "core/extent.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 namespace {
@@ -233,7 +232,7 @@ void Lowering::add_in_bulk(const ir::Op& op) {
 
   const Fragment data = get(access.data, layouts_[op.result().id]);
   SharedTile staged = memory_.put(data, Arrangement::row_major(tile.dtype, rows.bits));
-  out_.ptx("fence.proxy.async.shared::cta;");
+  out_.command(Kind::async_fence);
   memory_.before_read({staged.allocation});
   staged.slot = bytes_between(start, begin);
 
@@ -243,13 +242,13 @@ void Lowering::add_in_bulk(const ir::Op& op) {
     const std::int64_t element = rows.element(transfer.registers[0]);
     if (element % columns != 0) continue;
     out_.if_(out_.both(transfer.guard, sends), [&] {
-      out_.ptx(
-          str("cp.reduce.async.bulk.global.shared::cta.bulk_group", ptx_addition(tile.dtype, 1), " [%0], [%1], %2;"),
-          {unit.address({out_.add(transfer.offset, begin), transfer.immediate}), memory_.pointer(staged, rows, element),
-           bytes_between(begin, end)});
+      const Regs arguments = {unit.address({out_.add(transfer.offset, begin), transfer.immediate}),
+                              memory_.pointer(staged, rows, element), bytes_between(begin, end)};
+      out_.effect({.kind = Kind::bulk_add, .arguments = arguments, .format = tile.dtype});
     });
   }
-  out_.ptx("cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0;");
+  out_.command(Kind::bulk_commit);
+  out_.command(Kind::bulk_wait);
   memory_.release(staged.allocation);
 }
 

@@ -1,10 +1,7 @@
 #include "codegen/lower/atomic_unit.h"
 
-#include <array>
-
 #include "codegen/lower/elements.h"
 #include "core/bits.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 namespace {
@@ -15,68 +12,7 @@ using ir::Opcode;
 /// Vector atomics and those on bfloat16 came with TMA.
 bool has_vector_atomics(const Target& target) { return target.bulk_copy; }
 
-std::string ptx_operation(Atomic::Kind kind, Dtype dtype, int count) {
-  const int width = 8 * itemsize(dtype);
-  switch (kind) {
-    case Atomic::load:
-    case Atomic::store: return str(".b", width);
-    case Atomic::exchange: return str(".exch.b", width);
-    case Atomic::add: return ptx_addition(dtype, count);
-    case Atomic::min:
-    case Atomic::max: return str('.', to_string(kind), is_signed_integer(dtype) ? ".s" : ".u", width);
-    default: return str('.', to_string(kind), ".b", width);
-  }
-}
-
-/// The start of an instruction, with the fence that its order takes.
-std::string ptx_verb(Atomic atomic, bool gives) {
-  constexpr std::array orders{"relaxed", "acquire", "release", "acq_rel"};
-  const char* verb = atomic.kind == Atomic::load ? "ld" : atomic.kind == Atomic::store ? "st" : gives ? "atom" : "red";
-  return str(atomic.order == Atomic::seq_cst ? "fence.sc.gpu; " : "", verb, '.',
-             orders[(atomic.acquires() ? 1 : 0) + (atomic.releases() ? 2 : 0)], ".gpu.global");
-}
-
-/// `atom.cas.b16` would repeat until the other half of the word holds still, even once its own half is seen to differ.
-std::string ptx_swap_half(Atomic atomic) {
-  return str(
-      "{ .reg .b64 at; .reg .b32 shift, word, guess, next, old; .reg .pred again; and.b64 at, %1, -4; "
-      "cvt.u32.u64 shift, %1; and.b32 shift, shift, 2; shl.b32 shift, shift, 3; "
-      "ld.relaxed.gpu.global.b32 word, [at]; "
-      "swap: bfi.b32 guess, %2, word, shift, 16; bfi.b32 next, %3, word, shift, 16; ",
-      ptx_verb(atomic, true),
-      ".cas.b32 word, [at], guess, next; bfe.u32 old, word, shift, 16; "
-      "setp.ne.u32 again, word, guess; setp.eq.and.u32 again, old, %2, again; @again bra swap; mov.b32 %0, old; }");
-}
-
-/// Its operands are `results` registers, then the address, then `words` registers.
-std::string ptx_atomic(Atomic atomic, Dtype dtype, int count, std::size_t results, std::size_t words) {
-  // A lone half travels in 32 bits, and the instruction wants 16.
-  const bool narrow = count * itemsize(dtype) == 2;
-  if (narrow && atomic.kind == Atomic::cas) return ptx_swap_half(atomic);
-  const auto group = [](std::size_t first, std::size_t size) {
-    return size > 1 ? operand_list(first, size) : str('%', first);
-  };
-  std::vector<std::string> operands;
-  if (results > 0) operands.push_back(narrow ? "old" : group(0, results));
-  operands.push_back(str("[%", results, ']'));
-  if (words > 0)
-    operands.push_back(atomic.kind == Atomic::cas ? "%2, %3" : narrow ? "half" : group(results + 1, words));
-  std::string text =
-      str(ptx_verb(atomic, results > 0), ptx_operation(atomic.kind, dtype, count), ' ', join(operands, ", "), ';');
-  if (!narrow) return text;
-  return str("{ .reg .b16 old, half; ", words > 0 ? str("cvt.u16.u32 half, %", results + 1, "; ") : "", text,
-             results > 0 ? " cvt.u32.u16 %0, old; }" : " }");
-}
-
 }  // namespace
-
-std::string ptx_addition(Dtype dtype, int count) {
-  const int width = 8 * itemsize(dtype);
-  const int words = is_half(dtype) ? count / 2 : count;
-  const std::string vector = words > 1 ? str(".v", words) : "";
-  if (is_half(dtype)) return str(".add.noftz", vector, dtype == float16 ? ".f16" : ".bf16", count > 1 ? "x2" : "");
-  return str(".add", vector, is_floating(dtype) ? ".f" : ".u", width);
-}
 
 AtomicUnit::AtomicUnit(Emitter& out, const Target& target, Atomic atomic, Dtype dtype, int buffer, Watch watch)
     : out_(out), target_(target), atomic_(atomic), dtype_(dtype), buffer_(buffer), watch_(watch) {
@@ -128,7 +64,7 @@ Regs AtomicUnit::perform(const Place& place, std::span<const Reg> values, Reg ex
   Regs words = count > 1 ? to_words(out_, values, dtype_) : Regs{to_bits(values[0])};
   if (atomic_.kind == Atomic::cas) words.insert(words.begin(), to_bits(expected));
   if (atomic_.kind == Atomic::load) words.clear();
-  // PTX's `red` neither acquires nor exchanges.
+  // An instruction without results can neither acquire nor exchange.
   const bool gives =
       watch_ == Watch::previous || atomic_.acquires() || (atomic_.kind < Atomic::add && atomic_.kind != Atomic::store);
   Regs old = issue(atomic_, place, count, words, gives);
@@ -157,9 +93,13 @@ Regs AtomicUnit::issue(Atomic atomic, const Place& place, int count, const Regs&
   const std::size_t results = !gives ? 0 : count > 1 ? words.size() : 1;
   Regs arguments = {address(place)};
   arguments.insert(arguments.end(), words.begin(), words.end());
-  return out_.effect(
-      {.kind = Kind::ptx, .arguments = arguments, .text = ptx_atomic(atomic, dtype_, count, results, words.size())},
-      static_cast<int>(results), bits_dtype());
+  return out_.effect({.kind = Kind::atomic_at,
+                      .arguments = arguments,
+                      .format = dtype_,
+                      .bytes = count * itemsize(dtype_),
+                      .atomic = atomic.kind,
+                      .order = atomic.order},
+                     static_cast<int>(results), bits_dtype());
 }
 
 // Of the instructions that stand in for an atomic, the swap carries its order.
@@ -215,7 +155,7 @@ void AtomicUnit::back_off(const Place& place, Reg failures, Reg seen) const {
     const Reg cube = out_.compute(Opcode::multiply, {count, out_.compute(Opcode::multiply, {count, count})});
     const auto look_again = [&] { out_.assign(seen, issue(Atomic::load, place, {})); };
     if (!target_.typed_memory) {
-      out_.ptx("nanosleep.u32 %0;", {out_.compute(Opcode::shift_right, cube, 1)});
+      out_.command(Kind::sleep, {out_.compute(Opcode::shift_right, cube, 1)});
       return look_again();
     }
     const Reg left = out_.variable(out_.compute(Opcode::shift_right, cube, 3));

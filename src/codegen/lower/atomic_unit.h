@@ -31,7 +31,7 @@ class AtomicUnit {
   Dtype bits_dtype() const { return itemsize(dtype_) == 8 ? uint64 : uint32; }
   Reg to_bits(Reg element) const;
   Reg from_bits(Reg bits) const;
-  /// For CUDA alone.
+  /// Not in typed memory.
   Reg address(const Place& place) const;
 
   /// Works on as many aligned neighbours as there are `values`, and gives the bits of each as it was. Those are
@@ -56,8 +56,5 @@ class AtomicUnit {
   int buffer_;
   Watch watch_;
 };
-
-/// The end of the name of a PTX instruction that adds `count` neighbours, as in ".add.v4.f32".
-std::string ptx_addition(Dtype dtype, int count);
 
 }  // namespace tegula::codegen

@@ -1,9 +1,9 @@
 #include "codegen/lower/bulk_copy.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "core/extent.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 namespace {
@@ -11,15 +11,11 @@ namespace {
 using ir::Opcode;
 
 constexpr std::int64_t barrier_bytes = 8;
+constexpr int lane_bits = std::countr_zero(unsigned{warp_threads});
 
 LaunchValue launch_value(ir::Value value, const Facts& facts) {
   if (const auto constant = facts.constant(value)) return {.constant = *constant};
   return {.parameter = static_cast<int>(facts.definition(value)->attributes[0])};
-}
-
-/// "[%0, {%1, ...}]": a tensor map and coordinates in it, as operands from `first` on.
-std::string tensor_operand(std::size_t first, std::size_t rank) {
-  return str("[%", first, ", ", operand_list(first + 1, rank), ']');
 }
 
 Regs with_tensor(Emitter& out, Regs arguments, int map, const Regs& coordinates) {
@@ -29,7 +25,7 @@ Regs with_tensor(Emitter& out, Regs arguments, int map, const Regs& coordinates)
 }
 
 Reg leads_warp(Emitter& out) {
-  return out.compute(Opcode::equal, out.compute(Opcode::bit_and, out.thread_index(), 31), 0);
+  return out.compute(Opcode::equal, out.compute(Opcode::bit_and, out.thread_index(), warp_threads - 1), 0);
 }
 
 }  // namespace
@@ -45,8 +41,8 @@ BulkRing::BulkRing(Emitter& out, SharedMemory& memory, const Ring& ring, Allocat
 void BulkRing::initialise(int consumer_warps) const {
   const int fillers = ring_.gathered ? producer_threads : 1;
   for (int i = 0; i < 2 * ring_.slots; ++i) {
-    out_.ptx(str("mbarrier.init.shared::cta.b64 [%0], ", i < ring_.slots ? fillers : consumer_warps, ";"),
-             {memory_.pointer(out_.constant(0), barriers_.begin + i * barrier_bytes)});
+    const Reg barrier = memory_.pointer(out_.constant(0), barriers_.begin + i * barrier_bytes);
+    out_.command(Kind::mbarrier_init, {barrier}, i < ring_.slots ? fillers : consumer_warps);
   }
 }
 
@@ -62,31 +58,23 @@ BulkRing::Turn BulkRing::next_turn() const {
           .phase = out_.compute(Opcode::divide, count, ring_.slots)};
 }
 
-void BulkRing::wait(Reg barrier, Reg phase) const {
-  out_.ptx("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }",
-           {barrier, phase});
-}
-
 BulkRing::Turn BulkRing::next_empty_slot() const {
   const Turn turn = next_turn();
   // A fresh barrier counts as having ended the phase before its first, so the first round does not wait.
-  wait(turn.empty, out_.compute(Opcode::bit_xor, turn.phase, 1));
+  out_.command(Kind::mbarrier_wait, {turn.empty, out_.compute(Opcode::bit_xor, turn.phase, 1)});
   return turn;
 }
 
 void BulkRing::fill(int map, Regs coordinates) const {
   const Turn turn = next_empty_slot();
   const Arrangement arrangement = Arrangement::panels(ring_.type);
-  out_.ptx(str("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], ", arrangement.bytes(), ";"), {turn.full});
+  out_.command(Kind::mbarrier_expect, {turn.full}, arrangement.bytes());
 
-  const std::string copy =
-      str("cp.async.bulk.tensor.", coordinates.size(), "d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], ",
-          tensor_operand(2, coordinates.size()), ", [%1];");
   const Reg first = coordinates[0];
   for (std::int64_t column = 0; column < ring_.type.shape[1]; column += Arrangement::panel_columns(ring_.type)) {
     coordinates[0] = out_.compute(Opcode::add, first, column);
     const Reg panel = memory_.pointer(turn.offset, tiles_.begin + arrangement.offset(column));
-    out_.ptx(copy, with_tensor(out_, {panel, turn.full}, map, coordinates));
+    out_.command(Kind::bulk_load, with_tensor(out_, {panel, turn.full}, map, coordinates));
   }
 }
 
@@ -94,19 +82,18 @@ void BulkRing::gather(const std::function<void(Reg)>& start_copies) const {
   const Turn turn = next_empty_slot();
   start_copies(turn.offset);
   // Each thread arrives once its copies have, without waiting for them.
-  out_.ptx("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];", {turn.full});
+  out_.command(Kind::copy_arrive, {turn.full});
 }
 
 BulkRing::Slot BulkRing::take() const {
   const Turn turn = next_turn();
-  wait(turn.full, turn.phase);
+  out_.command(Kind::mbarrier_wait, {turn.full, turn.phase});
   if (ring_.gathered) memory_.publish();
   return {turn.offset, turn.empty};
 }
 
 void BulkRing::give_back(Emitter& out, Reg empty) {
-  out.ptx("{ .reg .pred held; setp.ne.s32 held, %0, 0; @held mbarrier.arrive.shared::cta.b64 _, [%0]; }",
-          {out.select(leads_warp(out), empty, out.constant(0))});
+  out.command(Kind::mbarrier_arrive, {out.select(leads_warp(out), empty, out.constant(0))});
 }
 
 TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Facts& facts, std::vector<int>& axes) {
@@ -123,20 +110,21 @@ TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Fac
   return map;
 }
 
-BulkStore::BulkStore(const ir::Type& tile, const Layout& layout)
-    : shape_(tile.shape), layout_(layout), box_{tile.dtype, {16, Arrangement::panel_columns(tile)}} {}
+BulkStore::BulkStore(const ir::Type& tile, const Layout& layout, const MatrixInstruction& mma)
+    : shape_(tile.shape), layout_(layout), mma_(mma), box_{tile.dtype, {mma.m, Arrangement::panel_columns(tile)}} {}
 
 bool BulkStore::suits() const {
   const AxisBits rows(shape_, 0);
-  const std::vector<int> lanes = {1, 2, rows[0], rows[1], rows[2]};
+  const std::vector<int> lanes = mma_.c.thread_bits(shape_);
   const auto warps = layout_.threads.begin() + std::ssize(lanes);
-  return itemsize(box_.dtype) >= 2 && shape_[0] >= 16 && shape_[1] >= 16 &&
+  return itemsize(box_.dtype) >= 2 && std::min(shape_[0], shape_[1]) >= mma_.side() &&
          std::equal(lanes.begin(), lanes.end(), layout_.threads.begin()) &&
-         std::all_of(warps, layout_.threads.end(), [&](int bit) { return bit >= rows[4] && rows.holds(bit); });
+         std::all_of(warps, layout_.threads.end(),
+                     [&](int bit) { return bit >= rows[exact_log2(mma_.m)] && rows.holds(bit); });
 }
 
 std::int64_t BulkStore::buffer_bytes() const {
-  return 2 * Arrangement::panels(box_).bytes() << (layout_.threads.size() - 5);
+  return 2 * Arrangement::panels(box_).bytes() << (layout_.threads.size() - lane_bits);
 }
 
 void BulkStore::emit(Emitter& out, SharedMemory& memory, const Fragment& data, int map, const Regs& coordinates) const {
@@ -144,32 +132,33 @@ void BulkStore::emit(Emitter& out, SharedMemory& memory, const Fragment& data, i
   const Embedding part = Embedding::of_broadcast(box_.shape, shape_);
   SharedTile buffer{Arrangement::panels(box_), memory.reserve(buffer_bytes())};
   const std::int64_t bytes = buffer.arrangement.bytes();
-  const Reg warp = out.compute(Opcode::shift_right, out.thread_index(), 5);
+  const Reg warp = out.compute(Opcode::shift_right, out.thread_index(), lane_bits);
   std::vector<std::int64_t> warp_rows;
-  for (const int bit : std::span(layout_.threads).subspan(5))
+  for (const int bit : std::span(layout_.threads).subspan(lane_bits))
     warp_rows.push_back(rows.position(std::int64_t{1} << bit));
 
   const int panels = layout_.register_count() / layout_.to_inner(part).register_count();
-  const std::string copy = str("cp.async.bulk.tensor.", coordinates.size(), "d.global.shared::cta.bulk_group ",
-                               tensor_operand(1, coordinates.size()), ", [%0];");
   for (int index = 0, turn = 0; index < layout_.register_count(); ++index) {
     const std::int64_t first = layout_.element(index);
     if (part.to_inner(first) != 0) continue;
     buffer.slot = out.compute(Opcode::add, out.compute(Opcode::multiply, warp, 2 * bytes), turn++ % 2 * bytes);
-    out.ptx(str("cp.async.bulk.wait_group.read ", panels > 1, "; bar.warp.sync -1;"));
+    out.command(Kind::bulk_wait, {}, panels > 1 ? 1 : 0);
+    out.command(Kind::subgroup_barrier);
     memory.write(buffer, data.piece(part, first));
-    out.ptx("fence.proxy.async.shared::cta; bar.warp.sync -1;");
+    out.command(Kind::async_fence);
+    out.command(Kind::subgroup_barrier);
 
     Regs origin = coordinates;
     origin[0] = out.compute(Opcode::add, origin[0], first % shape_[1]);
     origin[1] = out.compute(Opcode::add, out.add(origin[1], out.scatter_bits(warp, warp_rows)), rows.position(first));
     out.if_(leads_warp(out), [&] {
-      out.ptx(copy, with_tensor(out, {memory.pointer(buffer.slot, buffer.allocation.begin)}, map, origin));
-      out.ptx("cp.async.bulk.commit_group;");
+      out.command(Kind::bulk_store,
+                  with_tensor(out, {memory.pointer(buffer.slot, buffer.allocation.begin)}, map, origin));
+      out.command(Kind::bulk_commit);
     });
   }
 }
 
-void BulkStore::drain(Emitter& out) { out.ptx("cp.async.bulk.wait_group.read 0;"); }
+void BulkStore::drain(Emitter& out) { out.command(Kind::bulk_wait); }
 
 }  // namespace tegula::codegen

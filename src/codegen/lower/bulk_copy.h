@@ -9,7 +9,7 @@
 
 namespace tegula::codegen {
 
-inline constexpr int producer_threads = 128;
+inline constexpr int producer_threads = warpgroup_threads;
 
 /// A ring that the producer fills. Each slot has two barriers: the producer waits until it is empty, and the
 /// consumers until it is full. Both sides count the tiles that have passed, which tells them the slot and its phase.
@@ -40,7 +40,6 @@ class BulkRing {
   };
   Turn next_turn() const;
   Turn next_empty_slot() const;
-  void wait(Reg barrier, Reg phase) const;
 
   Emitter& out_;
   SharedMemory& memory_;
@@ -57,9 +56,10 @@ TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Fac
 /// own, so that it waits for no other warp and goes on before they have reached memory.
 class BulkStore {
  public:
-  BulkStore(const ir::Type& tile, const Layout& layout);
+  /// `mma` is a warp's.
+  BulkStore(const ir::Type& tile, const Layout& layout, const MatrixInstruction& mma);
 
-  /// Whether each warp holds whole runs of 16 rows, as a matrix unit leaves them.
+  /// Whether each warp holds whole runs of rows, as `mma` leaves them.
   bool suits() const;
   const ir::Type& box() const { return box_; }
   std::int64_t buffer_bytes() const;
@@ -72,6 +72,7 @@ class BulkStore {
  private:
   Shape shape_;
   Layout layout_;
+  const MatrixInstruction& mma_;
   ir::Type box_;
 };
 

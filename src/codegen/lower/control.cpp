@@ -173,7 +173,7 @@ void Lowering::lower_for(const ir::Op& op) {
   }
   // The last fetches read nothing, but still write zeros.
   if (std::ranges::any_of(carriers, [](const Carrier& carrier) { return carrier.fetched.has_value(); })) {
-    out_.ptx("cp.async.wait_all;");
+    out_.command(Kind::copy_wait_all);
   }
   read_carriers(carriers, op.results);
 }

@@ -4,7 +4,6 @@
 #include "codegen/lower/lowering.h"
 #include "codegen/lower/products.h"
 #include "core/bits.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 
@@ -49,7 +48,7 @@ void Lowering::lower_fetch(const ir::Op& op) {
 
   memory_.before_write(tile.allocation);
   start_copies(op, tile, access_layout(ir::Access::of(op), ring.type, facts_, block_));
-  out_.ptx("cp.async.commit_group;");
+  out_.command(Kind::copy_commit);
   awaited_ = false;
 }
 
@@ -61,9 +60,9 @@ void Lowering::start_copies(const ir::Op& fetch, const SharedTile& tile, const L
     for (const Transfer& transfer : transfers) {
       const Reg from = address_of(transfer, access, fetched.dtype);
       // A source of no bytes is not read, and fills the vector with zeros.
-      out_.ptx("cp.async.cg.shared.global [%0], [%1], 16, %2;",
-               {memory_.pointer(tile, layout, layout.element(transfer.registers[0])), from,
-                out_.select(transfer.guard, out_.constant(16), out_.constant(0))});
+      const Regs arguments = {memory_.pointer(tile, layout, layout.element(transfer.registers[0])), from,
+                              out_.select(transfer.guard, out_.constant(16), out_.constant(0))};
+      out_.effect({.kind = Kind::copy_async, .arguments = arguments, .bytes = 16});
     }
   });
 }
@@ -77,7 +76,7 @@ void Lowering::lower_await(const ir::Op& op) {
     slots_taken_[op.result()] = slot.empty;
   } else if (!awaited_) {
     // A step's tiles are awaited together, so one wait serves them all.
-    out_.ptx(str("cp.async.wait_group ", ring.in_flight, ';'));
+    out_.command(Kind::copy_wait, {}, ring.in_flight);
     memory_.publish();
     memory_.barrier();
     awaited_ = true;
@@ -100,6 +99,7 @@ Product Lowering::describe_product(const ir::Op& dot) const {
           .n = type(dot.result()).shape[1],
           .k = a.shape[1],
           .dtype = a.dtype,
+          .instruction = block_.instruction_for(kernel_, dot),
           .a = find_shared(dot.operands[0]).value_or(SharedTile{}),
           .b = find_shared(dot.operands[1]).value_or(SharedTile{}),
           .a_layout = block_.operand_layout(kernel_, dot, 0),
@@ -131,9 +131,9 @@ void Lowering::lower_dot(const ir::Op& op) {
     return set(op.result(), {product.accumulator.layout, multiply_by_threads(out_, memory_, product)});
   const bool from_zero = unit == MatrixUnit::warpgroup && facts_.constant(op.operands[2]) == 0;
   for (Reg& accumulator : accumulators)
-    accumulator = from_zero ? out_.effect({Kind::variable}, 1, float32)[0] : out_.variable(accumulator);
+    accumulator = from_zero ? out_.effect({Kind::variable}, 1, out_.dtype(accumulator))[0] : out_.variable(accumulator);
   if (unit == MatrixUnit::warp) {
-    multiply_by_warps(out_, memory_, product);
+    multiply_by_subgroups(out_, memory_, product);
   } else {
     start_warpgroup_product(out_, memory_, product, warpgroup_, !from_zero);
     wait_for_warpgroup(out_, 0);

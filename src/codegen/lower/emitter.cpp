@@ -4,7 +4,6 @@
 #include <bit>
 
 #include "core/bits.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 
@@ -17,7 +16,8 @@ bool is_needed(const Instruction& instruction, const std::vector<bool>& live) {
     case Kind::assign: return live[instruction.arguments[0].id];
     case Kind::atomic:
     case Kind::atomic_shared:
-    case Kind::ptx: return true;
+    case Kind::atomic_at:
+    case Kind::first_lane: return true;
     default:
       return instruction.results.empty() ||
              std::ranges::any_of(instruction.results, [&](Reg result) { return live[result.id]; });
@@ -51,13 +51,6 @@ bool commutes(Opcode opcode) {
 }
 
 }  // namespace
-
-std::string operand_list(std::size_t first, std::size_t count) {
-  std::vector<std::string> names;
-  names.reserve(count);
-  for (std::size_t i = 0; i < count; ++i) names.push_back(str('%', first + i));
-  return str('{', join(names, ", "), '}');
-}
 
 const Instruction* Emitter::made_by(Reg reg, Kind kind) const {
   const std::optional<Instruction>& definition = definitions_[reg.id];
@@ -168,11 +161,6 @@ Reg Emitter::scatter_bits(Reg index, std::span<const std::int64_t> weights) {
 Reg Emitter::variable(Reg initial) { return effect({Kind::variable, {initial}}, 1, dtype(initial))[0]; }
 
 Reg Emitter::read(Reg variable) { return effect({Kind::read, {variable}}, 1, dtype(variable))[0]; }
-
-Regs Emitter::ptx(std::string text, Regs arguments, int results, int updated) {
-  return effect({.kind = Kind::ptx, .arguments = std::move(arguments), .immediate = updated, .text = std::move(text)},
-                results);
-}
 
 Block Emitter::record(const std::function<void()>& body) {
   open_.emplace_back();

@@ -14,9 +14,6 @@ namespace tegula::codegen {
 
 using Regs = std::vector<Reg>;
 
-/// "{%first, ...}": `count` operands of inline assembly, as a vector.
-std::string operand_list(std::size_t first, std::size_t count);
-
 class Emitter {
  public:
   explicit Emitter(Program& program) : program_(program), open_(1) {}
@@ -30,6 +27,10 @@ class Emitter {
   Reg value(Instruction instruction, Dtype dtype);
   /// Any other, with `count` results.
   Regs effect(Instruction instruction, int count = 0, Dtype dtype = uint32);
+  /// One that has no result, and no other fields.
+  void command(Kind kind, Regs arguments = {}, std::int64_t immediate = 0) {
+    effect({.kind = kind, .arguments = std::move(arguments), .immediate = immediate});
+  }
 
   Reg constant(Scalar value, Dtype dtype = int32);
   /// An elementwise operation that keeps its dtype, or a comparison.
@@ -51,8 +52,6 @@ class Emitter {
   Reg variable(Reg initial);
   Reg read(Reg variable);
   void assign(Reg variable, Reg value) { effect({Kind::assign, {variable, value}}); }
-  /// See `Kind::ptx`.
-  Regs ptx(std::string text, Regs arguments = {}, int results = 0, int updated = 0);
 
   void if_(Reg condition, const std::function<void()>& then, const std::function<void()>& otherwise = {});
   void loop(const std::function<void()>& body);

@@ -48,8 +48,8 @@ Program Lowering::run() {
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, block_)) {
     // The shuffle changes nothing, but shows ptxas that a whole warp has one value.
-    const Reg group = out_.compute(Opcode::shift_right, out_.thread_index(), 7);
-    warpgroup_ = out_.bitcast(out_.ptx("shfl.sync.idx.b32 %0, %1, 0, 31, -1;", {group}, 1)[0], int32);
+    const Reg group = out_.compute(Opcode::shift_right, out_.thread_index(), exact_log2(warpgroup_threads));
+    warpgroup_ = out_.bitcast(out_.effect({Kind::first_lane, {group}}, 1)[0], int32);
   }
   open_rings();
   if (has_producer) {

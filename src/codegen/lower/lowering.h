@@ -72,7 +72,7 @@ class Lowering {
   struct Rotation {
     const ir::Op* first;
     const ir::Op* second;
-    std::size_t sum;  ///< Which of the loop's values the second product gives.
+    std::size_t accumulator;  ///< Which of the loop's values the second product gives.
   };
   std::optional<Rotation> find_rotation(const ir::Op& loop) const;
   void lower_rotated(const ir::Op& loop, const Rotation& rotation);

@@ -22,9 +22,9 @@ bool writes_global(const ir::Op& op) {
 /// Enough to change a matrix unit's lanes, a piece at a time.
 constexpr std::int64_t detour_bytes = 16384;
 
-/// `layout` with each warp's lanes on neighbours along `axis`, if its warps hold so many.
-Layout with_lanes_along(Layout layout, const AxisBits& axis) {
-  constexpr int lane_bits = 5;
+/// `layout` with each subgroup's lanes on neighbours along `axis`, if its subgroups hold so many.
+Layout with_lanes_along(Layout layout, const AxisBits& axis, int lanes) {
+  const int lane_bits = exact_log2(lanes);
   const auto is_near = [&](int bit) { return axis.holds(bit) && bit < axis.first + lane_bits; };
   if (axis.count < lane_bits || layout.has_copies() ||
       std::any_of(layout.threads.begin() + lane_bits, layout.threads.end(), is_near)) {
@@ -167,19 +167,19 @@ void Lowering::lower_store(const ir::Op& op) {
                          holder - layout.threads.begin() >= (facts_.follows_dot(access.data) ? 3 : 2);
   if (scattered || facts_.is_free(access.data)) layout = access_layout(access, tile, facts_, block_);
   Fragment data = get(access.data, layout);
-  if (block_.unit != MatrixUnit::none && facts_.follows_dot(access.data) && is_half(tile.dtype) &&
+  if (!block_.instructions.empty() && facts_.follows_dot(access.data) && is_half(tile.dtype) &&
       facts_.aligned_run(access, tile.dtype) == 1) {
     // Results that are stored alone are still rounded in pairs. Otherwise ptxas runs their products one at a time.
     data.regs = from_words(out_, to_words(out_, data.regs, tile.dtype), tile.dtype, layout.register_count());
     // Each would touch a line of its own, so they take a detour too.
     if (along && memory_.room() >= detour_bytes) {
-      data = memory_.convert(data, with_lanes_along(layout, AxisBits(tile.shape, along->tile_axis)));
+      data = memory_.convert(data, with_lanes_along(layout, AxisBits(tile.shape, along->tile_axis), block_.lanes));
     }
   }
   order_access(op);
   if (!suits_bulk_store(op, layout)) return store_by_threads(op, lengthen_runs(access, data));
 
-  const BulkStore store(tile, layout);
+  const BulkStore store(tile, layout, block_.instructions.front());
   const auto [map, coordinates] = map_view(access, store.box());
   Reg allowed = reaches_view(access);
   for (const Reg coordinate : coordinates) allowed = out_.both(allowed, is_below(coordinate, out_.constant(INT32_MAX)));
@@ -193,13 +193,13 @@ bool Lowering::suits_bulk_store(const ir::Op& op, const Layout& layout) const {
   const ir::Access access = ir::Access::of(op);
   const ir::Type& tile = type(access.data);
   if (!target_.bulk_copy || tile.shape.size() != 2 || !facts_.suits_tensor_map(access)) return false;
-  if (ir::has_ordered_atomics(kernel_)) return false;
+  if (block_.instructions.empty() || ir::has_ordered_atomics(kernel_)) return false;
   int uses = 0;
   ir::walk(kernel_.body, [&](const ir::Op& other) {
     uses += touches_global(other) && ir::Access::of(other).buffer == access.buffer;
   });
   const bool outermost = std::ranges::any_of(kernel_.body.ops, [&](const ir::Op& other) { return &other == &op; });
-  const BulkStore store(tile, layout);
+  const BulkStore store(tile, layout, block_.instructions.front());
   return uses == 1 && outermost && facts_.aligned_run(access, tile.dtype) * itemsize(tile.dtype) == 16 &&
          store.suits() && memory_.can_reserve(store.buffer_bytes());
 }
@@ -224,7 +224,7 @@ Reg Lowering::reaches_view(const ir::Access& access) {
 Fragment Lowering::lengthen_runs(const ir::Access& access, Fragment data) {
   const ir::Type& tile = type(access.data);
   const auto along = facts_.contiguous_axis(access);
-  if (block_.unit == MatrixUnit::none || !is_half(tile.dtype) || !along) return data;
+  if (block_.instructions.empty() || !is_half(tile.dtype) || !along) return data;
   const AxisBits bits(tile.shape, along->tile_axis);
   const auto is_steady = [&](ir::Value value) { return facts_.is_steady_along(value, along->tile_axis); };
   if (!data.layout.in_registers(bits[0]) || !is_steady(access.mask) ||

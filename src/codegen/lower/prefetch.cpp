@@ -49,7 +49,7 @@ void Lowering::prefetch(const ir::Op& load) {
   const ir::Access access = ir::Access::of(load);
   const ir::Type& tile = type(load.result());
   for (const Transfer& transfer : plan_transfers(access, tile, access_layout(access, tile, facts_, block_))) {
-    out_.if_(transfer.guard, [&] { out_.ptx("prefetch.global.L2 [%0];", {address_of(transfer, access, tile.dtype)}); });
+    out_.if_(transfer.guard, [&] { out_.command(Kind::prefetch, {address_of(transfer, access, tile.dtype)}); });
   }
 }
 

@@ -3,7 +3,6 @@
 #include <set>
 
 #include "codegen/lower/lowering.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 
@@ -14,29 +13,29 @@ void Lowering::split_roles() {
   program_.threads += producer_threads;
   program_.persistent = kernel_.hints.persistent && !program_.ticketed;
   out_.if_(out_.compute(Opcode::equal, out_.thread_index(), 0), [&] {
-    for (const auto& [name, ring] : bulk_rings_) ring.initialise(block_.threads / 32);
+    for (const auto& [name, ring] : bulk_rings_) ring.initialise(block_.threads / warp_threads);
     memory_.publish();
   });
-  out_.ptx("bar.sync 0;");
+  out_.command(Kind::barrier_of_all);
 
   // Three warpgroups cannot all have the registers that the accumulators take, so the producer hands over most of its
   // own.
-  const bool crowded = program_.threads > 256;
+  const bool crowded = program_.threads > 2 * warpgroup_threads;
   const bool gathers = producer_gathers();
   const auto producer = [&] {
-    if (crowded) out_.ptx(str("setmaxnreg.dec.sync.aligned.u32 ", gathers ? 56 : 24, ';'));
+    if (crowded) out_.command(Kind::release_registers, {}, gathers ? 56 : 24);
     producing_ = true;
     // One thread is enough to drive TMA.
     out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, out_.thread_index(), block_.threads),
              [&] { for_each_block([&] { produce(kernel_.body); }); });
-    if (gathers) out_.ptx("cp.async.wait_all;");
+    if (gathers) out_.command(Kind::copy_wait_all);
     producing_ = false;
   };
   const auto consumer = [&] {
-    if (crowded) out_.ptx(str("setmaxnreg.inc.sync.aligned.u32 ", gathers ? 224 : 240, ';'));
+    if (crowded) out_.command(Kind::claim_registers, {}, gathers ? 224 : 240);
     compute();
   };
-  out_.if_(out_.compute(Opcode::equal, warpgroup_, block_.threads / 128), producer, consumer);
+  out_.if_(out_.compute(Opcode::equal, warpgroup_, block_.threads / warpgroup_threads), producer, consumer);
 }
 
 bool Lowering::producer_gathers() const {

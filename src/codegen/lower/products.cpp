@@ -4,7 +4,6 @@
 
 #include "codegen/lower/elements.h"
 #include "core/extent.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 namespace {
@@ -29,47 +28,69 @@ void before_reading_operands(SharedMemory& memory, const Product& product) {
   memory.before_read(operands);
 }
 
-const char* ptx_type(Dtype dtype) { return dtype == float16 ? "f16" : "bf16"; }
-
-/// The accumulators of 16 rows by `columns`, in the matrix units' order.
-Regs sums_at(const Product& product, std::int64_t row, std::int64_t column, std::int64_t columns) {
-  Regs accumulators;
-  for (std::int64_t j = column; j < column + columns; j += 8) {
-    for (const std::int64_t i : {row, row + 8}) {
-      accumulators.insert(accumulators.end(),
-                          {product.accumulator.at(i * product.n + j), product.accumulator.at(i * product.n + j + 1)});
-    }
+/// A thread's elements of the fragment whose corner is at `row` and `column` of a matrix with so many `columns`.
+Regs fragment_at(const FragmentLayout& layout, std::int64_t row, std::int64_t column, std::int64_t columns,
+                 const std::function<Reg(std::int64_t)>& element) {
+  Regs regs;
+  for (int index = 0; index < layout.element_count(); ++index) {
+    const auto [i, j] = layout.position(0, index);
+    regs.push_back(element((row + i) * columns + column + j));
   }
-  return accumulators;
+  return regs;
 }
 
-/// The four words of a 16 by 16 block of a left operand.
-Regs packed_block(Emitter& out, const Product& product, std::int64_t row, std::int64_t k) {
-  const auto& a = std::get<Fragment>(product.a);
-  Regs elements;
-  for (const std::int64_t j : {k, k + 8}) {
-    for (const std::int64_t i : {row, row + 8}) {
-      elements.insert(elements.end(), {a.at(i * product.k + j), a.at(i * product.k + j + 1)});
-    }
-  }
-  return to_words(out, elements, product.dtype);
+Regs accumulator_at(const Product& product, std::int64_t row, std::int64_t column) {
+  return fragment_at(product.instruction->c, row, column, product.n,
+                     [&](std::int64_t element) { return product.accumulator.at(element); });
+}
+
+/// The words of a fragment of a left operand that is in registers.
+Regs packed_left(Emitter& out, const Product& product, std::int64_t row, std::int64_t k) {
+  const auto element = [&](std::int64_t index) { return std::get<Fragment>(product.a).at(index); };
+  return to_words(out, fragment_at(product.instruction->a, row, k, product.k, element), product.dtype);
 }
 
 bool is_contiguous(const SharedTile& tile, const AxisBits& axis) {
   return tile.arrangement.steps[axis[0]] == itemsize(tile.arrangement.dtype);
 }
 
-/// Loads the 16 by 16 block at `element` as four 8 by 8 matrices, going down its rows first.
-Regs load_block(Emitter& out, SharedMemory& memory, const SharedTile& tile, Layout layout, const Shape& shape,
-                int k_axis, std::int64_t element) {
+/// Loads the 16 by 16 square at `element` as four 8 by 8 matrices, going down its rows first.
+Regs load_matrices(Emitter& out, SharedMemory& memory, const SharedTile& tile, Layout layout, const Shape& shape,
+                   int k_axis, std::int64_t element) {
   const bool transposed = !is_contiguous(tile, AxisBits(shape, k_axis));
   // Each lane names one run of eight neighbours.
   const AxisBits runs(shape, transposed ? k_axis : 1 - k_axis);
   std::ranges::copy(std::array{runs[0], runs[1], runs[2], AxisBits(shape, 0)[3], AxisBits(shape, 1)[3]},
                     layout.threads.begin());
-  return out.ptx(
-      str("ldmatrix.sync.aligned.m8n8.x4", transposed ? ".trans" : "", ".shared.b16 {%0, %1, %2, %3}, [%4];"),
-      {memory.pointer(tile, layout, element)}, 4);
+  const Reg address = memory.pointer(tile, layout, element);
+  return out.effect({.kind = Kind::load_matrices, .arguments = {address}, .immediate = transposed ? 1 : 0}, 4);
+}
+
+/// The words of a fragment of the left operand, wherever that is.
+Regs load_left(Emitter& out, SharedMemory& memory, const Product& product, std::int64_t row, std::int64_t k) {
+  const SharedTile* tile = std::get_if<SharedTile>(&product.a);
+  if (tile == nullptr) return packed_left(out, product, row, k);
+  if (product.instruction->has_matrix_loads) {
+    return load_matrices(out, memory, *tile, product.a_layout, {product.m, product.k}, 1, row * product.k + k);
+  }
+  SharedMemory::Reader reader(memory, *tile, product.a_layout);
+  const auto element = [&](std::int64_t index) { return reader.at(index); };
+  return to_words(out, fragment_at(product.instruction->a, row, k, product.k, element), product.dtype);
+}
+
+/// The words of the right operand's fragments in `side()` columns, one after the other.
+Regs load_right(Emitter& out, SharedMemory& memory, const Product& product, std::int64_t k, std::int64_t column) {
+  const MatrixInstruction& mma = *product.instruction;
+  if (mma.has_matrix_loads) {
+    return load_matrices(out, memory, product.b, product.b_layout, {product.k, product.n}, 0, k * product.n + column);
+  }
+  SharedMemory::Reader reader(memory, product.b, product.b_layout);
+  Regs elements;
+  for (std::int64_t j = column; j < column + mma.side(); j += mma.n) {
+    const Regs fragment = fragment_at(mma.b, k, j, product.n, [&](std::int64_t index) { return reader.at(index); });
+    elements.insert(elements.end(), fragment.begin(), fragment.end());
+  }
+  return to_words(out, elements, product.dtype);
 }
 
 /// Tells `wgmma` how to walk an operand that lies in panels.
@@ -78,7 +99,7 @@ class Descriptor {
   Descriptor(Emitter& out, SharedMemory& memory, const SharedTile& tile, const Shape& shape, int k_axis, Reg offset)
       : out_(out), arrangement_(tile.arrangement), transposed_(!is_contiguous(tile, AxisBits(shape, k_axis))) {
     const int row_axis = transposed_ ? k_axis : 1 - k_axis;
-    const std::int64_t row_bytes = std::min<std::int64_t>(2 * shape[1 - row_axis], 128);
+    const std::int64_t row_bytes = std::min<std::int64_t>(itemsize(arrangement_.dtype) * shape[1 - row_axis], 128);
     const std::int64_t panel_bytes = row_bytes * shape[row_axis];
     const std::int64_t swizzle = 8 - exact_log2(row_bytes);  // 1, 2 and 3 stand for 128, 64 and 32 bytes.
     const Reg start = out.bitcast(memory.pointer(out.add(tile.slot, offset), tile.allocation.begin), uint32);
@@ -181,30 +202,24 @@ Regs multiply_in_pieces(Emitter& out, SharedMemory& memory, Product product, con
   return product.accumulator.regs;
 }
 
-void multiply_by_warps(Emitter& out, SharedMemory& memory, const Product& product) {
-  const SharedTile* staged = std::get_if<SharedTile>(&product.a);
+void multiply_by_subgroups(Emitter& out, SharedMemory& memory, const Product& product) {
+  const MatrixInstruction& mma = *product.instruction;
   before_reading_operands(memory, product);
-  const char* type = ptx_type(product.dtype);
-  const std::string mma = str("mma.sync.aligned.m16n8k16.row.col.f32.", type, '.', type, ".f32 ", operand_list(0, 4),
-                              ", ", operand_list(4, 4), ", ", operand_list(8, 2), ", ", operand_list(0, 4), ';');
-  const std::vector<std::int64_t> rows = positions(product, 0, 16);
-  for (std::int64_t k = 0; k < product.k; k += 16) {
+  const std::vector<std::int64_t> rows = positions(product, 0, mma.m);
+  const int parts = mma.side() / mma.n;
+  for (std::int64_t k = 0; k < product.k; k += mma.k) {
     std::vector<Regs> a;
     a.reserve(rows.size());
-    for (const std::int64_t row : rows) {
-      a.push_back(staged == nullptr ? packed_block(out, product, row, k)
-                                    : load_block(out, memory, *staged, product.a_layout, {product.m, product.k}, 1,
-                                                 row * product.k + k));
-    }
-    for (const std::int64_t column : positions(product, 1, 16)) {
-      const Regs b =
-          load_block(out, memory, product.b, product.b_layout, {product.k, product.n}, 0, k * product.n + column);
+    for (const std::int64_t row : rows) a.push_back(load_left(out, memory, product, row, k));
+    for (const std::int64_t column : positions(product, 1, mma.side())) {
+      const Regs b = load_right(out, memory, product, k, column);
+      const std::int64_t words = std::ssize(b) / parts;
       for (std::size_t i = 0; i < rows.size(); ++i) {
-        for (const std::int64_t half : {0, 1}) {
-          Regs arguments = sums_at(product, rows[i], column + 8 * half, 8);
+        for (std::int64_t part = 0; part < parts; ++part) {
+          Regs arguments = accumulator_at(product, rows[i], column + part * mma.n);
           arguments.insert(arguments.end(), a[i].begin(), a[i].end());
-          arguments.insert(arguments.end(), {b[2 * half], b[2 * half + 1]});
-          out.ptx(mma, arguments, 0, 4);
+          arguments.insert(arguments.end(), b.begin() + part * words, b.begin() + (part + 1) * words);
+          out.effect({.kind = Kind::mma, .arguments = std::move(arguments), .matrix = {&mma}});
         }
       }
     }
@@ -212,40 +227,39 @@ void multiply_by_warps(Emitter& out, SharedMemory& memory, const Product& produc
 }
 
 void start_warpgroup_product(Emitter& out, SharedMemory& memory, const Product& product, Reg group, bool accumulate) {
+  const MatrixInstruction& mma = *product.instruction;
   before_reading_operands(memory, product);
   const Descriptor b(out, memory, product.b, {product.k, product.n}, 0, out.constant(0));
   std::optional<Descriptor> a;
   if (const SharedTile* staged = std::get_if<SharedTile>(&product.a)) {
-    const Reg offset = out.compute(Opcode::multiply, group, staged->arrangement.offset(64 * product.k));
+    const Reg offset = out.compute(Opcode::multiply, group, staged->arrangement.offset(mma.m * product.k));
     a.emplace(out, memory, *staged, Shape{product.m, product.k}, 1, offset);
   }
 
   // Every register that the instructions read is ready before the fence, or ptxas would run them one at a time.
   std::vector<Instruction> steps;
-  const char* type = ptx_type(product.dtype);
-  for (std::int64_t k = 0; k < product.k; k += 16) {
-    for (const std::int64_t row : positions(product, 0, 64)) {
-      Regs arguments = sums_at(product, row, 0, product.n);
-      const std::size_t count = arguments.size();
-      const Regs left = a ? Regs{a->at(row * product.k + k)} : packed_block(out, product, row, k);
+  for (std::int64_t k = 0; k < product.k; k += mma.k) {
+    for (const std::int64_t row : positions(product, 0, mma.m)) {
+      Regs arguments = accumulator_at(product, row, 0);
+      const Regs left = a ? Regs{a->at(row * product.k + k)} : packed_left(out, product, row, k);
       arguments.insert(arguments.end(), left.begin(), left.end());
       arguments.push_back(b.at(k * product.n));
-      const std::string text =
-          str("wgmma.mma_async.sync.aligned.m64n", product.n, "k16.f32.", type, '.', type, ' ', operand_list(0, count),
-              ", ", a ? str('%', count) : operand_list(count, 4), ", %", count + left.size(), ", ", accumulate || k > 0,
-              ", 1, 1, ", a ? str(a->transposed(), ", ") : "", b.transposed(), ';');
-      steps.push_back(
-          {.kind = Kind::ptx, .arguments = arguments, .immediate = static_cast<std::int64_t>(count), .text = text});
+      const MatrixProduct matrix{.instruction = &mma,
+                                 .accumulates = accumulate || k > 0,
+                                 .a_is_shared = a.has_value(),
+                                 .a_transposed = a && a->transposed(),
+                                 .b_transposed = b.transposed()};
+      steps.push_back({.kind = Kind::mma_async, .arguments = std::move(arguments), .matrix = matrix});
     }
   }
   pin(out, product.accumulator.regs);
-  out.ptx("wgmma.fence.sync.aligned;");
+  out.command(Kind::mma_fence);
   for (Instruction& step : steps) out.effect(std::move(step));
-  out.ptx("wgmma.commit_group.sync.aligned;");
+  out.command(Kind::mma_commit);
 }
 
-void wait_for_warpgroup(Emitter& out, int pending) { out.ptx(str("wgmma.wait_group.sync.aligned ", pending, ';')); }
+void wait_for_warpgroup(Emitter& out, int pending) { out.command(Kind::mma_wait, {}, pending); }
 
-void pin(Emitter& out, const Regs& variables) { out.ptx("", variables, 0, static_cast<int>(variables.size())); }
+void pin(Emitter& out, const Regs& variables) { out.command(Kind::pin, variables); }
 
 }  // namespace tegula::codegen

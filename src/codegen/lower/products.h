@@ -10,7 +10,8 @@ namespace tegula::codegen {
 struct Product {
   std::int64_t m = 0, n = 0, k = 0;
   Dtype dtype = float32;
-  std::variant<SharedTile, Fragment> a;  ///< In registers only for a matrix unit.
+  const MatrixInstruction* instruction = nullptr;  ///< Null for multiply-adds.
+  std::variant<SharedTile, Fragment> a;            ///< In registers only for a matrix unit.
   SharedTile b;
   Layout a_layout, b_layout;
   /// Plain values for `multiply_by_threads`. The matrix units update variables.
@@ -25,8 +26,8 @@ Regs multiply_by_threads(Emitter& out, SharedMemory& memory, const Product& prod
 /// The same for operands in registers, which pass through shared memory a part of k at a time.
 Regs multiply_in_pieces(Emitter& out, SharedMemory& memory, Product product, const Fragment& a, const Fragment& b);
 
-/// `mma.sync`, on operands from `ldmatrix`.
-void multiply_by_warps(Emitter& out, SharedMemory& memory, const Product& product);
+/// The matrix instruction of a subgroup, which takes its operands in registers.
+void multiply_by_subgroups(Emitter& out, SharedMemory& memory, const Product& product);
 
 /// Starts `wgmma`. `group` numbers this thread's warpgroup. Without `accumulate`, the accumulator's variables are only
 /// written.

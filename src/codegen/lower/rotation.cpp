@@ -5,7 +5,6 @@
 #include "codegen/lower/elements.h"
 #include "codegen/lower/lowering.h"
 #include "codegen/lower/products.h"
-#include "core/text.h"
 
 namespace tegula::codegen {
 namespace {
@@ -24,18 +23,20 @@ bool uses(const ir::Op& op, Value value) {
 /// Two warpgroups start their products in turns, so that one has the matrix unit while the other computes.
 class Turns {
  public:
-  Turns(Emitter& out, Reg warpgroup, int threads) : out_(out), warpgroup_(warpgroup), taken_(threads == 256) {}
+  Turns(Emitter& out, Reg warpgroup, int threads) : out_(out), warpgroup_(warpgroup), taken_(threads == pair_threads) {}
 
-  void take() const { meet("sync", warpgroup_); }
-  void pass() const { meet("arrive", out_.compute(Opcode::bit_xor, warpgroup_, 1)); }
+  void take() const { meet(Kind::named_barrier, warpgroup_); }
+  void pass() const { meet(Kind::named_arrive, out_.compute(Opcode::bit_xor, warpgroup_, 1)); }
   void pass_from(int warpgroup) const {
     out_.if_(out_.compute(Opcode::equal, warpgroup_, warpgroup), [&] { pass(); });
   }
 
  private:
-  void meet(const char* how, Reg whose) const {
+  static constexpr int pair_threads = 2 * warpgroup_threads;
+
+  void meet(Kind how, Reg whose) const {
     constexpr int first_free_barrier = 2;
-    if (taken_) out_.ptx(str("bar.", how, " %0, 256;"), {out_.compute(Opcode::add, whose, first_free_barrier)});
+    if (taken_) out_.command(how, {out_.compute(Opcode::add, whose, first_free_barrier)}, pair_threads);
   }
 
   Emitter& out_;
@@ -128,7 +129,7 @@ void Lowering::lower_rotated(const ir::Op& loop, const Rotation& rotation) {
     const ir::Op& first = *rotation.first;
     Product product = describe_product(first);
     for (int i = 0; i < product.accumulator.layout.register_count(); ++i) {
-      product.accumulator.regs.push_back(out_.effect({Kind::variable}, 1, float32)[0]);
+      product.accumulator.regs.push_back(out_.effect({Kind::variable}, 1, product.instruction->accumulator)[0]);
     }
     if (with_second) pin(out_, accumulators);
     turns.take();

@@ -33,7 +33,8 @@ void combine_by_swaps(Emitter& out, const Cell& cell, Opcode combination, Reg va
                                  .arguments = {cell.address},
                                  .immediate = cell.immediate,
                                  .bytes = itemsize(dtype),
-                                 .space = cell.space},
+                                 .space = cell.space,
+                                 .contended = true},
                                 itemsize(dtype) / 4);
   const Reg seen = out.variable(from_words(out, first, bits, 1)[0]);
   out.loop([&] {

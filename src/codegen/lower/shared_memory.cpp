@@ -306,7 +306,7 @@ void SharedMemory::barrier(bool orders_global) {
 }
 
 void SharedMemory::publish() {
-  if (asynchronous_readers_) out_.ptx("fence.proxy.async.shared::cta;");
+  if (asynchronous_readers_) out_.command(Kind::async_fence);
 }
 
 }  // namespace tegula::codegen

@@ -108,7 +108,7 @@ class SharedMemory {
 
   /// A register and a constant, whose sum is where this thread's copy of `element` lies.
   std::pair<Reg, std::int64_t> address(const SharedTile& tile, const Layout& layout, std::int64_t element);
-  /// The same as one address, for inline assembly.
+  /// The same as one shared address.
   Reg pointer(const SharedTile& tile, const Layout& layout, std::int64_t element);
   Reg pointer(Reg address, std::int64_t constant);
 
