@@ -37,6 +37,9 @@ test: configure-tests  ## Run every test
 	@.deps/bin/python scripts/link_package.py build/python
 	.deps/bin/ctest --preset tests -j $(JOBS)
 	OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal
+	@# The programs of real cards, in the interpreter.
+	PYTHONPATH=build/interpreted OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal \
+		tests/fuzz tests/python/test_attention.py tests/python/test_matmul.py -k "cuda and (float16 or random_cases)"
 	.deps/bin/python -m pytest tests/web
 
 fuzz: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json

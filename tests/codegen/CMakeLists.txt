@@ -1,1 +1,1 @@
-tegula_test(codegen tegula_codegen tegula_wgsl tegula_cuda)
+tegula_test(codegen tegula_codegen tegula_wgsl tegula_cuda interpreter)

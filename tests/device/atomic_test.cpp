@@ -214,7 +214,7 @@ TEST_P(Kernel, AtomicAdditionsOfWholeTilesAreTheSameInBulk) {
 }
 
 TEST_P(Kernel, AtomicAdditionsOfRandomFormsAgreeWithLoops) {
-  const bool compiles_slowly = !has_device() || device(GetParam().device).target().emulated;
+  const bool compiles_slowly = is_interpreted() || device(GetParam().device).target().emulated;
   const int cases = compiles_slowly ? 4 : std::string_view(GetParam().device) == "cpu" ? 100 : 40;
   for (int seed = 0; seed < cases; ++seed) {
     std::mt19937 random(seed);

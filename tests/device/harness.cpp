@@ -6,6 +6,7 @@
 #include <map>
 
 #include "device/cuda/compiler.h"
+#include "interpreter/device.h"
 
 namespace tegula::lang::test {
 namespace {
@@ -58,6 +59,8 @@ std::string show(std::uint64_t bits, Dtype dtype) {
   return is_floating(dtype) ? str(value.to<double>()) : dtype == uint64 ? str(bits) : str(value.to<std::int64_t>());
 }
 
+bool is_cuda(const Variant& variant) { return std::string_view(variant.device) == "cuda"; }
+
 cuda::Architecture architecture_of(const Variant& variant) { return {variant.baseline ? 80 : 90, variant.baseline}; }
 
 }  // namespace
@@ -98,24 +101,18 @@ Tolerance tolerance_of(Dtype dtype) {
 void PrintTo(const Variant& variant, std::ostream* out) { *out << variant.name; }
 
 void Kernel::SetUp() {
+  const Variant& variant = GetParam();
   try {
-    device_ = device(GetParam().device, {.cache_folder = "", .baseline = GetParam().baseline}).backend();
-    target_ = device_->identity().target;
-    return;
+    if (variant.gpu == nullptr || is_cuda(variant)) {
+      device_ = device(variant.device, {.cache_folder = "", .baseline = variant.baseline}).backend();
+    }
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unavailable) throw;
-    absence_ = error.what();
+    if (variant.gpu == nullptr) GTEST_SKIP() << error.what();
   }
-  if (std::string_view(GetParam().device) == "cuda") {
-    target_ = architecture_of(GetParam()).target();
-    absence_ = str("compiled for ", architecture_of(GetParam()).name(), " but not run: ", absence_);
-    return;
-  }
-  GTEST_SKIP() << absence_;
-}
-
-void Kernel::TearDown() {
-  if (!device_ && !IsSkipped() && !HasFailure()) GTEST_SKIP() << absence_;
+  interpreted_ = !device_;
+  if (interpreted_) device_ = interpreter::open(variant.name, variant.gpu());
+  target_ = device_->identity().target;
 }
 
 std::vector<Dtype> Kernel::supported(std::vector<Dtype> dtypes) const {
@@ -170,8 +167,10 @@ void Kernel::run(Grid grid, const std::function<void()>& body) {
     return grid;
   });
   try {
-    if (device_) return execute(call);
-    EXPECT_FALSE(cuda::compile(call.kernel, architecture_of(GetParam())).image.empty());
+    if (interpreted_ && is_cuda(GetParam())) {
+      EXPECT_FALSE(cuda::compile(call.kernel, architecture_of(GetParam())).image.empty());
+    }
+    execute(call);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::out_of_range) throw;
     ADD_FAILURE() << error.what() << "\nin\n" << to_string(call.kernel);
@@ -181,7 +180,7 @@ void Kernel::run(Grid grid, const std::function<void()>& body) {
 void Kernel::run_failing(Grid grid, const std::function<void()>& body, const std::string& message) {
   try {
     run(grid, body);
-    EXPECT_FALSE(device_) << "no error was raised";
+    ADD_FAILURE() << "no error was raised";
   } catch (const Error& error) {
     EXPECT_EQ(error.code(), ErrorCode::out_of_range);
     EXPECT_PRED_FORMAT2(testing::IsSubstring, message, error.what());
@@ -189,7 +188,6 @@ void Kernel::run_failing(Grid grid, const std::function<void()>& body, const std
 }
 
 void Kernel::expect(const Array& got, const Formula& want, Tolerance tolerance, Where where) const {
-  if (!device_) return;
   std::int64_t wrong = 0;
   std::string examples;
   for_each_position(got.shape, [&](At at) {
@@ -206,8 +204,12 @@ void Kernel::expect(const Array& got, const Formula& want, Tolerance tolerance, 
 
 INSTANTIATE_TEST_SUITE_P(, Kernel,
                          testing::Values(Variant{"cpu", "cpu", false}, Variant{"webgpu", "webgpu", false},
-                                         Variant{"webgpu_baseline", "webgpu", true}, Variant{"cuda", "cuda", false},
-                                         Variant{"cuda_baseline", "cuda", true}),
+                                         Variant{"webgpu_baseline", "webgpu", true},
+                                         Variant{"cuda", "cuda", false, interpreter::hopper},
+                                         Variant{"cuda_baseline", "cuda", true, interpreter::ampere},
+                                         Variant{"webgpu_card", "webgpu", false, interpreter::webgpu_card},
+                                         Variant{"subgroups_of_16", "", false, interpreter::subgroups_of_16},
+                                         Variant{"subgroups_of_64", "", false, interpreter::subgroups_of_64}),
                          testing::PrintToStringParamName());
 
 }  // namespace tegula::lang::test

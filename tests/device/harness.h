@@ -14,6 +14,7 @@
 #include "core/extent.h"
 #include "core/text.h"
 #include "device/device.h"
+#include "interpreter/gpus.h"
 #include "lang/trace.h"
 
 namespace tegula::lang::test {
@@ -52,8 +53,10 @@ Tolerance tolerance_of(Dtype dtype);
 
 struct Variant {
   const char* name;
-  const char* device;
-  bool baseline;
+  const char* device;  ///< Its back end.
+  bool baseline = false;
+  /// What is interpreted in its place: always, or for CUDA where there is no card.
+  interpreter::Gpu (*gpu)() = nullptr;
 };
 void PrintTo(const Variant& variant, std::ostream* out);
 
@@ -62,13 +65,13 @@ class Kernel : public testing::TestWithParam<Variant> {
   /// Those of `dtypes` that the device has; by default, of all.
   std::vector<Dtype> supported(std::vector<Dtype> dtypes = {}) const;
 
-  /// False where kernels are only compiled.
-  bool has_device() const { return device_ != nullptr; }
+  /// Then each thread is slow, and one block runs at a time.
+  bool is_interpreted() const { return interpreted_; }
 
   Array array(Dtype dtype, const Shape& shape, const Formula& formula);
   Array blank(Dtype dtype, const Shape& shape);
 
-  /// Traces `body`, runs it and reads its outputs back. Without a GPU, CUDA kernels are only compiled.
+  /// Traces `body`, runs it and reads its outputs back. Without a GPU, CUDA kernels are compiled too.
   void run(Grid grid, const std::function<void()>& body);
   /// The same, for a kernel that must raise an `out_of_range` error with `message`.
   void run_failing(Grid grid, const std::function<void()>& body, const std::string& message);
@@ -78,13 +81,12 @@ class Kernel : public testing::TestWithParam<Variant> {
 
  protected:
   void SetUp() override;
-  void TearDown() override;
 
  private:
   void execute(const Call& call);
 
   std::shared_ptr<backend::Device> device_;
-  std::string absence_;  ///< Why there is no device.
+  bool interpreted_ = false;
   Target target_;
   std::vector<std::shared_ptr<std::vector<std::byte>>> slots_;
 };

@@ -10,6 +10,8 @@ from .check import DEVICES, RUNNERS, STAND_INS, draw, is_available
 from .shrink import shrink
 from .worker import Checker
 
+CHOICES = [*DEVICES, "cuda:1", "cuda:2", "cuda:3", *STAND_INS]
+
 
 def parse_arguments():
     parser = argparse.ArgumentParser("differential", description=__doc__)
@@ -17,7 +19,7 @@ def parse_arguments():
     parser.add_argument("--count", type=int, default=10_000, help="seeds to try; each gives a case in each language")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--language", action="append", choices=RUNNERS, help="by default, all")
-    parser.add_argument("--device", action="append", choices=DEVICES + STAND_INS, help="by default, all that are here")
+    parser.add_argument("--device", action="append", choices=CHOICES, help="by default, all that are here")
     parser.add_argument("--one-mode", action="store_true", help="run each case in one mode, and not in all")
     parser.add_argument("--patience", type=float, default=120, help="processor seconds after which a run has hung")
     parser.add_argument("--most-wgsl", type=int, metavar="BYTES", help="on WebGPU, skip the cases that take more")

@@ -1,0 +1,113 @@
+// The matrix instructions, on operands of 16 bits. Each subgroup of a warpgroup makes its own rows.
+#include <bit>
+#include <cstring>
+#include <numeric>
+
+#include "core/text.h"
+#include "interpreter/machine.h"
+
+namespace tegula::interpreter {
+namespace {
+
+constexpr int element_bytes = 2;
+constexpr int run_elements = 8;  // Neighbours in shared memory.
+using Run = std::array<std::uint16_t, run_elements>;
+
+}  // namespace
+
+void Machine::load_matrices(std::span<Thread> lanes, const Instruction& it) {
+  for (std::size_t matrix = 0; matrix < it.results.size(); ++matrix) {
+    std::array<Run, run_elements> rows{};
+    for (std::size_t row = 0; row < rows.size(); ++row) {
+      Thread& lane = lanes[matrix * rows.size() + row];
+      std::memcpy(rows[row].data(),
+                  shared_.access(integer(lane, it, 0) - shared_start, sizeof(Run), Use::read,
+                                 lane.knowledge.of(Agent::thread), lane.knowledge),
+                  sizeof(Run));
+    }
+    const auto element = [&](std::size_t i) -> Bits {
+      return it.immediate == 1 ? rows[i % run_elements][i / run_elements] : rows[i / run_elements][i % run_elements];
+    };
+    for (std::size_t i = 0; i < lanes.size(); ++i)
+      lanes[i].result(it, matrix) = element(2 * i) | element(2 * i + 1) << 16;
+  }
+}
+
+void Machine::read_operand(Thread& thread, const codegen::MatrixInstruction& mma, Bits descriptor, bool transposed,
+                           int first, int count, std::span<float> operand) {
+  const auto field = [&](int bit) { return static_cast<std::int64_t>(descriptor >> bit & 0x3fff) * 16; };
+  const std::int64_t start = field(0), to_next_panel = field(16), to_next_eight_rows = field(32);
+  const int row_bytes = 256 >> (descriptor >> 62);
+  const auto read_run = [&](int outer, int k) {
+    const int row = transposed ? k : outer;
+    const int column_bytes = (transposed ? outer : k) * element_bytes;
+    const std::int64_t address = start + row / 8 * to_next_eight_rows + row % 8 * row_bytes +
+                                 column_bytes / row_bytes * to_next_panel + column_bytes % row_bytes;
+    Run run;
+    std::memcpy(run.data(),
+                shared_.access(swizzle(address, row_bytes) - shared_start, sizeof(Run), Use::read,
+                               thread.open_group(Agent::products), thread.knowledge),
+                sizeof(Run));
+    for (int i = 0; i < run_elements; ++i)
+      operand[outer * mma.k + k + i * (transposed ? mma.k : 1)] = widen(run[i], mma.operand);
+  };
+  for (int outer = first; outer < first + count; outer += transposed ? run_elements : 1) {
+    for (int k = 0; k < mma.k; k += transposed ? 1 : run_elements) read_run(outer, k);
+  }
+}
+
+void Machine::multiply(std::span<Thread> lanes, const Instruction& it) {
+  const codegen::MatrixProduct& product = it.matrix;
+  const codegen::MatrixInstruction& mma = *product.instruction;
+  const bool asynchronous = it.kind == Kind::mma_async;
+  if (!asynchronous && mma.threads() != lanes_) fail(ErrorCode::internal, "an mma of ", mma.threads(), " lanes");
+
+  // Both have k last.
+  std::vector<float> a(mma.m * mma.k), b(mma.n * mma.k);
+  std::size_t next = mma.c.element_count();
+  const auto unpack = [&](const codegen::FragmentLayout& layout, int k_axis, std::vector<float>& operand) {
+    for (Thread& lane : lanes) {
+      for (int i = 0; i < layout.element_count(); ++i) {
+        const std::array position = layout.position(lane.index, i);
+        operand[position[1 - k_axis] * mma.k + position[k_axis]] =
+            widen(lane.argument(it, next + i / 2) >> 16 * (i % 2), mma.operand);
+      }
+    }
+    next += layout.element_count() / 2;
+  };
+  if (product.a_is_shared) {
+    read_operand(lanes[0], mma, lanes[0].argument(it, next++), product.a_transposed,
+                 mma.c.position(lanes[0].index, 0)[0], mma.m * lanes_ / mma.threads(), a);
+  } else {
+    unpack(mma.a, 1, a);
+  }
+  if (asynchronous) {
+    read_operand(lanes[0], mma, lanes[0].argument(it, next), product.b_transposed, 0, mma.n, b);
+  } else {
+    unpack(mma.b, 0, b);
+  }
+
+  for (int i = 0; i < mma.c.element_count(); ++i) {
+    for (Thread& lane : lanes) {
+      const auto [row, column] = mma.c.position(lane.index, i);
+      Bits& bits = lane.argument(it, i);
+      const double before = product.accumulates ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : 0;
+      const auto left = a.begin() + row * mma.k;
+      const double after = std::inner_product(left, left + mma.k, b.begin() + column * mma.k, before);
+      bits = std::bit_cast<std::uint32_t>(static_cast<float>(after));
+    }
+    if (asynchronous)
+      subgroups_[lanes[0].index / lanes_].accumulators[it.arguments[i]] = lanes[0].open_group(Agent::products).time;
+  }
+}
+
+void Machine::require_settled(const Thread& thread, codegen::Reg variable) const {
+  const int subgroup = thread.index / lanes_;
+  const auto found = subgroups_[subgroup].accumulators.find(variable);
+  if (found != subgroups_[subgroup].accumulators.end() &&
+      !thread.knowledge.covers({Agent::products, subgroup, found->second})) {
+    fail(ErrorCode::internal, "thread ", thread.index, " uses an accumulator while its product is under way");
+  }
+}
+
+}  // namespace tegula::interpreter
