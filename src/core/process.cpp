@@ -2,8 +2,11 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 #include <thread>
 
 namespace tegula {
@@ -38,6 +41,17 @@ int process_generation() {
   static int generation = 0;
   [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { ++generation; });
   return generation;
+}
+
+void skip_exit_handlers_after_fork() {
+#ifdef __GLIBC__
+  static constexpr auto leave = [](int status, void* /*unused*/) {
+    std::fflush(nullptr);
+    _exit(status);
+  };
+  // The handler that is registered last runs first.
+  [[maybe_unused]] static const int registered = pthread_atfork(nullptr, nullptr, [] { on_exit(leave, nullptr); });
+#endif
 }
 
 }  // namespace tegula

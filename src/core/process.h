@@ -14,4 +14,8 @@ void leave_core(int core);
 /// Changes in the child of each fork, which has none of its parent's threads.
 int process_generation();
 
+/// From now on a forked child that exits skips the exit handlers that it inherited. For a process that has loaded a
+/// library whose handlers would wait for threads that the child lacks.
+void skip_exit_handlers_after_fork();
+
 }  // namespace tegula

@@ -143,7 +143,7 @@ def test_a_forked_child_has_the_cpu_and_is_refused_the_gpu(name):
         for _ in range(5):
             time.sleep(0.02)
             if os.fork() == 0:
-                signal.alarm(60)
+                signal.alarm(20)
                 assert square(on_cpu).item() == tg.sum(on_cpu @ on_cpu).item() == 128**3
                 uses = [x.numpy, lambda: square(x).item(), lambda: tg.exp(x).numpy(), lambda: tg.synchronize(device)]
                 uses.append(lambda: tg.device(device.name, threads=1))

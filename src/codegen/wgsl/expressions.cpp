@@ -99,14 +99,12 @@ Expressions::Expressions(const Program& program, const Target& target)
       target_(target),
       library_(Library::of(target)),
       constants_(program.dtypes.size()),
-      differences_(program.dtypes.size()) {
+      origins_(program.dtypes.size()) {
   for (const Dtype dtype : program.dtypes) {
     if (dtype == float64 && !target.has_float64) fail(ErrorCode::unsupported, "this WebGPU device has no float64");
   }
   walk(program.body, [&](const Instruction& instruction) {
-    if (instruction.kind == Kind::compute && instruction.opcode == Opcode::subtract) {
-      differences_[instruction.results.front().id] = true;
-    }
+    if (instruction.kind == Kind::compute) origins_[instruction.results.front().id] = instruction.opcode;
     if (instruction.kind != Kind::constant) return;
     const Reg result = instruction.results.front();
     const int spare = 64 - 8 * itemsize(program.dtype(result));
@@ -145,30 +143,35 @@ bool Expressions::has_harmless_operand(const Instruction& instruction) const {
   }
 }
 
-// Drivers take x * 0 and x - x for 0, and x / x for 1, even where x is infinite or NaN. They may also take
-// (x - a) - b for x - (a + b), which loses the digits that the first subtraction was there to keep.
-bool Expressions::invites_folding(const Instruction& instruction, std::size_t operand) const {
-  const Reg reg = instruction.arguments[operand];
-  if (!is_floating(program_.dtype(reg)) || operand > 1) return false;
-  const bool repeats = operand == 1 && reg == instruction.arguments[0];
-  switch (instruction.opcode) {
-    case Opcode::add: return differences_[reg.id];
-    case Opcode::subtract: return repeats || differences_[reg.id];
-    case Opcode::divide: return repeats || constant(reg) == 0;
+// Drivers take x * 0 for 0, even where x is infinite or NaN. They also regroup: (x - a) - b as x - (a + b), which loses
+// the digits that the first subtraction was there to keep, and x / a / a as x / (a * a), which overflows.
+bool Expressions::invites_folding(Opcode code, Reg operand) const {
+  const std::optional<Opcode> origin = origins_[operand.id];
+  switch (code) {
+    case Opcode::add: return origin == Opcode::subtract;
+    case Opcode::subtract: return origin == Opcode::subtract || origin == Opcode::add;
     case Opcode::multiply:
-    case Opcode::fma: return constant(reg) == 0;
+    case Opcode::divide: return origin == Opcode::multiply || origin == Opcode::divide || constant(operand) == 0;
+    case Opcode::fma: return constant(operand) == 0;
     default: return false;
   }
+}
+
+std::string Expressions::operand(const Instruction& instruction, std::size_t place) const {
+  const Reg reg = instruction.arguments[place];
+  const Dtype dtype = program_.dtype(reg);
+  if (!is_floating(dtype) || place > 1) return name(reg);
+  // Drivers take x - x for 0 and x / x for 1.
+  const bool cancels = instruction.opcode == Opcode::subtract || instruction.opcode == Opcode::divide;
+  if (cancels && place == 1 && reg == instruction.arguments[0])
+    return str("twin_", type_name(dtype), '(', name(reg), ')');
+  return invites_folding(instruction.opcode, reg) ? str("fence_", type_name(dtype), '(', name(reg), ')') : name(reg);
 }
 
 std::string Expressions::compute(const Instruction& instruction) const {
   std::vector<std::string> operands;
   operands.reserve(instruction.arguments.size());
-  for (const Reg argument : instruction.arguments) {
-    const bool hidden = invites_folding(instruction, operands.size());
-    operands.push_back(hidden ? str("fence_", type_name(program_.dtype(argument)), '(', name(argument), ')')
-                              : name(argument));
-  }
+  while (operands.size() < instruction.arguments.size()) operands.push_back(operand(instruction, operands.size()));
   const Dtype from = program_.dtype(instruction.arguments.back());
   const Dtype to = program_.dtype(instruction.results.front());
 

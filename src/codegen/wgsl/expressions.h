@@ -40,14 +40,15 @@ class Expressions {
 
  private:
   bool is_emulated(Dtype dtype) const;
-  bool invites_folding(const Instruction& instruction, std::size_t operand) const;
+  bool invites_folding(ir::Opcode code, Reg operand) const;
+  std::string operand(const Instruction& instruction, std::size_t place) const;
   bool has_harmless_operand(const Instruction& instruction) const;
 
   const Program& program_;
   const Target& target_;
   const Library& library_;
   std::vector<std::optional<std::uint64_t>> constants_;
-  std::vector<bool> differences_;  // By register: whether a subtraction gives it.
+  std::vector<std::optional<ir::Opcode>> origins_;  // By register: the operation that gives it.
 };
 
 }  // namespace tegula::codegen::wgsl

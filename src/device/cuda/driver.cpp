@@ -58,7 +58,7 @@ SharedLibrary open_library() {
 
 Driver load() {
   const SharedLibrary library = open_library();
-  Driver functions{.generation = process_generation()};
+  Driver functions;
   int version = 0;
   library.bind(functions.cuDriverGetVersion, "cuDriverGetVersion");
   if (functions.cuDriverGetVersion(&version) == CUDA_SUCCESS && version < oldest_version) {
@@ -77,16 +77,31 @@ Driver load() {
   return functions;
 }
 
+/// Every function fails.
+Driver disabled() {
+  Driver functions;
+#define TEGULA_DISABLE(name) functions.name = [](auto...) { return CUDA_ERROR_NOT_INITIALIZED; };
+  TEGULA_CUDA_FUNCTIONS(TEGULA_DISABLE)
+  return functions;
+}
+
+/// Whether this is the child of a process that had started the driver, whose threads and locks it lacks.
+bool is_forked() {
+  static const int generation = process_generation();  // First asked once the driver has started.
+  return generation != process_generation();
+}
+
 }  // namespace
 
 const Driver& driver() {
-  static const Driver functions = load();
-  return functions;
+  static const Driver loaded = load();
+  static const Driver forked = disabled();
+  return is_forked() ? forked : loaded;
 }
 
 void check(CUresult result, std::string_view doing) {
   if (result == CUDA_SUCCESS) return;
-  if (process_generation() != driver().generation) {
+  if (is_forked()) {
     fail(ErrorCode::unavailable,
          "CUDA cannot be used after a fork of the process that opened it; start the child with spawn");
   }

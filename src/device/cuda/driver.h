@@ -24,7 +24,6 @@ namespace tegula::cuda {
 
 /// cuda.h's macros add the version to each name (`cuMemAlloc_v2`), in the members and in the symbols looked up alike.
 struct Driver {
-  int generation = 0;                                           ///< Of the process that loaded it.
 #define TEGULA_DECLARE(name) decltype(&::name) name = nullptr;  // NOLINT(bugprone-macro-parentheses)
   TEGULA_CUDA_FUNCTIONS(TEGULA_DECLARE)
 #undef TEGULA_DECLARE

@@ -31,6 +31,7 @@ bool is_better(const Adapter& a, const Adapter& b) {
 
 std::vector<Adapter> enumerate() {
   require_unforked();
+  skip_exit_handlers_after_fork();
   // Without the first, a machine that lacks Vulkan gets OpenGL. Any flag at all turns off the default validation.
   const WGPUInstanceExtras extras{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras)},
                                   .backends = WGPUInstanceBackend_Primary,

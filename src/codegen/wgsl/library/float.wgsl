@@ -5,6 +5,8 @@
 fn from_bits_$F(bits: $U) -> $F { return bitcast<$F>(bits ^ $U(launch.zero)); }
 // Makes `x` be computed as written, and rounded.
 fn fence_$F(x: $F) -> $F { return from_bits_$F(bitcast<$U>(x)); }
+// Equals `x`, and to the optimiser neither `x` nor its fence.
+fn twin_$F(x: $F) -> $F { return bitcast<$F>(bitcast<$U>(x) | $U(launch.zero)); }
 fn replace_$F(x: $F, bits: $U, condition: bool) -> $F { return bitcast<$F>(select(bitcast<$U>(x), bits, condition)); }
 fn nan_if_$F(x: $F, condition: bool) -> $F { return replace_$F(x, nan_bits_$F, condition); }
 
