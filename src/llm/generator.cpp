@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/extent.h"
+#include "core/interrupt.h"
 #include "core/text.h"
 
 namespace tegula::llm {
@@ -63,6 +64,8 @@ std::optional<TokenId> Generator::next(const std::function<bool()>& interrupted)
     if (tokens_.size() == request_.prompt.size()) {
       if (!prefill(interrupted)) return {};
     } else if (delivered_ == std::ssize(tokens_)) {
+      // Its steps are short, and a generation that is interrupted between them can go on.
+      const Uninterrupted to_the_end;
       decode();
     }
     if (tokens_[delivered_] == no_token) fail_on_logits(delivered_, sequence_.dtype());
