@@ -44,13 +44,14 @@ TEST(Workload, TakesLoadedBoundsToCoverTheAxis) {
   EXPECT_NEAR(product(1024, between_offsets).at(0).seconds / known, 1, 0.01);
 }
 
-TEST(Workload, AWhileFillsItsSubmission) {
+TEST(Workload, AWhileCountsAsManySteps) {
   const auto halve = [] {
     Tile x = some(float32);
     while_([&] { return x > 1; }, [&] { x *= 0.5; });
     keep(x);
   };
-  EXPECT_GE(parts_of(halve, {1}).at(0).seconds, Workload::submission_seconds);
+  const auto once = [] { keep(some(float32) * 0.5); };
+  EXPECT_GT(parts_of(halve, {1}).at(0).seconds, parts_of(once, {1}).at(0).seconds);
 }
 
 TEST(Workload, ALongLaunchIsDividedAmongItsBlocks) {

@@ -22,6 +22,8 @@ constexpr double operations_a_byte = 4;
 constexpr double operations_an_atomic = 64;
 constexpr double operations_a_sorted_key = 64;
 constexpr double operations_a_block = 1024;
+/// Nothing tells. Most are searches, or iterations that converge.
+constexpr double steps_of_a_while = 32;
 
 /// A device idles at the end of each part of a launch, so parts are longer than submissions and have many blocks.
 constexpr double part_seconds = 1;
@@ -57,8 +59,12 @@ class Workload::Survey {
         visit(op.regions[0], inner);
         loop.sizes.insert(loop.sizes.end(), inner.sizes.begin(), inner.sizes.end());
         loop.inner.push_back(std::move(inner));
-      } else if (op.code == Opcode::if_ || op.code == Opcode::while_) {
-        workload_.is_open_ended_ |= op.code == Opcode::while_;
+      } else if (op.code == Opcode::while_) {
+        Loop inner{.repeats = steps_of_a_while};
+        for (const ir::Region& part : op.regions) visit(part, inner);
+        loop.sizes.insert(loop.sizes.end(), inner.sizes.begin(), inner.sizes.end());
+        loop.inner.push_back(std::move(inner));
+      } else if (op.code == Opcode::if_) {
         for (const ir::Region& inner : op.regions) visit(inner, loop);
       } else {
         note(op, loop);
@@ -106,7 +112,7 @@ class Workload::Estimate {
   double operations(const Loop& loop) const {
     double step = loop.operations;
     for (const Loop& inner : loop.inner) step += operations(inner);
-    return loop.bounds.empty() ? step : step * steps(loop);
+    return step * (loop.bounds.empty() ? loop.repeats : steps(loop));
   }
 
  private:
@@ -162,8 +168,7 @@ std::vector<Workload::Part> Workload::divide(const WgslLaunch& whole, std::span<
   const double operations = operations_a_block + Estimate(terms_, whole, scalars).operations(body_);
   const double unit_seconds = operations / unit_rate_;
   const auto seconds = [&](std::int64_t blocks) {
-    const double counted = unit_seconds * static_cast<double>(ceil_div(blocks, compute_units_));
-    return is_open_ended_ ? std::max(counted, submission_seconds) : counted;
+    return unit_seconds * static_cast<double>(ceil_div(blocks, compute_units_));
   };
   const std::int64_t blocks = whole.blocks;
   const std::int64_t most_parts = std::max<std::int64_t>(blocks / (fewest_part_blocks_a_unit * compute_units_), 1);

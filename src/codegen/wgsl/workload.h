@@ -43,6 +43,7 @@ class Workload {
     std::vector<int> bounds;  ///< The terms of its start, stop and step. The kernel's body has none.
     std::vector<int> sizes;   ///< Those of the axes that its tiles lie along.
     double operations = 0;    ///< In one step, without those of `inner`.
+    double repeats = 1;       ///< If it has no bounds.
     std::vector<Loop> inner;
   };
   class Survey;
@@ -50,7 +51,6 @@ class Workload {
 
   std::vector<Term> terms_;
   Loop body_;
-  bool is_open_ended_ = false;  // It has a `while_`.
   int compute_units_ = 1;
   double unit_rate_ = 1e9;  // Operations a second.
 };
