@@ -28,7 +28,8 @@ std::set<int> checked_values(const kernels::Map& map) {
 
 class Bundler {
  public:
-  Bundler(std::span<const int> homes, const Target& target) : homes_(homes), target_(target) {}
+  Bundler(std::span<const int> homes, const Target& target, bool fails_as_one)
+      : homes_(homes), target_(target), fails_as_one_(fails_as_one) {}
 
   void add(Step step) {
     const bool small = step.maps.size() == 1 && !step.maps.front().formula.reduces_rows() &&
@@ -36,7 +37,7 @@ class Bundler {
     const bool full =
         waiting_.maps.size() == most_maps || bindings(waiting_) + bindings(step) > usable_bindings(target_);
     // A launch reports only its first failure, so the maps that have checks must fail together.
-    const std::set<int> checked = small ? checked_values(step.maps.front()) : std::set<int>();
+    const std::set<int> checked = small && !fails_as_one_ ? checked_values(step.maps.front()) : std::set<int>();
     const bool apart = !checked.empty() && !checked_.empty() && checked != checked_;
     if (depends(step) || (small && full) || apart) flush();
     checked_.insert(checked.begin(), checked.end());
@@ -88,6 +89,7 @@ class Bundler {
 
   std::span<const int> homes_;
   const Target& target_;
+  bool fails_as_one_;
   Step waiting_;
   std::set<int> checked_;  // By the maps that are waiting.
   std::vector<Step> steps_;
@@ -95,8 +97,9 @@ class Bundler {
 
 }  // namespace
 
-std::vector<Step> bundle_maps(std::vector<Step> steps, std::span<const int> homes, const Target& target) {
-  Bundler bundler(homes, target);
+std::vector<Step> bundle_maps(std::vector<Step> steps, std::span<const int> homes, const Target& target,
+                              bool fails_as_one) {
+  Bundler bundler(homes, target, fails_as_one);
   for (Step& step : steps) bundler.add(std::move(step));
   return bundler.finish();
 }

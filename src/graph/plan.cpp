@@ -91,7 +91,7 @@ Plan plan(const Graph& graph, const Target& target) {
   Schedule scheduled = schedule(graph, target);
   std::vector<int> homes = resolve_overwrites(graph, scheduled);
   reuse_donations(graph, scheduled, homes);
-  Plan plan{.steps = bundle_maps(std::move(scheduled.steps), homes, target),
+  Plan plan{.steps = bundle_maps(std::move(scheduled.steps), homes, target, graph.outputs.size() == 1),
             .places = std::vector<Place>(homes.size())};
 
   int buffers = 0;
