@@ -51,7 +51,12 @@ Words threefry(const View& key, const Words& counter) {
 
 void derive_kernel(const View& key, const View& indices, const View& keys) {
   const Tile row = lang::block_id(0);
-  const Words words = threefry(key, {lang::zeros({}, uint32), astype(load(indices, {row}), uint32)});
+  const Tile index = load(indices, {row});
+  Tile high = lang::zeros({}, uint32);
+  // An index means the same in any dtype that holds it.
+  if (itemsize(index.dtype()) == 8) high = astype(index >> 32, uint32);
+  if (index.dtype() == int64) high = where(index >= INT32_MIN && index < 0, 0, high);
+  const Words words = threefry(key, {high, astype(index, uint32)});
   store(keys, {row, 0}, words[0]);
   store(keys, {row, 1}, words[1]);
 }

@@ -43,6 +43,8 @@ def test_derived_keys(device):
     key = tg.random.key(7, device=device)
     want = np.stack(threefry((0, 7), np.arange(3)), axis=1)
     np.testing.assert_array_equal([each.numpy() for each in tg.random.split(key, 3)], want)
+    assert len({tuple(tg.random.fold_in(key, i).tolist()) for i in (0, 2**32, 2**33, -(2**32), 2**63)}) == 5
+    assert tg.random.fold_in(key, -1).tolist() == tg.random.fold_in(key, tg.asarray(-1, tg.int32, key.device)).tolist()
     fold_in = tg.jit(tg.random.fold_in)
     for index in range(3):
         np.testing.assert_array_equal(tg.random.fold_in(key, index).numpy(), want[index])
