@@ -123,7 +123,8 @@ GenerationConfig read_generation_config(const std::optional<Json>& file, const J
   };
   if (const std::optional<Json> most = json.find("max_new_tokens")) result.max_new_tokens = most->as_int();
   // In config.json it is a default that older versions of transformers wrote out.
-  if (const std::optional<Json> most = json.find("max_length"); most && file) result.max_length = most->as_int();
+  if (const std::optional<Json> most = json.find("max_length"); most && file && most->is_number())
+    result.max_length = most->as_int();
   for (const Json& place : {config, json}) {
     if (const std::optional<Json> eos = place.find("eos_token_id")) result.eos_token_ids = read_token_ids(*eos);
   }

@@ -116,7 +116,7 @@ bool Generator::prefill(const std::function<bool()>& interrupted) {
     sequence_.assign(std::span(tokens_).first(cached_));
     sequence_.step(first, {.width = width, .span = span_for(first + width)});
     // Enqueuing a long prompt whole would leave nothing to interrupt.
-    if (cached_ < length) sequence_.read();
+    if (cached_ < length && chunk == wide_chunk) sequence_.read();
   }
   collect(1);
   figures_.prefill_tokens_per_s = static_cast<double>(fresh) / seconds_since(start);

@@ -148,7 +148,7 @@ Values resize(Call& call) {
   const Dtype dtype = call.value(0).dtype();
   Tensor x = call[0];
   const bool crops = mode == "tf_crop_and_resize", picks = call.text("mode", "nearest") == "nearest";
-  // As in PyTorch and ONNX Runtime, a scale that changes no extent moves nothing.
+  // As in ONNX Runtime, a scale that changes no extent moves nothing.
   if (!crops && std::ranges::all_of(all, [](const Stretch& stretch) { return stretch.to == stretch.from; })) return {x};
   std::optional<Tensor> outside;
   for (const Stretch& stretch : all) {
