@@ -57,6 +57,8 @@ struct Value {
   /// How many other libraries may change its memory: its owner, if it is borrowed, and those that it was lent to.
   /// Threads reach it through `std::atomic_ref`.
   mutable int sharers = 0;
+  /// How many pullbacks have saved it, and likewise.
+  mutable int savers = 0;
 
   // Evaluation trades the first of these for the second. The lock of the device's context guards them.
   std::shared_ptr<Operation> producer;

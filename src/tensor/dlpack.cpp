@@ -57,6 +57,11 @@ Tensor import_tensor(const DLTensor& source, std::shared_ptr<const void> owner) 
   return borrow({origin, std::move(owner), dtype, Layout::of(shape, strides), true}, device);
 }
 
+/// Whether a write to its memory would reach more than its own views: an equal result, a program or a pullback.
+bool has_hidden_users(const graph::Value& value) {
+  return !value.is_shared() && (value.storage.use_count() > 1 || std::atomic_ref(value.savers) > 0);
+}
+
 /// What a consumer holds.
 template <class Managed>
 struct Export {
@@ -78,7 +83,8 @@ Managed* export_tensor(const Tensor& x, const DlpackOptions& options) {
   const DlpackDevice place = to_dlpack_device(device);
   // Few consumers take negative strides.
   const bool reversed = std::ranges::any_of(x.node()->layout.strides, [](std::int64_t stride) { return stride < 0; });
-  const Tensor ready = evaluated(options.copy || reversed ? copy(x, device) : x);
+  Tensor ready = evaluated(options.copy || reversed ? copy(x, device) : x);
+  if (has_hidden_users(*ready.node()->value)) ready = evaluated(copy(ready, device));
   const Layout& layout = ready.node()->layout;
   const std::shared_ptr<graph::Value>& value = ready.node()->value;
   const std::shared_ptr<graph::Storage>& storage = value->storage;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <unordered_map>
 
 #include "device/memory_pool.h"
 #include "runtime/evaluate.h"
@@ -131,11 +132,15 @@ TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body&
     feeds_.push_back({input, *value->argument, value->type.dtype});
     captured.graph.inputs[input].donated = !value->argument->is_number && arguments[value->argument->position].donated;
   }
+  std::unordered_map<const Value*, int> places;
   for (std::size_t i = 0; i < roots.size(); ++i) {
     Result& result = results_.emplace_back(Result{traced.tensors[i].node()->layout, traced.tensors[i].node()->weak});
     const int number = captured.roots[i];
     if (number >= std::ssize(captured.inputs)) {
       result.output = captured.add_output(number);
+      const auto [place, is_new] = places.try_emplace(roots[i].get(), static_cast<int>(values_.size()));
+      if (is_new) values_.emplace_back(roots[i]->type, result.output);
+      result.value = place->second;
       continue;
     }
     captured.graph.inputs[number].donated = false;
@@ -143,7 +148,6 @@ TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body&
     if (const auto& argument = roots[i]->argument) result.argument = argument->position;
   }
   graph_ = std::move(captured.graph);
-  for (const int output : graph_.outputs) output_types_.push_back(graph_.types[output]);
 }
 
 void TracedFunction::compile() {
@@ -190,12 +194,11 @@ JitCache::Results TracedFunction::run(Arguments& arguments) const {
       if (program_->overwrites(feed.input)) arguments[feed.argument.position].value = Tensor();
     }
   };
-  std::vector<std::shared_ptr<Storage>> memory = program_->run(gather_inputs(arguments), give_up_donations);
+  const std::vector<std::shared_ptr<Storage>> memory = program_->run(gather_inputs(arguments), give_up_donations);
   std::vector<std::shared_ptr<Value>> outputs;
-  outputs.reserve(memory.size());
-  for (std::size_t i = 0; i < memory.size(); ++i) {
-    outputs.push_back(
-        std::make_shared<Value>(Value{.type = output_types_[i], .device = device_, .storage = std::move(memory[i])}));
+  outputs.reserve(values_.size());
+  for (const auto& [type, output] : values_) {
+    outputs.push_back(std::make_shared<Value>(Value{.type = type, .device = device_, .storage = memory[output]}));
   }
 
   JitCache::Results results{.structure = structure_};
@@ -203,7 +206,7 @@ JitCache::Results TracedFunction::run(Arguments& arguments) const {
   for (const Result& result : results_) {
     if (result.argument < 0) {
       results.tensors.push_back(
-          make_tensor(result.constant ? result.constant : outputs[result.output], result.layout, result.weak));
+          make_tensor(result.constant ? result.constant : outputs[result.value], result.layout, result.weak));
       continue;
     }
     const graph::Node& node = *arguments[result.argument].value.tensor()->node();

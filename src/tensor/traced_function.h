@@ -39,6 +39,7 @@ class TracedFunction {
     graph::Layout layout;
     bool weak = false;
     int output = -1;
+    int value = -1;  ///< Of an output. Equal results share their memory, but are values of their own.
     int argument = -1;
     std::shared_ptr<graph::Value> constant;
   };
@@ -65,7 +66,7 @@ class TracedFunction {
   graph::Graph graph_;
   std::vector<std::shared_ptr<graph::Value>> constants_;  // By input of the graph, or null.
   std::vector<Feed> feeds_;
-  std::vector<graph::Type> output_types_;
+  std::vector<std::pair<graph::Type, int>> values_;  // Each with its output.
   std::vector<Result> results_;
   std::any structure_;
   std::unique_ptr<runtime::Program> program_;

@@ -24,6 +24,22 @@ struct Run {
   std::vector<Tape::Entry> entries;
 };
 
+/// A run for a pullback to use later. None of its memory is lent to another library meanwhile.
+struct SavedRun : Run {
+  explicit SavedRun(Run run) : Run(std::move(run)) { count(1); }
+  SavedRun(const SavedRun&) = delete;
+  SavedRun& operator=(const SavedRun&) = delete;
+  ~SavedRun() { count(-1); }
+
+  void count(int change) const noexcept {
+    for (const Tape::Entry& entry : entries) {
+      for (const Tensors* tensors : {&entry.inputs, &entry.results}) {
+        for (const Tensor& x : *tensors) std::atomic_ref(x.node()->value->savers) += change;
+      }
+    }
+  }
+};
+
 /// What a walk has made of the tensors of a run. It holds nothing for the others.
 class Counterparts {
  public:
@@ -161,12 +177,13 @@ std::pair<Tensors, Function> vjp(const Function& function, const Tensors& primal
   };
   Tensors kept = primals;
   std::ranges::for_each(kept, as_of_now);
-  const auto run = std::make_shared<Run>(differentiate("vjp", function, kept));
-  for (Tape::Entry& entry : run->entries) {
+  Run made = differentiate("vjp", function, kept);
+  for (Tape::Entry& entry : made.entries) {
     for (std::size_t i = 0; i < entry.inputs.size(); ++i) {
       if (!entry.followed[i]) as_of_now(entry.inputs[i]);
     }
   }
+  const auto run = std::make_shared<const SavedRun>(std::move(made));
   return {run->results, [run](const Tensors& cotangents) {
             return pull_back(*run, conformed("vjp", "cotangent", cotangents, run->results));
           }};

@@ -170,6 +170,19 @@ def test_a_consumer_that_writes_changes_no_other_tensor(place):
     assert tg.explain(x * 2).launches == 1
 
 
+def test_memory_that_others_use_unseen_is_lent_as_a_copy(place):
+    x = tg.asarray([1.0], device=place)
+    twins = [x * 2, x * 2]
+    tg.eval(twins)
+    function = tg.jit(lambda x: (x * 2, x * 2, tg.asarray([2.0], device=place)))
+    results = function(x)
+    _, pullback = tg.vjp(lambda x: x * x, x)
+    for lent in (twins[0], results[0], results[2], x):
+        torch.from_dlpack(lent).add_(5)
+    ones = tg.ones(1, device=place)
+    assert [y.item() for y in (twins[1], results[1], function(ones)[2], *pullback(ones))] == [2] * 4
+
+
 def test_a_pullback_keeps_the_values_of_its_call(place):
     theirs, factor = torch.full((1,), 3.0, device=place), torch.full((1,), 2.0, device=place)
     w = tg.from_dlpack(factor)
