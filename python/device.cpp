@@ -64,7 +64,7 @@ void bind_devices(nb::module_& module) {
           [](const Device& device, const nb::typed<nb::callable, nb::object()>& work) {
             const GilRelease released;
             return device.backend()->time([&] {
-              const nb::gil_scoped_acquire acquired;
+              const GilAcquire acquired;
               work();
             });
           },

@@ -13,7 +13,7 @@ using ProgressCallback = nb::typed<nb::callable, nb::object(hub::Progress)>;
 std::string resolve(const Path& name_or_path, const std::string& revision, bool weights,
                     const std::optional<ProgressCallback>& on_progress) {
   const auto report = [&](const hub::Progress& progress) {
-    const nb::gil_scoped_acquire acquired;
+    const GilAcquire acquired;
     if (on_progress) (*on_progress)(hub::Progress(progress));
   };
   return hub::resolve(name_or_path.text,
@@ -31,7 +31,7 @@ void export_function(const Path& folder, const nb::typed<nb::callable, Named(Nam
     inputs.emplace(nb::cast<std::string>(name), std::move(*value));
   }
   const auto body = [&](const Named& stand_ins) {
-    const nb::gil_scoped_acquire acquired;
+    const GilAcquire acquired;
     return nb::cast<Named>(function(Named(stand_ins)));
   };
   const GilRelease released;

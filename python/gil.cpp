@@ -5,6 +5,7 @@
 #include <chrono>
 #include <csignal>
 #include <thread>
+#include <utility>
 
 #include "core/interrupt.h"
 
@@ -17,13 +18,15 @@ using namespace std::chrono_literals;
 
 /// The threads that are within a `GilRelease`, and not held up by one.
 std::atomic<int> working = 0;
+std::atomic<int> callbacks = 0;
 std::atomic<int> forks = 0;  // Under way.
 std::atomic<bool> exiting = false;
 std::atomic<unsigned long> main_thread = 0;
 /// Python's functions for signals. They live as long as the interpreter.
 nb::handle get_signal_handler, default_interrupt_handler;
 
-thread_local int depth = 0;
+thread_local bool is_working = false;
+thread_local int own_callbacks = 0;
 /// Whether this thread is the one that forks or exits.
 thread_local bool in_charge = false;
 
@@ -33,22 +36,29 @@ bool must_stop() { return exiting && !in_charge; }
 void give_way() {
   while ((forks > 0 || exiting) && !in_charge) {
     --working;
+    if (exiting) callbacks -= std::exchange(own_callbacks, 0);
     while (forks > 0 || exiting) std::this_thread::sleep_for(exiting ? 1h : 1ms);
     ++working;
   }
 }
 
+/// Gives the state before.
+bool set_working(bool now) {
+  if (now != is_working) working += now ? 1 : -1;
+  return std::exchange(is_working, now);
+}
+
 /// Needs the GIL, and releases it meanwhile.
-void wait_for_other_threads(std::chrono::steady_clock::time_point deadline) {
-  const int own = depth > 0 ? 1 : 0;
+void wait_for_none(const std::atomic<int>& count, std::chrono::seconds patience) {
   const nb::gil_scoped_release released;
-  while (working > own && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  while (count > 0 && std::chrono::steady_clock::now() < deadline) std::this_thread::sleep_for(1ms);
 }
 
 void before_fork() {
   in_charge = true;
   ++forks;
-  wait_for_other_threads(std::chrono::steady_clock::time_point::max());
+  while (working > 0) wait_for_none(working, 1s);
 }
 
 void after_fork_in_parent() {
@@ -58,7 +68,8 @@ void after_fork_in_parent() {
 
 void after_fork_in_child() {
   forks = 0;
-  working = depth > 0 ? 1 : 0;
+  working = 0;
+  callbacks = own_callbacks;
   in_charge = exiting;
   main_thread = PyThread_get_thread_ident();
 }
@@ -66,14 +77,16 @@ void after_fork_in_child() {
 void stop_other_threads() {
   in_charge = true;
   exiting = true;
-  if (working == 0 && nb::cast<int>(nb::module_::import_("threading").attr("active_count")()) == 1) return;
+  if (working == 0 && callbacks == 0 && nb::cast<int>(nb::module_::import_("threading").attr("active_count")()) == 1)
+    return;
   {
     // A thread that has just left a call needs the GIL to get out of the binding's frames.
     const nb::gil_scoped_release released;
     std::this_thread::sleep_for(20ms);
   }
   // One that has called back into Python may never return.
-  wait_for_other_threads(std::chrono::steady_clock::now() + 10s);
+  wait_for_none(callbacks, 1s);
+  wait_for_none(working, 10s);
 }
 
 /// Python lets go of its exit handlers' arguments when all of them have run. Until then one may still need a thread.
@@ -88,7 +101,7 @@ void register_exit() {
 /// Runs no Python code, since locks are held. So it hears only the signals whose handler is Ctrl-C's own.
 bool is_interrupt_pending() noexcept {
   if (exiting) return must_stop();
-  if (depth == 0 || PyThread_get_thread_ident() != main_thread) return false;
+  if (!is_working || PyThread_get_thread_ident() != main_thread) return false;
   const nb::gil_scoped_acquire acquired;
   std::bitset<NSIG> interrupting;
   bool has_other_handlers = false;
@@ -109,20 +122,30 @@ bool is_interrupt_pending() noexcept {
 
 }  // namespace
 
-GilRelease::GilRelease() : state_(PyEval_SaveThread()) {
-  if (depth++ == 0) ++working;
-  give_way();
-}
+GilRelease::GilRelease() : state_(PyEval_SaveThread()), was_working_(set_working(true)) { give_way(); }
 
 GilRelease::~GilRelease() {
   if (must_stop()) give_way();
   PyEval_RestoreThread(state_);
-  if (--depth == 0) --working;
+  set_working(was_working_);
+}
+
+Callback::Callback() : was_working_(is_working) {
+  if (was_working_) give_way();
+  ++callbacks;
+  ++own_callbacks;
+  set_working(false);
+}
+
+Callback::~Callback() {
+  set_working(was_working_);
+  --callbacks;
+  --own_callbacks;
+  if (was_working_) give_way();
 }
 
 void yield_to_interpreter() {
-  give_way();
-  const nb::gil_scoped_acquire acquired;
+  const GilAcquire acquired;
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 

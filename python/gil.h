@@ -16,6 +16,24 @@ class GilRelease {
 
  private:
   PyThreadState* state_;
+  bool was_working_;
+};
+
+/// While it exists, a thread within a `GilRelease` calls back into Python. It holds no lock, so no fork waits for it.
+class Callback {
+ public:
+  Callback();
+  Callback(const Callback&) = delete;
+  Callback& operator=(const Callback&) = delete;
+  ~Callback();
+
+ private:
+  bool was_working_;
+};
+
+class GilAcquire {
+  Callback callback_;
+  nanobind::gil_scoped_acquire acquired_;
 };
 
 /// Within a `GilRelease`, where no lock is held: runs Python's signal handlers, and lets a fork or the exit go ahead.

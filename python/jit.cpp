@@ -17,7 +17,7 @@ using Function = nb::typed<nb::callable, std::vector<Tensor>(std::vector<Tensor>
 
 JitCache::Body body_of(const Function& function) {
   return [&function](std::vector<Tensor> arguments) {
-    const nb::gil_scoped_acquire acquired;
+    const GilAcquire acquired;
     return JitCache::Results{nb::cast<std::vector<Tensor>>(function(std::move(arguments)))};
   };
 }

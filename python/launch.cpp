@@ -15,7 +15,7 @@ using Body = nb::typed<nb::callable, void(AnyList)>;
 using Extents = std::array<std::int64_t, 3>;
 
 void record(const Body& body, const std::vector<KernelParameter>& parameters) {
-  const nb::gil_scoped_acquire acquired;
+  const GilAcquire acquired;
   try {
     body(nb::cast(parameters, nb::rv_policy::copy));
   } catch (const nb::python_error&) {
@@ -59,15 +59,15 @@ nb::object to_python(TracedNumbers::Formula function) {
 /// It refers to `traced`, which has methods of the same names.
 TracedNumbers to_traced_numbers(nb::handle traced) {
   return {[traced](int place) {
-            const nb::gil_scoped_acquire acquired;
+            const GilAcquire acquired;
             return nb::cast<Tensor>(traced.attr("argument")(place));
           },
           [traced](const TracedNumbers::Formula& formula) {
-            const nb::gil_scoped_acquire acquired;
+            const GilAcquire acquired;
             return nb::cast<Tensor>(traced.attr("derive")(to_python(formula)));
           },
           [traced](const TracedNumbers::Formula& formula) {
-            const nb::gil_scoped_acquire acquired;
+            const GilAcquire acquired;
             traced.attr("guard")(to_python(formula));
           }};
 }

@@ -94,12 +94,12 @@ void bind_start(nb::class_<Session>& session, const char* name, const char* para
 
 /// For callers that have released the GIL.
 std::string read_text(const nb::str& text) {
-  const nb::gil_scoped_acquire acquired;
+  const GilAcquire acquired;
   return to_utf8(text);
 }
 
 std::optional<llm::ChatPrompt> read_chat_prompt(const nb::str& text) {
-  const nb::gil_scoped_acquire acquired;
+  const GilAcquire acquired;
   return to_chat_prompt(text);
 }
 

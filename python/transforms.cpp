@@ -14,13 +14,22 @@ using flat::Tensors;
 using Cotangents = std::vector<std::optional<Tensor>>;
 using Derivative = std::function<Cotangents(const Tensors&, const Tensors&, const Tensors&)>;
 
+/// `function` is Python's, and takes the GIL itself.
+template <class Signature>
+std::function<Signature> as_callback(std::function<Signature> function) {
+  return [function = std::move(function)](const auto&... arguments) {
+    const Callback callback;
+    return function(arguments...);
+  };
+}
+
 Tensors custom_vjp(const flat::Function& function, Derivative derivative, const Tensors& arguments, std::string name) {
-  const auto filled = [derivative = std::move(derivative)](const auto&... given) {
+  const auto filled = [derivative = as_callback(std::move(derivative))](const auto&... given) {
     Tensors cotangents;
     for (const std::optional<Tensor>& each : derivative(given...)) cotangents.push_back(each.value_or(Tensor()));
     return cotangents;
   };
-  return flat::custom_vjp(function, filled, arguments, std::move(name));
+  return flat::custom_vjp(as_callback(function), filled, arguments, std::move(name));
 }
 
 /// `function` also gives the axis of each result.
@@ -28,7 +37,7 @@ Tensors vmap(const std::function<std::pair<Tensors, std::vector<MappedAxis>>(con
              const Tensors& arguments, const std::vector<MappedAxis>& in_axes) {
   std::vector<MappedAxis> out_axes;
   const auto noting_axes = [&](const Tensors& examples) {
-    auto [results, axes] = function(examples);
+    auto [results, axes] = as_callback(function)(examples);
     out_axes = std::move(axes);
     return std::move(results);
   };
@@ -49,12 +58,22 @@ void bind_transforms(nb::module_& module) {
   module.def(
       "_vjp",
       [](const flat::Function& function, const Tensors& primals) {
-        auto [results, pullback] = flat::vjp(function, primals);
+        auto [results, pullback] = flat::vjp(as_callback(function), primals);
         return std::pair(std::move(results), Pullback{std::move(pullback)});
       },
       "function"_a, "primals"_a, WithoutGil());
-  module.def("_value_and_grad", flat::value_and_grad, "function"_a, "primals"_a, WithoutGil());
-  module.def("_jvp", flat::jvp, "function"_a, "primals"_a, "tangents"_a, WithoutGil());
+  module.def(
+      "_value_and_grad",
+      [](const flat::Function& function, const Tensors& primals) {
+        return flat::value_and_grad(as_callback(function), primals);
+      },
+      "function"_a, "primals"_a, WithoutGil());
+  module.def(
+      "_jvp",
+      [](const flat::Function& function, const Tensors& primals, const Tensors& tangents) {
+        return flat::jvp(as_callback(function), primals, tangents);
+      },
+      "function"_a, "primals"_a, "tangents"_a, WithoutGil());
   module.def("_vmap", vmap, "function"_a, "arguments"_a, "in_axes"_a, WithoutGil());
   module.def("_custom_vjp", custom_vjp, "function"_a, "derivative"_a, "arguments"_a, "name"_a, WithoutGil());
   module.def("_stop_gradient", stop_gradient, "x"_a);

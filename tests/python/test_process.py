@@ -162,6 +162,25 @@ def test_a_forked_child_has_the_cpu_and_is_refused_the_gpu(name):
     )
 
 
+def test_a_fork_does_not_wait_for_a_function_that_is_being_traced():
+    run("""
+        x, forked, inside = tg.ones(1, device=device), threading.Event(), threading.Semaphore(0)
+
+        def wait(x):
+            inside.release()
+            forked.wait()
+            return tg.sum(x)
+
+        for transform in (tg.jit, tg.grad):
+            threading.Thread(target=transform(wait), args=[x]).start()
+            inside.acquire()
+        if os.fork() == 0:
+            os._exit(int((x + 1).item() != 2))
+        forked.set()
+        assert os.wait()[1] == 0
+        """)
+
+
 @cases("pattern", ["sum", "list", "jit"])
 def test_results_that_nobody_reads_do_not_hold_their_inputs(device, pattern, request):
     baseline = "baseline" in request.node.callspec.params["device"]
