@@ -1,9 +1,11 @@
 """What a function under `jit` reads besides its arguments. When that changes, it must be traced again."""
 
 import collections
+import contextvars
 import dis
 import functools
 import types
+import weakref
 import zlib
 from collections.abc import Collection, Set
 from pathlib import PurePath
@@ -18,10 +20,11 @@ _CELL_LOADS = {"LOAD_DEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM"}
 _CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 # With these, code can read attributes that it does not name.
-_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple", "replace", "copy", "deepcopy"}
+_REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 BOUND_METHODS = "_tegula_jit"  # The attribute in which an instance holds its `jit` methods.
 _PRIVATE = ("__", BOUND_METHODS)
 _INSTALLED = {"site-packages", "dist-packages"}
+_BOOKKEEPING = {BOUND_METHODS, "__slotnames__", "__annotations__"}  # Which appear by themselves.
 _TALLIES = (int, float, list, dict, collections.Counter, collections.defaultdict)
 
 
@@ -43,6 +46,8 @@ class _Loads(NamedTuple):
     globals: _Uses
     cells: _Uses
     attributes: _Uses
+    keys: dict[str, set[str | None]]  # By global or cell: the strings that it is subscripted with. None for other uses.
+    bools: set[bool]  # Those that stand beside an `is`.
 
 
 def _is_tally(first: dis.Instruction, second: dis.Instruction) -> bool:
@@ -52,21 +57,46 @@ def _is_tally(first: dis.Instruction, second: dis.Instruction) -> bool:
     return first.opname == "LOAD_ATTR" and first.argval == "append"
 
 
+def _constant_attribute(steps: list[dis.Instruction]) -> str | None:
+    """The name in `getattr(a.b, "name")`, from the instructions after the load of `getattr`."""
+    rest = (step for step in steps if step.opname not in ("LOAD_ATTR", "PUSH_NULL"))
+    subject, name, after = (next(rest, None) for _ in range(3))
+    if subject is None or name is None or after is None or not isinstance(name.argval, str):
+        return None
+    is_plain = isinstance(subject.argval, str) and name.opname == "LOAD_CONST"
+    return name.argval if is_plain and after.opname in {"CALL", *_CONSTANT_LOADS} else None
+
+
+def _constant_key(first: dis.Instruction, second: dis.Instruction) -> str | None:
+    """The key in `a["key"]`, from the instructions after the load of `a`."""
+    subscripts = second.opname == "BINARY_SUBSCR" or second.argrepr == "[]"
+    return first.argval if subscripts and first.opname == "LOAD_CONST" and isinstance(first.argval, str) else None
+
+
 @functools.lru_cache(maxsize=4096)
 def _loads_in(code: types.CodeType) -> _Loads:
-    loads = _Loads(*(_Uses(set(), set()) for _ in range(3)))
+    loads = _Loads(_Uses(set(), set()), _Uses(set(), set()), _Uses(set(), set()), collections.defaultdict(set), set())
     steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
-    for i, step in enumerate(steps):
-        for opnames, uses in zip((_GLOBAL_LOADS, _CELL_LOADS, _ATTRIBUTE_LOADS), loads, strict=True):
+    # Code ends in a return, so every load is followed by something.
+    for i, (step, first, second) in enumerate(zip(steps, steps[1:], steps[2:] + steps[-1:], strict=False)):
+        if step.opname in _GLOBAL_LOADS and step.argval == "getattr" and (name := _constant_attribute(steps[i + 1 :])):
+            loads.attributes.read.add(name)
+            continue
+        for opnames, uses in zip((_GLOBAL_LOADS, _CELL_LOADS, _ATTRIBUTE_LOADS), loads[:3], strict=True):
             if step.opname in opnames:
-                is_tally = i + 2 < len(steps) and _is_tally(steps[i + 1], steps[i + 2])
-                (uses.tallied if is_tally else uses.read).add(step.argval)
-        if step.opname == "MATCH_CLASS":
+                (uses.tallied if _is_tally(first, second) else uses.read).add(step.argval)
+        if step.opname in _GLOBAL_LOADS | _CELL_LOADS:
+            loads.keys[step.argval].add(_constant_key(first, second))
+        elif step.opname == "MATCH_CLASS":
             loads.attributes.read.add("__dict__")
-    for constant in code.co_consts:
-        if isinstance(constant, types.CodeType):
-            for uses, inner in zip(loads, _loads_in(constant), strict=True):
-                uses.include(inner)
+        elif step.opname == "LOAD_CONST" and isinstance(step.argval, bool) and first.opname == "IS_OP":
+            loads.bools.add(step.argval)
+    for inner in (_loads_in(constant) for constant in code.co_consts if isinstance(constant, types.CodeType)):
+        for uses, theirs in zip(loads[:3], inner[:3], strict=True):
+            uses.include(theirs)
+        for variable, keys in inner.keys.items():
+            loads.keys[variable] |= keys
+        loads.bools.update(inner.bools)
     return loads
 
 
@@ -96,6 +126,7 @@ class Captures(Snapshot):
     def __init__(self, *roots: tuple[str, object]) -> None:
         self._attributes = _Uses(set(), set())
         self._modules: set[int] = set()
+        self.compares_bools = False  # As in `flag is True`, which only a real bool can be.
         super().__init__(roots)
 
     def _names_wanted(self, namespace: Any) -> Set[str]:
@@ -108,7 +139,32 @@ class Captures(Snapshot):
         }
 
     def _watch_absent(self, path: str, namespace: Any, absent: Collection[str]) -> None:
-        pass
+        if isinstance(namespace, types.MappingProxyType):
+            self._watch_size(path, namespace)
+
+    def _watch_size(self, path: str, namespace: Any) -> None:
+        """A new attribute may hide one of a class."""
+        self._watch(path, lambda names: (len(names) - len(_BOOKKEEPING & names.keys()),), namespace)
+
+    def _watch_variable(self, name: str, subject: Any, value: object, keys: Set[str | None]) -> None:
+        """`subject` is a cell, or a module's globals."""
+        first = len(self._pending)
+        if isinstance(subject, types.CellType):
+            self._watch_cell(name, subject)
+        else:
+            self._watch_entry(name, subject, name)
+        if type(value) is dict and keys and None not in keys and len(self._pending) > first:
+            self._pending.pop()
+            for key in filter(None, keys):
+                self._watch_entry(f"{name}[{key!r}]", value, key)
+
+    def _watch_opaque(self, path: str, value: object) -> None:
+        if isinstance(value, weakref.ref):
+            self._pending.append((path, value()))
+        elif isinstance(value, contextvars.ContextVar):
+            self._watch(path, lambda variable: (variable.get(None),), value)
+        else:
+            super()._watch_opaque(path, value)
 
     def _visit_module(self, path: str, module: types.ModuleType) -> None:
         self._modules.add(id(vars(module)))
@@ -128,14 +184,17 @@ class Captures(Snapshot):
         self._pending.extend((path, default) for default in function.__defaults__ or ())
         self._pending.extend((path, default) for default in (function.__kwdefaults__ or {}).values())
         self._namespaces.append((path, vars(function), set()))
-        for name in (loads.globals.read | loads.globals.tallied) & function.__globals__.keys():
-            if loads.globals.matters(name, function.__globals__[name]):
+        self.compares_bools |= bool(loads.bools)
+        for name, value in list(function.__globals__.items()):
+            if loads.globals.matters(name, value):
+                self._watch_variable(name, function.__globals__, value, loads.keys[name])
+            elif "globals" in loads.globals.read and not name.startswith("__"):
                 self._watch_entry(name, function.__globals__, name)
         for name in imports_in(function.__code__):
             self._visit_import(name, function.__globals__.get("__package__"))
         for name, cell in cells:
-            if loads.cells.matters(name, next(iter(self._held(cell)), None)):
-                self._watch_cell(name, cell)
+            if loads.cells.matters(name, value := next(iter(self._held(cell)), None)):
+                self._watch_variable(name, cell, value, loads.keys[name])
 
     def _visit_array(self, path: str, array: Any) -> None:
         if isinstance(array, np.ndarray):
@@ -154,5 +213,4 @@ class Captures(Snapshot):
         ):
             return super()._visit_attributes(path, value, attributes)
         self._namespaces.append((path, attributes, set()))
-        # A new attribute may hide the class's.
-        return self._watch(path, lambda names: (len(names) - (BOUND_METHODS in names),), attributes)
+        return self._watch_size(path, attributes)

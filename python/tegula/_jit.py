@@ -15,12 +15,13 @@ from ._captures import BOUND_METHODS, Captures
 from ._core import ErrorCode, Explanation, Profile, Target, Tensor
 from ._error import Error
 from ._numbers import Arithmetic, Number
-from ._tree import Structure, flatten, unflatten
+from ._tree import CONSTANTS, Structure, flatten, unflatten
 
 Result = TypeVar("Result")
 Emit = Literal["graph", "tile", "cuda", "wgsl"]
 
 _ARGUMENT_LEAVES = (Tensor, int, float, np.number, np.bool_, Number)
+_ARGUMENTS = (*_ARGUMENT_LEAVES, *CONSTANTS, tuple, list, dict)
 _RESULT_LEAVES = (Tensor, Number)
 _MANY_RETRACES = 32
 
@@ -79,6 +80,8 @@ class _Trace:
             stand_in if isinstance(leaf, Tensor) else Number(leaf, self.arithmetic, place)
             for place, (leaf, stand_in) in enumerate(zip(call.leaves, stand_ins, strict=True))
         ]
+        if self.captures.compares_bools:
+            leaves = [x.item() if isinstance(x, Number) and type(x.value) is bool else x for x in leaves]
         results: list[Any] = []
         try:
             self._structure = flatten(call.apply(function, leaves), _RESULT_LEAVES, results)
@@ -168,18 +171,23 @@ class Jitted[Result]:
         self._function = function
         self._donate = frozenset(donate)
         self._capacity = cache_capacity
+        scopes = function.__qualname__.split(".") if isinstance(function, types.FunctionType) else []
+        self._is_method = len(scopes) > 1 and scopes[-2] != "<locals>"
         self._traces = _Traces(cache_capacity)
         self._instance: int | None = None  # Its `id`, where instances share their traces.
 
     def __call__(self, *args: Any, **kwargs: Any) -> Result:
         """Enqueues the work, and does not wait for the device."""
+        if self._is_method and args and not isinstance(args[0], _ARGUMENTS):  # As in `Base.method(self, x)`.
+            of_instance: Result = self.__get__(args[0])(*args[1:], **kwargs)
+            return of_instance
         call = self._flatten(args, kwargs)
         leaves = call.leaves
         if Number in map(type, leaves):
             leaves = [x.value if isinstance(x, Number) and x.arithmetic is None else x for x in leaves]
         signature = _core._Program.signature(leaves, call.donated)
         if signature is None:
-            inlined: Result = call.apply(self._function, [x if isinstance(x, Tensor) else Number(x) for x in leaves])
+            inlined: Result = call.apply(self._function, self._as_tensors(leaves))
             return inlined
         key = signature, call.positional, call.named, self._instance
         trace, values = self._traces.find(key, leaves) or self._trace(key, call._replace(leaves=leaves))
@@ -191,7 +199,7 @@ class Jitted[Result]:
             return self
         if isinstance(instance, tuple | list | dict):
             return types.MethodType(self, instance)
-        if not hasattr(instance, "__dict__"):
+        if not isinstance(getattr(instance, "__dict__", None), dict):
             bound = self._bind(instance)
             bound._traces, bound._instance = self._traces, id(instance)
             return bound
@@ -210,6 +218,12 @@ class Jitted[Result]:
     def cache_size(self) -> int:
         """How many programs it holds."""
         return len(self._traces)
+
+    def _as_tensors(self, leaves: list[Any]) -> list[Any]:
+        """For a call within another trace, or a transform."""
+        if bool in map(type, leaves) and Captures(("", self._function)).compares_bools:
+            return [x if isinstance(x, Tensor | bool) else Number(x) for x in leaves]
+        return [x if isinstance(x, Tensor) else Number(x) for x in leaves]
 
     def _bind(self, instance: object) -> "Jitted[Result]":
         if 0 in self._donate:

@@ -117,6 +117,15 @@ class Number(_core._Number):
         """Without `arithmetic` it is a constant."""
         super().__init__(value, place)
         self.value, self.arithmetic, self.place = value, arithmetic, place
+        self._is_type_read = False
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """For `isinstance`."""
+        if self.arithmetic is not None and self.arithmetic.is_open and not self._is_type_read:
+            self._is_type_read = True
+            compute(type, self, reads=True)
+        return type(self.value)
 
     def item(self) -> Any:
         return compute(_same, self, reads=True)

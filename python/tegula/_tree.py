@@ -35,7 +35,7 @@ class Branch(NamedTuple):
 Structure = Branch | Constant | None
 
 NUMBERS = (int, float, np.number, Number)
-_CONSTANTS = (type(None), str, bytes, bool, int, float, enum.Enum, Device, Number)
+CONSTANTS = (type(None), str, bytes, bool, int, float, enum.Enum, Device, Number)
 
 
 def flatten(tree: Any, leaf_types: tuple[type, ...] | None, leaves: list[Any]) -> Structure:
@@ -52,7 +52,7 @@ def flatten(tree: Any, leaf_types: tuple[type, ...] | None, leaves: list[Any]) -
     if leaf_types is None or (isinstance(tree, leaf_types) and not isinstance(tree, enum.Enum | Number)):
         leaves.append(tree)
         return None
-    if isinstance(tree, _CONSTANTS):
+    if isinstance(tree, CONSTANTS):
         return Constant(tree)
     raise Error(
         ErrorCode.invalid_argument,

@@ -11,6 +11,7 @@ from torch.utils import dlpack
 
 from . import _core
 from ._arrays import from_dlpack
+from ._captures import Captures
 from ._core import Dtype, ErrorCode, Tensor
 from ._error import Error
 from ._jit import _RESULT_LEAVES, jit
@@ -61,10 +62,19 @@ class _Operator:
         self._title = title
         self.__wrapped__ = function  # Through which `jit` finds what it captures.
         self._trace = functools.lru_cache(_MOST_KEPT, typed=True)(self._find_results)
+        self._captures = Captures((title, function))
+
+    def captures(self) -> Captures:
+        """What the function reads besides its arguments: the same object for as long as that is unchanged."""
+        if self._captures.changed() is not None:
+            self._captures = Captures((self._title, self.__wrapped__))
+            self._trace.cache_clear()
+        return self._captures
 
     def results(self, tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> _Results:
         """What a call would give, without running anything."""
         device = "cpu" if tensors[0].is_meta else str(tensors[0].device)
+        self.captures()
         return self._trace(device, tuple(map(_type_of, tensors)), *map(_example, numbers))
 
     def _flat(self, tensors: list[Tensor], numbers: list[Tensor]) -> tuple[list[Tensor], Structure]:
@@ -133,7 +143,7 @@ class _Apply(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, operator: _Operator, numbers: list[Any], *tensors: torch.Tensor) -> Any:
-        ctx.operator, ctx.numbers = operator, numbers
+        ctx.operator, ctx.numbers, ctx.captures = operator, numbers, operator.captures()
         ctx.save_for_backward(*tensors)
         ctx.set_materialize_grads(False)
         return tuple(_call(operator.name, list(tensors), numbers))
@@ -144,6 +154,10 @@ class _Apply(torch.autograd.Function):
         given = tuple(cotangent is not None for cotangent in cotangents)
         if not any(given):
             return (None,) * len(ctx.needs_input_grad)
+        if (path := ctx.captures.changed()) is not None:
+            raise Error(
+                ErrorCode.invalid_argument, f"torch.wrap: '{path}' has changed since the forward pass; pass it in"
+            )
         tensors = [*ctx.saved_tensors, *_chosen(cotangents, given)]
         found = iter(_apply(ctx.operator.backward(wanted, given), ctx.numbers, *tensors))
         return None, None, *(next(found) if is_wanted else None for is_wanted in wanted)

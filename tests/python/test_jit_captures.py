@@ -1,5 +1,6 @@
 """`jit` notices when what a function reads has changed."""
 
+import contextvars
 import copy
 import dataclasses
 import enum
@@ -70,6 +71,8 @@ def holders():
     table, items, space, array = {"a": {"w": 1}}, [1], types.SimpleNamespace(w=1), np.ones(100_000, np.float32)
     tensor, layer, slotted = torch.ones(1), Layer(1), Slotted(1)
 
+    module, variable, reference = types.ModuleType("settings"), contextvars.ContextVar("w"), weakref.ref(layer)
+
     def tripled(x, held=items):
         return x * held[0]
 
@@ -82,6 +85,10 @@ def holders():
         "getattr": (lambda x: x * getattr(space, chr(119)), lambda w: setattr(space, "w", w)),
         "partial": (functools.partial(lambda s, x: x * s.w, space), lambda w: setattr(space, "w", w)),
         "grad": (tg.grad(lambda x: tg.sum(x * space.w)), lambda w: setattr(space, "w", w)),
+        "default of getattr": (lambda x: x * getattr(module, "w", 1), lambda w: setattr(module, "w", w)),
+        "globals": (lambda x: x * globals()["scale"], lambda w: globals().update(scale=w)),
+        "context": (lambda x: x * variable.get(), variable.set),
+        "weakref": (lambda x: x * reference().w, lambda w: setattr(layer, "w", w)),
         "numpy": (lambda x: x * tg.asarray(array, device="cpu")[-1], array.fill),
         "torch": (lambda x: x * tg.asarray(tensor, device="cpu"), tensor.fill_),
         "method": (lambda x: layer(x), lambda w: setattr(layer, "w", w)),
@@ -113,6 +120,7 @@ def test_a_function_that_advances_its_own_state_does_so_on_every_call():
 
 def test_what_is_not_read_may_change():
     calls, counts, shapes, layer = 0, {"traces": 0}, [], Layer(2)
+    state = {"w": 1, "step": 0}
 
     @tg.jit
     def function(x):
@@ -121,10 +129,11 @@ def test_what_is_not_read_may_change():
         calls += 1
         counts["traces"] += 1
         shapes.append(x.shape)
-        return layer(x)
+        return layer(x) * state["w"] * getattr(layer, "bias", 0) ** 0
 
     for size in (1, 2, 1, 2):
         layer.steps += 1
+        state["step"] += 1
         assert function(ones(size)).tolist() == [2] * size
     assert calls == counts["traces"] == len(shapes) == 2
 
@@ -141,7 +150,7 @@ def test_methods_have_programs_for_each_instance():
     first, second = Layer(ones() * 2), Layer(ones() * 3)
     assert [layer(ones()).item() for layer in (first, second, first)] == [2, 3, 2]
     first.bias = 1
-    assert (first(ones()).item(), Layer.__call__.__wrapped__(first, ones()).item()) == (3, 3)
+    assert (first(ones()).item(), Layer.__call__(first, ones()).item()) == (3, 3)
     assert first.update(ones()).item() == 3
     assert first.update.cache_size() == 1
     for clone in (copy.copy(second), copy.deepcopy(second), pickle.loads(pickle.dumps(second))):
@@ -182,3 +191,26 @@ def test_a_wrapped_function_follows_its_captures():
     for w in (2, 3):
         y = wrapped(x)
         assert (y.item(), torch.autograd.grad(y, x)[0].item()) == (w, w)
+    y, w = wrapped(x), 10
+    with raises("invalid_argument", "'w' has changed since the forward pass"):
+        y.backward()
+    copies = tg.torch.wrap(lambda x: [x] * w)
+    for w in (1, 2):
+        assert len(copies(x)) == w
+
+
+def test_a_class_method():
+    class Scaled:
+        w = 2
+
+        @classmethod
+        @tg.jit
+        def apply(cls, x):
+            return x * cls.w
+
+    class Other(Scaled):
+        pass
+
+    assert Other.apply(ones()).item() == 2
+    Other.w = 3
+    assert (Scaled.apply(ones()).item(), Other.apply(ones()).item()) == (2, 3)

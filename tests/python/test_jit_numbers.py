@@ -19,6 +19,8 @@ FUNCTIONS = {
     "shift": (lambda x, a, n: x * ((a << n) >> (n - 1)), [(3, 2), (3, 100)]),
     "builtins": (lambda x, a: x * abs(a) + round(a) + round(a, 1) + math.floor(a) + divmod(a, 2)[1], [(-2.55,), (3,)]),
     "branch": (lambda x, flag, a: x * a if flag and a > 1 else x - a, [(True, 2), (False, 2), (True, 0), (1, 3)]),
+    "identity": (lambda x, flag: x * 2 if flag is True else x, [(True,), (False,), (1,)]),
+    "type": (lambda x, a: x * isinstance(a, float) + np.isscalar(a), [(1.0,), (np.float32(1),), (1,)]),
     "choice": (lambda x, a, b: x * min(a, b) + max(a, b), [(0.1, 0.2), (0.3, 0.2)]),
     "math": (lambda x, a: x / math.sqrt(a) + int(a), [(2.0,), (3.5,)]),
     "numpy": (lambda x, a: x * np.sqrt(a) + np.float32(0.1) * a, [(2.0,), (np.float32(0.3),), (np.int8(9),)]),
