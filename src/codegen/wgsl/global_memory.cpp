@@ -62,7 +62,7 @@ std::string GlobalMemory::declarations() const {
   };
 
   text += "struct Launch { zero: u32, blocks: u32, row_blocks: u32, first_check: u32, grid: vec4i,";
-  text += " first_block: u32, report: u32,";
+  text += " first_block: u32,";
   for (std::size_t i = 0; i < program_.buffers.size(); ++i) text += str(" origin", i, ": vec2u,");
   for (std::size_t i = 0; i < program_.scalars.size(); ++i) text += str(" scalar", i, ": vec2u,");
   text += " }\n";
@@ -75,7 +75,7 @@ std::string GlobalMemory::declarations() const {
            str("array<", array.atomic ? "atomic<u32>" : element_type(array.words), '>'));
     }
   }
-  if (!program_.checks.empty()) bind("storage, read_write", "reports", "array<Report>");
+  if (!program_.checks.empty()) bind("storage, read_write", "report", "Report");
   return text;
 }
 

@@ -16,7 +16,7 @@ namespace tegula::codegen {
 ///  - a uniform buffer: a `WgslLaunch`, then 8 bytes for each buffer, the distance in bytes from the start of its first
 ///    window to its origin, and 8 for the bits of each scalar;
 ///  - the windows of each buffer, as many as its `bindings`, each `wgsl_window_bytes` after the one before;
-///  - if there are checks, an array of `CheckReport`s.
+///  - if there are checks, a `CheckReport`.
 std::string print_wgsl(const Program& program, const Target& target);
 
 struct WgslLaunch {
@@ -29,7 +29,7 @@ struct WgslLaunch {
   std::uint32_t first_check = 0;        ///< The code of the program's first check.
   std::array<std::uint32_t, 4> grid{};  ///< x, y, z and padding.
   std::uint32_t first_block = 0;
-  std::uint32_t report = 0;  ///< The place of its own among the reports.
+  std::uint32_t padding = 0;
 
   /// `grid` is not empty. If it is too large, `blame` begins the error.
   static WgslLaunch fold(const Grid& grid, std::string_view blame);

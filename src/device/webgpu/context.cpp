@@ -92,12 +92,18 @@ Owned<WGPUBuffer> Context::create_buffer(std::int64_t bytes, WGPUBufferUsage usa
   return buffer;
 }
 
-Pipeline Context::create_pipeline(std::string_view wgsl, std::span<const WGPUBufferBindingType> storage) const {
+Pipeline Context::create_pipeline(std::string_view wgsl, std::span<const WGPUBufferBindingType> storage,
+                                  bool has_report) const {
   std::vector<WGPUBindGroupLayoutEntry> entries;
   for (std::uint32_t i = 0; i <= storage.size(); ++i) {
     entries.push_back({.binding = i,
                        .visibility = WGPUShaderStage_Compute,
                        .buffer = {.type = i == 0 ? WGPUBufferBindingType_Uniform : storage[i - 1]}});
+  }
+  if (has_report) {
+    entries.push_back({.binding = static_cast<std::uint32_t>(entries.size()),
+                       .visibility = WGPUShaderStage_Compute,
+                       .buffer = {.type = WGPUBufferBindingType_Storage, .hasDynamicOffset = 1}});
   }
   const WGPUBindGroupLayoutDescriptor group{.entryCount = entries.size(), .entries = entries.data()};
   Pipeline pipeline{.layout = Owned<WGPUBindGroupLayout>(wgpuDeviceCreateBindGroupLayout(device(), &group))};

@@ -41,8 +41,9 @@ class Context {
   void check(std::string_view action) const;
 
   Owned<WGPUBuffer> create_buffer(std::int64_t bytes, WGPUBufferUsage usage) const;
-  /// `storage` has the type of each binding after the first.
-  Pipeline create_pipeline(std::string_view wgsl, std::span<const WGPUBufferBindingType> storage) const;
+  /// `storage` has the type of each binding after the first. If it `has_report`, one more follows, at a dynamic offset.
+  Pipeline create_pipeline(std::string_view wgsl, std::span<const WGPUBufferBindingType> storage,
+                           bool has_report = false) const;
   Owned<WGPUBindGroup> create_group(const Pipeline& pipeline, std::span<const BufferRange> bindings) const;
 
  private:

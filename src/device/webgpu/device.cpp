@@ -111,11 +111,9 @@ std::shared_ptr<const Executable> WebGpuDevice::compile(const codegen::Program& 
          " bindings, and the device has ", most);
   }
   auto executable = std::make_shared<WebGpuExecutable>();
-  if (!program.checks.empty()) {
-    storage.push_back(WGPUBufferBindingType_Storage);
-    executable->first_check = checks_.add(program.checks);
-  }
-  executable->pipeline = context_->create_pipeline(codegen::print_wgsl(program, identity_.target), storage);
+  const bool has_checks = !program.checks.empty();
+  if (has_checks) executable->first_check = checks_.add(program.checks);
+  executable->pipeline = context_->create_pipeline(codegen::print_wgsl(program, identity_.target), storage, has_checks);
   executable->buffers = program.buffers;
   executable->workload = std::move(workload);
   executable->scalar_count = program.scalars.size();

@@ -51,12 +51,13 @@ std::span<std::byte> bytes_of(T& object) {
 Queue::Queue(const Context& context)
     : context_(context),
       queue_(wgpuDeviceGetQueue(context.device())),
-      reports_(context.create_buffer(max_reports * sizeof(codegen::CheckReport),
+      report_stride_(round_up(sizeof(codegen::CheckReport), context.limits().minStorageBufferOffsetAlignment)),
+      reports_(context.create_buffer(max_reports * report_stride_,
                                      WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)) {}
 
 void Queue::clear_report(std::uint32_t report) {
   codegen::CheckReport blank;
-  write(reports_.get(), static_cast<std::int64_t>(report * sizeof blank), bytes_of(blank));
+  write(reports_.get(), report * report_stride_, bytes_of(blank));
 }
 
 void Queue::write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> bytes) {
@@ -113,9 +114,10 @@ void Queue::submit_pass(std::span<const Dispatch> dispatches) {
     const Owned<WGPUComputePassEncoder> pass(wgpuCommandEncoderBeginComputePass(encoder, &descriptor));
     for (const Dispatch& dispatch : dispatches) {
       wgpuComputePassEncoderSetPipeline(pass.get(), dispatch.pipeline);
-      wgpuComputePassEncoderSetBindGroup(pass.get(), 0, dispatch.group, 0, nullptr);
+      const auto offset = static_cast<std::uint32_t>(dispatch.report.value_or(0) * report_stride_);
+      wgpuComputePassEncoderSetBindGroup(pass.get(), 0, dispatch.group, dispatch.report ? 1 : 0, &offset);
       wgpuComputePassEncoderDispatchWorkgroups(pass.get(), dispatch.x, dispatch.y, 1);
-      reports_due_ = std::max(reports_due_, dispatch.reports);
+      if (dispatch.report) reports_due_ = std::max(reports_due_, *dispatch.report + 1);
     }
     wgpuComputePassEncoderEnd(pass.get());
   });
@@ -129,12 +131,14 @@ std::vector<codegen::CheckReport> Queue::read(WGPUBuffer buffer, std::int64_t of
     fetch(std::array{Copy{buffer, offset, bytes.first(chunk_bytes)}});
   }
   // The reports ride along, so that a small read is one round trip.
-  std::vector<codegen::CheckReport> reports(reports_due_);
+  std::vector<std::byte> spaced(reports_due_ * report_stride_);
   std::vector<Copy> copies;
   if (!bytes.empty()) copies.push_back({buffer, offset, bytes});
-  if (!reports.empty()) copies.push_back({reports_.get(), 0, std::as_writable_bytes(std::span(reports))});
+  if (!spaced.empty()) copies.push_back({reports_.get(), 0, spaced});
   fetch(copies);
-  reports_due_ = 0;
+  std::vector<codegen::CheckReport> reports(std::exchange(reports_due_, 0));
+  for (std::size_t i = 0; i < reports.size(); ++i)
+    std::memcpy(&reports[i], &spaced[i * report_stride_], sizeof reports[i]);
   return reports;
 }
 

@@ -21,8 +21,8 @@ struct Dispatch {
   WGPUBindGroup group = nullptr;
   std::uint32_t x = 1;
   std::uint32_t y = 1;
-  std::uint32_t reports = 0;  ///< It may write to the last of this many.
-  double seconds = 0;         ///< As `Workload` estimates.
+  std::optional<std::uint32_t> report;  ///< If its kernel has checks.
+  double seconds = 0;                   ///< As `Workload` estimates.
 };
 
 /// Threads may share it. Dispatches are submitted before `dispatch` returns, so their buffers may then be destroyed.
@@ -30,7 +30,8 @@ class Queue {
  public:
   explicit Queue(const Context& context);
 
-  BufferRange reports() const { return {reports_.get(), 0, max_reports * sizeof(codegen::CheckReport)}; }
+  /// A dispatch moves it to its own by a dynamic offset, which costs no write to its uniforms.
+  BufferRange first_report() const { return {reports_.get(), 0, sizeof(codegen::CheckReport)}; }
   void clear_report(std::uint32_t report);
 
   void write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> bytes);
@@ -67,6 +68,7 @@ class Queue {
 
   const Context& context_;
   Owned<WGPUQueue> queue_;
+  std::int64_t report_stride_;
   Owned<WGPUBuffer> reports_;
 
   std::mutex mutex_;

@@ -32,8 +32,7 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
     const WebGpuExecutable& kernel = kernel_of(launches[i]);
     Step& step = steps_[i];
     WGPUBindGroup group = prepare(launches[i], step);
-    for (auto [header, seconds] : step.parts) {
-      header.report = launches[i].report;
+    for (const auto& [header, seconds] : step.parts) {
       // The parts of a launch take turns with its uniforms.
       if (header.first_block > 0) flush(dispatches);
       std::int64_t offset = step.uniforms.offset;
@@ -42,7 +41,7 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
                             .group = group,
                             .x = header.row_blocks,
                             .y = header.rows(),
-                            .reports = kernel.first_check != 0 ? header.report + 1 : 0,
+                            .report = kernel.first_check != 0 ? std::optional(launches[i].report) : std::nullopt,
                             .seconds = seconds});
     }
   }
@@ -152,7 +151,7 @@ Owned<WGPUBindGroup> WebGpuRecording::create_group(const WebGpuExecutable& kerne
       ranges.push_back(size > 0 ? BufferRange{buffer->handle(), offset, size} : device_->placeholder(writable));
     }
   }
-  if (kernel.first_check != 0) ranges.push_back(device_->queue().reports());
+  if (kernel.first_check != 0) ranges.push_back(device_->queue().first_report());
   return device_->context().create_group(kernel.pipeline, ranges);
 }
 

@@ -50,8 +50,8 @@ struct Report { code: atomic<u32>, words: array<u32, 4> }
 
 fn raise(check: u32, words: array<u32, 4>) {
   loop {
-    let swap = atomicCompareExchangeWeak(&reports[launch.report].code, 0u, launch.first_check + check);
-    if (swap.exchanged) { reports[launch.report].words = words; }
+    let swap = atomicCompareExchangeWeak(&report.code, 0u, launch.first_check + check);
+    if (swap.exchanged) { report.words = words; }
     if (swap.exchanged | (swap.old_value != 0u)) { break; }
   }
 }
