@@ -74,7 +74,7 @@ Tensor near_zero(const Tensor& x, bool long_rows) {
 TensorLike unit_for_squares(const Tensor& x, double eps) {
   const int widest = x.dtype() == float64 ? 1000 : 106;  // An exponent that leaves 20 bits above the subnormals.
   // Any usual `eps` hides small squares, so a constant can give all their range to the large ones.
-  if (eps >= 1e-12 && eps <= 1) return std::ldexp(1.0, -(widest + std::ilogb(eps)) / 2);
+  if (eps >= 1e-13 && eps <= 1) return std::ldexp(1.0, -(widest + std::ilogb(eps)) / 2);
   if (x.size() == 0) return 1.0;
   const double least = std::max(std::sqrt(std::abs(eps)), std::ldexp(1.0, -widest));
   return reciprocal(clip(max(abs(x), rows), {least, std::ldexp(1.0, widest)}));
