@@ -22,8 +22,8 @@ constexpr double operations_a_byte = 4;
 constexpr double operations_an_atomic = 64;
 constexpr double operations_a_sorted_key = 64;
 constexpr double operations_a_block = 1024;
-/// Nothing tells. Most are searches, or iterations that converge.
-constexpr double steps_of_a_while = 32;
+/// Nothing tells. A submission may take 20 times its estimate before a reset, which leaves room for a search.
+constexpr double steps_of_a_while = 2;
 
 /// A device idles at the end of each part of a launch, so parts are longer than submissions and have many blocks.
 constexpr double part_seconds = 1;
