@@ -150,6 +150,7 @@ class Compiler {
     if (const auto turn = plan_.steps[step].turn) scalars.front() = *turn;
     std::vector<Range> bindings;
     std::vector<std::uint64_t> arguments;
+    arguments.reserve(call.buffers.size() + call.scalars.size());
     for (std::size_t i = 0; i < call.buffers.size(); ++i) {
       arguments.push_back(bind(call.buffers[i], call.kernel.buffers[i], bindings));
     }

@@ -75,7 +75,7 @@ void read_template(std::string_view input) try {
   };
   const jinja::List messages{message("system", " Be brief.\n"), message("user", "What is 瓦?"),
                              message("assistant", "<think>A tile.</think>Tegula.")};
-  const std::string text = jinja::render(valid_text(input), {{"messages", messages}, {"tools", jinja::None{}}});
+  const std::string text = jinja::render(valid_text(input), {{"messages", messages}, {"tools", jinja::None{}}}).bytes();
   if (valid_text(text) != text) throw std::logic_error("a prompt is not UTF-8");
 } catch (const Error& error) {
   fail(error.code(), folder.path.string(), ": ", error.what());  // As the tokenizer adds the file's name.
