@@ -53,7 +53,10 @@ Queue::Queue(const Context& context)
       queue_(wgpuDeviceGetQueue(context.device())),
       report_stride_(round_up(sizeof(codegen::CheckReport), context.limits().minStorageBufferOffsetAlignment)),
       reports_(context.create_buffer(max_reports * report_stride_,
-                                     WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)) {}
+                                     WGPUBufferUsage_Storage | WGPUBufferUsage_CopySrc | WGPUBufferUsage_CopyDst)) {
+  // wgpu zeroes memory at what it takes for its first use, and overlooks a use at a dynamic offset.
+  write(reports_.get(), 0, std::vector<std::byte>(max_reports * report_stride_));
+}
 
 void Queue::clear_report(std::uint32_t report) {
   codegen::CheckReport blank;
