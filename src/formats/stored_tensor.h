@@ -12,7 +12,7 @@
 #include "tegula/dtype.h"
 #include "tegula/shape.h"
 #include "tegula/tensor.h"
-#include "tensor/packed.h"
+#include "tensor/ops/packed.h"
 
 namespace tegula {
 

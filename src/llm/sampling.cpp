@@ -10,7 +10,7 @@
 #include "tegula/launch.h"
 #include "tegula/ops.h"
 #include "tegula/random.h"
-#include "tensor/reduction.h"
+#include "tensor/ops/reduction.h"
 
 namespace tegula::llm {
 namespace {

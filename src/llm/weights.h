@@ -10,7 +10,7 @@
 #include "llm/adapter.h"
 #include "llm/config.h"
 #include "tegula/llm.h"
-#include "tensor/packed.h"
+#include "tensor/ops/packed.h"
 
 namespace tegula::llm {
 

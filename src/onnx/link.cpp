@@ -5,7 +5,7 @@
 #include "onnx/graph.h"
 #include "onnx/operators.h"
 #include "onnx/runner.h"
-#include "tensor/filters.h"
+#include "tensor/ops/filters.h"
 
 namespace tegula::onnx {
 namespace {

@@ -4,8 +4,8 @@
 
 #include "device/device.h"
 #include "runtime/evaluate.h"
-#include "tensor/tape.h"
 #include "tensor/tracing.h"
+#include "tensor/transforms/tape.h"
 
 namespace tegula::tensor {
 

@@ -9,7 +9,7 @@
 #include "runtime/evaluate.h"
 #include "tegula/ops/creation.h"
 #include "tensor/borrow.h"
-#include "tensor/tape.h"
+#include "tensor/transforms/tape.h"
 
 namespace tegula {
 

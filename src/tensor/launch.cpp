@@ -18,8 +18,8 @@
 #include "tensor/apply.h"
 #include "tensor/borrow.h"
 #include "tensor/launcher.h"
-#include "tensor/rules.h"
 #include "tensor/tracing.h"
+#include "tensor/transforms/rules.h"
 #include "tensor/views.h"
 
 namespace tegula {

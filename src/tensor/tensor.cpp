@@ -14,8 +14,8 @@
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/borrow.h"
-#include "tensor/tape.h"
 #include "tensor/tracing.h"
+#include "tensor/transforms/tape.h"
 
 namespace tegula {
 

@@ -8,8 +8,8 @@
 #include "runtime/evaluate.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
-#include "tensor/tape.h"
 #include "tensor/tracing.h"
+#include "tensor/transforms/tape.h"
 
 namespace tegula::tensor {
 

@@ -6,7 +6,7 @@
 
 #include "core/extent.h"
 #include "tegula/ops.h"
-#include "tensor/rules.h"
+#include "tensor/transforms/rules.h"
 
 namespace tegula::tensor {
 namespace {

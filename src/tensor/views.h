@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "tensor/apply.h"
-#include "tensor/tape.h"
+#include "tensor/transforms/tape.h"
 
 namespace tegula::tensor {
 

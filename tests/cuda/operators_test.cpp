@@ -12,7 +12,7 @@
 #include "tegula/ops.h"
 #include "tegula/optim.h"
 #include "tegula/transforms.h"
-#include "tensor/packed.h"
+#include "tensor/ops/packed.h"
 
 namespace tegula::cuda {
 namespace {

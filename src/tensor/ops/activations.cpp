@@ -1,0 +1,127 @@
+// The activation functions of neural networks, in forms that fit the epilogue of a product.
+#include <numbers>
+
+#include "tegula/ops/elementwise.h"
+#include "tensor/ops/elementwise.h"
+
+namespace tegula {
+
+using namespace tensor;
+using namespace std::numbers;
+using graph::dear;
+using lang::Tile;
+
+namespace {
+
+/// Never overflows, and keeps its precision far out on the left.
+Tile logistic(const Tile& x) {
+  const Tile small = lang::exp(-lang::abs(x));
+  // An exact division branches on a GPU, which makes a product's epilogue spill. From 1 to 2, this is as good.
+  const Tile divisor = 1 + small;
+  return lang::where(x < 0, small, 1) * lang::rsqrt(divisor * divisor);
+}
+
+/// (1 + tanh(u)) / 2 is the logistic function of 2u, which for GELU is `gelu_scale * x * (1 + gelu_cubic * x²)`.
+constexpr double gelu_scale = 2 * sqrt2 * inv_sqrtpi;
+constexpr double gelu_cubic = 0.044715;
+
+/// From `x`, since a result that has rounded to 1 no longer tells the slope.
+Tensor sigmoid_derivative(const Tensor& x) {
+  const Unary density = [](const Tile& a) {
+    const Tile small = lang::exp(-lang::abs(a));
+    const Tile divisor = (1 + small) * (1 + small);
+    return small * lang::rsqrt(divisor * divisor);
+  };
+  return real("sigmoid_derivative", x, density, [](const Point& at) { return -at.g * at.y * tanh(0.5 * at.x()); });
+}
+
+Tensor silu_slope(const Point& at) { return at.g * (sigmoid(at.x()) + at.x() * sigmoid_derivative(at.x())); }
+
+/// Takes half the instructions of `erf`. The polynomial is a minimax fit of the logarithm of the normal distribution's
+/// tail, which it gives to a relative 1e-5 up to 4, and 1e-4 as far as float16 reaches.
+Tile gelu_of_half(const Tile& x) {
+  const Tile size = lang::abs(x);
+  Tile exponent = size * -1.3093026e-6;
+  for (const double term : {5.2840034e-5, -8.7408993e-4, 8.3301722e-3, -0.053675561, -0.45868228, -1.1511849}) {
+    exponent = (exponent + term) * size;
+  }
+  const Tile tail = lang::fast_exp2(exponent - 1);
+  return x * lang::where(x < 0, tail, 1 - tail);
+}
+
+/// The normal density at 0.
+constexpr double peak = inv_sqrtpi / sqrt2;
+
+/// Beyond this the derivatives of GELU are constant in any dtype, and powers of `x` would only overflow.
+constexpr double gelu_flat = 40;
+
+/// The normal distribution function, plus x times its density.
+Tile gelu_derivative(const Tile& x) {
+  if (x.dtype() == float64) return 0.5 + 0.5 * lang::erf(x * (1 / sqrt2)) + peak * x * lang::exp(-0.5 * x * x);
+  // `erf` beside `exp` makes a product's epilogue spill. This minimax fit of the tail, in the form of Abramowitz and
+  // Stegun's 7.1.26, needs only the one exponential, and gives the derivative to a relative 1e-6 far out on the left.
+  const Tile size = lang::abs(x);
+  const Tile divisor = 1 + size * 0.295;
+  const Tile t = lang::rsqrt(divisor * divisor);
+  Tile series = t * -0.0855325134;
+  for (const double term : {0.257274968, -0.0622779686, 0.165754968, 0.106200122, 0.11858018})
+    series = (series + term) * t;
+  const Tile on_the_left = (series - peak * size) * lang::exp(-0.5 * x * x);
+  return lang::where(x < 0, on_the_left, 1 - on_the_left);
+}
+
+Tensor gelu_curvature(const Point& at) {
+  const Tensor squared = square(clip(at.x(), {-gelu_flat, gelu_flat}));
+  return peak * exp(-0.5 * squared) * (2 - squared) * at.g;
+}
+
+Tensor gelu_slope(const Point& at) { return real("gelu_derivative", at.x(), gelu_derivative, gelu_curvature) * at.g; }
+
+/// In this order it fits the registers of a product's epilogue.
+Tile gelu_tanh_derivative(const Tile& given) {
+  const Tile x = lang::minimum(lang::maximum(given, -gelu_flat), gelu_flat);
+  const auto cubic = [&](double factor) { return (x * x * (factor * gelu_scale) + gelu_scale) * x; };
+  const Tile gate = logistic(cubic(gelu_cubic));
+  return gate * (1 + (1 - gate) * cubic(3 * gelu_cubic));
+}
+
+Tensor gelu_tanh_curvature(const Point& at) {
+  const Tensor x = clip(at.x(), {-gelu_flat, gelu_flat});
+  const auto quadratic = [&](double factor) { return gelu_scale * (1 + factor * gelu_cubic * square(x)); };
+  const Tensor inner = x * quadratic(1);
+  return sigmoid_derivative(inner) * (2 * quadratic(6) - x * square(quadratic(3)) * tanh(0.5 * inner)) * at.g;
+}
+
+Tensor gelu_tanh_slope(const Point& at) {
+  return real("gelu_tanh_derivative", at.x(), gelu_tanh_derivative, gelu_tanh_curvature) * at.g;
+}
+
+}  // namespace
+
+Tensor sigmoid(const Tensor& x) {
+  return real("sigmoid", x, logistic, [](const Point& at) { return at.g * sigmoid_derivative(at.x()); });
+}
+Tensor tanh(const Tensor& x) {
+  return real("tanh", x, lang::tanh, [](const Point& at) { return at.g * (4 * sigmoid_derivative(2 * at.x())); });
+}
+Tensor silu(const Tensor& x) {
+  return real("silu", x, [](const Tile& a) { return a * logistic(a); }, silu_slope);
+}
+
+Tensor gelu(const Tensor& x, const GeluOptions& options) {
+  if (options.approximate == GeluApproximation::none) {
+    const Unary by_erf = [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); };
+    return real("gelu", x, is_half(x.dtype()) ? gelu_of_half : by_erf, gelu_slope);
+  }
+  return real(
+      "gelu_tanh", x, [](const Tile& a) { return a * logistic(a * (1 + gelu_cubic * a * a) * gelu_scale); },
+      gelu_tanh_slope);
+}
+
+Tensor relu(const Tensor& x) {
+  return unary(
+      "relu", Domain::numbers, x, [](const Tile& a) { return lang::maximum(a, 0); },
+      [](const Point& at) { return where(at.y <= 0, 0, at.g); });
+}
+
+}  // namespace tegula

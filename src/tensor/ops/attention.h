@@ -1,0 +1,46 @@
+// What attention and its derivative share.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "graph/scheduler.h"
+#include "kernels/attention.h"
+#include "tegula/ops/nn.h"
+#include "tensor/transforms/rules.h"
+
+namespace tegula::tensor {
+
+inline constexpr int mask_input = 3;
+
+/// The first inputs of both are q, k, v, and those of the mask and the key length that there are. The mask has four
+/// axes, which are yet to be broadcast.
+struct AttentionSettings {
+  double scale;
+  AttentionWindow window;
+  bool has_mask, has_key_length;
+
+  int input_count() const { return mask_input + has_mask + has_key_length; }
+  std::string to_string() const;
+  kernels::Attention bind(const graph::Op& op, const graph::Use& out, const graph::Scheduler& scheduler) const;
+  /// The inputs with the batch of `vmap` merged into their own. A mask that serves all alike stays so, if it may.
+  std::vector<Tensor> fold(const Batch& call, bool may_share_mask) const;
+};
+
+/// Of queries and the keys within their windows, if `key_length` cuts none off.
+double count_pairs(const kernels::Attention& problem);
+
+/// Results are [..., length, heads, dim], in which order the products on both sides want them. Kernels see them so.
+lang::Operand heads_first(lang::Operand x);
+graph::Use heads_first(graph::Use x);
+graph::Type heads_last(const Tensor& x);
+
+/// `operands`, and the mask and the key length if `problem` has them.
+std::vector<lang::Operand> with_options(std::vector<lang::Operand> operands, const kernels::Attention& problem);
+
+/// `inputs` are those of attention, the result of that, and the result's cotangent. Gives the cotangents of q, k and v
+/// with their heads last, and perhaps that of the mask.
+std::vector<Tensor> attention_gradient(const AttentionSettings& settings, const std::vector<Tensor>& inputs,
+                                       bool with_mask);
+
+}  // namespace tegula::tensor

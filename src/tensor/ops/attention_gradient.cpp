@@ -1,0 +1,182 @@
+// The derivative of attention, by kernels of its own, and the higher ones by a composition.
+#include "kernels/attention_gradient.h"
+
+#include <limits>
+
+#include "core/extent.h"
+#include "tegula/ops.h"
+#include "tegula/transforms.h"
+#include "tensor/apply.h"
+#include "tensor/ops/attention.h"
+#include "tensor/ops/parts.h"
+#include "tensor/promotion.h"
+
+namespace tegula::tensor {
+namespace {
+
+/// Attention made of other operators, which can be differentiated any number of times. It stores all the weights.
+Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inputs) {
+  constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
+  const auto& [scale, window, has_mask, has_key_length] = settings;
+  const Tensor& q = inputs[0];
+  const Dtype wide = widened(q.dtype());
+  const std::int64_t batch = q.shape(0), heads = q.shape(1), queries = q.shape(2);
+  const std::int64_t key_heads = inputs[1].shape(1), keys = inputs[1].shape(2);
+  const Tensor length = has_key_length ? reshape(astype(inputs[settings.input_count() - 1], int64), {batch, 1, 1, 1})
+                                       : constant(keys, int64);
+  const Tensor key = astype(positions({keys}), int64);
+  const auto within_length = [&](const Tensor& x) { return where(expand_dims(key, 1) < length, astype(x, wide), 0); };
+  // The queries of all the heads that share keys are the rows of one product.
+  const auto by_group = [&](const Tensor& a, const Tensor& b) {
+    const Tensor rows = reshape(a, {batch, key_heads, heads / key_heads * queries, a.shape(3)});
+    return reshape(matmul(rows, b), {batch, heads, queries, b.shape(3)});
+  };
+
+  Tensor scores = by_group(astype(q, wide), matrix_transpose(within_length(inputs[1]))) * scale;
+  const Tensor ahead = key - (positions({queries, 1}) + length - queries);
+  Tensor seen = key < length;
+  if (window.left) seen = seen && ahead >= -*window.left;
+  if (window.right) seen = seen && ahead <= *window.right;
+  if (has_mask && inputs[mask_input].dtype() == bool_) seen = seen && inputs[mask_input];
+  if (has_mask && inputs[mask_input].dtype() != bool_) {
+    scores = scores + astype(inputs[mask_input], wide);
+    seen = seen && inputs[mask_input] != minus_infinity;
+  }
+  scores = where(seen, scores, minus_infinity);
+
+  const ReduceOptions rows{.axis = -1, .keepdims = true};
+  const Tensor top = max(stop_gradient(scores), rows);
+  const Tensor weights = exp(scores - where(top == minus_infinity, 0, top));
+  const Tensor total = sum(weights, rows);
+  const Tensor out = by_group(weights / where(total == 0, 1, total), within_length(inputs[2]));
+  return astype(swapaxes(where(total == 0, 0, out), 1, 2), q.dtype());
+}
+
+/// Adds the launches that copy `parts` side by side, along their last axis.
+lang::Operand join(const std::vector<graph::Use>& parts, graph::Scheduler& scheduler) {
+  Shape shape = parts.front().layout.shape;
+  shape.back() = 0;
+  for (const graph::Use& part : parts) shape.back() += part.layout.shape.back();
+  const int joined = scheduler.add_scratch({scheduler.type(parts.front().value).dtype, shape});
+  std::int64_t first = 0;
+  for (const graph::Use& part : parts) {
+    scheduler.add(scheduler.write(part, {joined, Layout::of(part.layout.shape, row_major_strides(shape), first)}));
+    first += part.layout.shape.back();
+  }
+  return scheduler.operand(scheduler.whole(joined));
+}
+
+/// The cotangents of those `inputs` of `function` that are `varied`.
+std::vector<Tensor> pull_back(const flat::Function& function, const std::vector<Tensor>& inputs,
+                              const std::vector<int>& varied, const std::vector<Tensor>& cotangents) {
+  std::vector<Tensor> primals;
+  primals.reserve(varied.size());
+  for (const int place : varied) primals.push_back(inputs[place]);
+  const auto of_varied = [&](const std::vector<Tensor>& given) {
+    std::vector<Tensor> all = inputs;
+    for (std::size_t i = 0; i < varied.size(); ++i) all[varied[i]] = given[i];
+    return function(all);
+  };
+  return flat::vjp(of_varied, primals).second(cotangents);
+}
+
+class AttentionGradient : public graph::Primitive {
+ public:
+  explicit AttentionGradient(const AttentionSettings& settings) : settings_(settings) {}
+
+  std::string name() const override { return "attention_gradient"; }
+  std::string parameters() const override { return settings_.to_string(); }
+
+  void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
+    const kernels::Attention forward = settings_.bind(op, op.inputs.end()[-2], scheduler);
+    const Shape& q = forward.q.shape;
+    const auto whole = [&](int value) { return scheduler.operand(scheduler.whole(value)); };
+    const int statistics =
+        scheduler.add_scratch({widened(forward.q.dtype), {q[0], q[1], kernels::statistic_count, q[2]}});
+    const graph::Use d_out = heads_first(op.inputs.back());
+    kernels::AttentionGradient problem{forward, scheduler.operand(d_out), whole(statistics)};
+    std::vector reads = with_options({forward.q, forward.k, forward.v, problem.d_out}, forward);
+    lang::Operand out = forward.out;
+    // Each kernel binds three more.
+    if (scheduler.bindings_left(reads) < 3) {
+      problem.joined_queries = out = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, scheduler);
+      problem.joined_keys = join({op.inputs[1], op.inputs[2]}, scheduler);
+      reads = with_options({*problem.joined_queries, *problem.joined_keys}, forward);
+    }
+    const double pairs = count_pairs(forward);
+    // `terms` are the multiplications for each pair, and `further` is what only some of the kernels read.
+    const auto launch = [&](const char* name, std::vector<int> writes, const lang::Operand& further, std::int64_t terms,
+                            std::function<Grid()> kernel) {
+      graph::Step step{.writes = std::move(writes), .flops = 2 * pairs * terms};
+      step.note_reads(reads);
+      step.note_reads({further});
+      step.set_kernel(name, std::move(kernel));
+      scheduler.add(std::move(step));
+    };
+    const std::int64_t both_dims = q[3] + forward.v.shape[3];
+    const auto is_needed = [&](int result) {
+      return result < std::ssize(op.results) && scheduler.facts(op.results[result]).stored;
+    };
+
+    launch("attention_query_gradient", {op.results[0], statistics}, out, both_dims + q[3],
+           [problem, d_q = heads_first(whole(op.results[0]))] { return kernels::query_gradient(problem, d_q); });
+    if (is_needed(mask_input)) {
+      launch("attention_mask_gradient", {op.results[mask_input]}, problem.statistics, both_dims,
+             [problem, d_mask = whole(op.results[mask_input])] { return kernels::mask_gradient(problem, d_mask); });
+    }
+    if (!is_needed(1) && !is_needed(2)) return;
+    const std::int64_t splits = kernels::key_gradient_splits(forward, scheduler.target());
+    const lang::Operand d_k = parts_of(op.results[1], splits, scheduler);
+    const lang::Operand d_v = parts_of(op.results[2], splits, scheduler);
+    launch("attention_key_gradient", {d_k.slot, d_v.slot}, problem.statistics, 2 * both_dims,
+           [=] { return kernels::key_gradient(problem, heads_first(d_k), heads_first(d_v)); });
+    add_up(d_k, op.results[1], scheduler);
+    add_up(d_v, op.results[2], scheduler);
+  }
+
+  // The result of attention follows from the other inputs, so its share goes to them.
+  std::vector<Tensor> vjp(const Backward& call) const override {
+    const auto gradients = [&](const std::vector<Tensor>& inputs) {
+      const auto attend = [&](const std::vector<Tensor>& x) { return std::vector{compose(settings_, x)}; };
+      std::vector<Tensor> found =
+          pull_back(attend, inputs, kernels::axis_range(0, static_cast<int>(call.results.size())), {inputs.back()});
+      for (int i = 0; i < mask_input; ++i) found[i] = swapaxes(found[i], 1, 2);
+      return found;
+    };
+    std::vector<int> varied;
+    for (int i = 0; i < std::ssize(call.inputs); ++i) {
+      if (call.wanted[i] && i != settings_.input_count()) varied.push_back(i);
+    }
+    std::vector<Tensor> cotangents(call.inputs.size());
+    const std::vector<Tensor> found = pull_back(gradients, call.inputs, varied, call.cotangents);
+    for (std::size_t i = 0; i < varied.size(); ++i) cotangents[varied[i]] = found[i];
+    return cotangents;
+  }
+
+  std::vector<Tensor> batch(const Batch& call) const override {
+    const bool with_mask = call.example_results.size() > mask_input;
+    std::vector<Tensor> results = attention_gradient(settings_, settings_.fold(call, !with_mask), with_mask);
+    for (Tensor& result : results) {
+      result =
+          reshape(result, {call.size, result.shape(0) / call.size, result.shape(1), result.shape(2), result.shape(3)});
+    }
+    if (with_mask && call.example_results.back().shape(0) == 1) {
+      results.back() = sum(results.back(), {.axis = 1, .keepdims = true});
+    }
+    return results;
+  }
+
+ private:
+  AttentionSettings settings_;
+};
+
+}  // namespace
+
+std::vector<Tensor> attention_gradient(const AttentionSettings& settings, const std::vector<Tensor>& inputs,
+                                       bool with_mask) {
+  std::vector types{heads_last(inputs[0]), heads_last(inputs[1]), heads_last(inputs[2])};
+  if (with_mask) types.push_back({inputs[mask_input].dtype(), inputs[mask_input].shape()});
+  return apply(std::make_shared<AttentionGradient>(settings), inputs, types);
+}
+
+}  // namespace tegula::tensor
