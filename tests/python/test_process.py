@@ -208,13 +208,19 @@ def test_a_thread_that_compiles_holds_up_no_other():
     x = tg.asarray(np.ones((8, 8), np.float32), device="cpu")
     (x + 1).numpy()
     long = x
-    for step in range(1500):
+    for step in range(500):  # Too few to be computed early.
         long = tg.softmax(long @ x + step)
-    compiling = threading.Thread(target=tg.eval, args=[long])
-    start, longest = time.monotonic(), 0
+    span, calls = [], []
+
+    def compile_it():
+        span.append(time.monotonic())
+        tg.eval(long)
+        span.append(time.monotonic())
+
+    compiling = threading.Thread(target=compile_it)
     compiling.start()
     while compiling.is_alive():
-        before = time.monotonic()
         (x + 1).numpy()
-        longest = max(longest, time.monotonic() - before)
-    assert longest < (time.monotonic() - start) / 2
+        calls.append(time.monotonic())
+    shares = (np.array(calls) - span[0]) / (span[1] - span[0])
+    assert ((shares > 0.25) & (shares < 0.75)).any()
