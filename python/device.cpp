@@ -20,20 +20,49 @@ std::string represent(const Device& device) {
 }
 
 void bind_target(nb::module_& module) {
-  nb::enum_<MatrixUnit>(module, "MatrixUnit", "Who multiplies matrices of halves in hardware.")
+  nb::enum_<MatrixUnit>(module, "MatrixUnit", "Which threads run a matrix instruction together.")
       .value("none", MatrixUnit::none)
       .value("warp", MatrixUnit::warp)
       .value("warpgroup", MatrixUnit::warpgroup);
 
+  nb::enum_<Execution>(module, "Execution", "What runs one block of a kernel.")
+      .value("vectors", Execution::vectors)
+      .value("threads", Execution::threads);
+
+  nb::class_<MatrixInstruction>(module, "MatrixInstruction", "`c [m, n] += a [m, k] @ b [k, n]`, in hardware.")
+      .def_ro("scope", &MatrixInstruction::scope)
+      .def_ro("m", &MatrixInstruction::m)
+      .def_ro("n", &MatrixInstruction::n)
+      .def_ro("k", &MatrixInstruction::k)
+      .def_ro("left", &MatrixInstruction::left)
+      .def_ro("right", &MatrixInstruction::right)
+      .def_ro("accumulator", &MatrixInstruction::accumulator)
+      .def_ro("flops", &MatrixInstruction::flops);
+
+  nb::class_<Rates>(module, "Rates", "How fast a device is, as the compiler estimates it.")
+      .def_ro("bandwidth", &Rates::bandwidth)
+      .def_ro("cache_bandwidth", &Rates::cache_bandwidth)
+      .def_ro("flops", &Rates::flops)
+      .def_ro("launch_seconds", &Rates::launch_seconds)
+      .def_ro("barrier_seconds", &Rates::barrier_seconds);
+
   nb::class_<Target>(module, "Target", "What a device can do.")
+      .def_ro("execution", &Target::execution)
       .def_ro("compute_units", &Target::compute_units)
       .def_ro("max_threads", &Target::max_threads)
+      .def_ro("block_threads", &Target::block_threads)
+      .def_ro("resident_threads", &Target::resident_threads)
       .def_ro("lanes", &Target::lanes)
       .def_ro("local_bytes", &Target::local_bytes)
+      .def_ro("rates", &Target::rates)
+      .def_ro("matrix_instructions", &Target::matrix_instructions)
       .def_ro("matrix_unit", &Target::matrix_unit)
       .def_ro("async_copy", &Target::async_copy)
       .def_ro("bulk_copy", &Target::bulk_copy)
-      .def_ro("typed_memory", &Target::typed_memory)
+      .def_ro("has_addresses", &Target::has_addresses)
+      .def_ro("ordered_atomics", &Target::ordered_atomics)
+      .def_ro("float_atomics", &Target::float_atomics)
+      .def_ro("int64_atomics", &Target::int64_atomics)
       .def_ro("emulated", &Target::emulated)
       .def_ro("has_int64", &Target::has_int64)
       .def_ro("has_float64", &Target::has_float64)

@@ -44,8 +44,11 @@ void bind_maths(nb::module_& module) {
   bind_table<Tile(const Tile&, const Tile&, const Tile&)>(module, {{"where", where}, {"fma", fma}});
   bind_table<Tile(const Tile&, Dtype)>(module, {{"astype", lang::astype}, {"bitcast", lang::bitcast}});
   module.def(
-      "dot", [](const Tile& a, const Tile& b, const MaybeTile& sum) { return dot(a, b, sum); }, "a"_a, "b"_a,
-      "sum"_a.none());
+      "dot",
+      [](const Tile& a, const Tile& b, const MaybeTile& sum, const std::string& precision) {
+        return dot(a, b, sum, parse_precision(precision));
+      },
+      "a"_a, "b"_a, "sum"_a.none(), "precision"_a = "full");
 }
 
 void bind_reductions(nb::module_& module) {

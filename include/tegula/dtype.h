@@ -15,6 +15,8 @@ enum class Dtype : std::uint8_t {
   uint16,
   uint32,
   uint64,
+  float8_e4m3fn,  ///< Up to 448, with no infinities.
+  float8_e5m2,
   float16,
   bfloat16,
   float32,
@@ -25,7 +27,15 @@ using enum Dtype;
 constexpr bool is_signed_integer(Dtype dtype) { return dtype >= int8 && dtype <= int64; }
 constexpr bool is_unsigned_integer(Dtype dtype) { return dtype >= uint8 && dtype <= uint64; }
 constexpr bool is_integer(Dtype dtype) { return dtype >= int8 && dtype <= uint64; }
-constexpr bool is_floating(Dtype dtype) { return dtype >= float16; }
+constexpr bool is_floating(Dtype dtype) { return dtype >= float8_e4m3fn; }
+
+/// How many bits of its float32 operands a product must use.
+enum class Precision : std::uint8_t {
+  full,
+  tf32,  ///< At least the first 11, which lets matrix units take it.
+};
+/// "full" or "tf32".
+Precision parse_precision(std::string_view name);
 
 /// Bytes in one element.
 int itemsize(Dtype dtype);

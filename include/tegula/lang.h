@@ -290,8 +290,9 @@ Tile remainder(const Tile& x, const Tile& y);
 
 // Products, reductions and scans.
 
-/// `sum + a · b` for `a` [m, k] and `b` [k, n]. Half precision accumulates in float32, short integers in int32.
-Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum = {}, Where where = Where::current());
+/// `sum + a · b` for `a` [m, k] and `b` [k, n]. Narrow floats accumulate in float32, short integers in int32.
+Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum = {}, Precision precision = Precision::full,
+         Where where = Where::current());
 
 struct ReduceOptions {
   std::optional<int> axis;  ///< All of them by default.

@@ -9,10 +9,9 @@
 
 namespace tegula::codegen {
 
-/// Throws `unsupported`, with the author's file and line, if the target cannot hold the kernel's tiles.
+/// Throws `unsupported`, with the author's file and line, if the target cannot hold the kernel's tiles. The program
+/// points to the target's matrix instructions.
 Program lower(ir::Kernel kernel, const Target& target);
-/// The same, with other matrix instructions than the target's own. The program points to them.
-Program lower(ir::Kernel kernel, const Target& target, std::span<const MatrixInstruction> instructions);
 
 /// CUDA C++ without includes. The entry point is `kernel`, launched on a one-dimensional grid with
 /// `shared_bytes[vectors]` of dynamic shared memory. Its parameters, in order:

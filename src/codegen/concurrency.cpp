@@ -102,19 +102,19 @@ bool only_accumulates(const ir::Kernel& kernel, const Facts& facts, int buffer) 
   return blind && kinds.size() == 1;
 }
 
-void require_wgsl_atomics(const ir::Kernel& kernel) {
+void require_atomics(const ir::Kernel& kernel, const Target& target) {
   const auto culprit = [&](const ir::Op& op) {
     return str(ir::to_string(op.location), "atomic_", to_string(op.atomic.kind), " in kernel '", kernel.name, "': ");
   };
   ir::walk(kernel.body, [&](const ir::Op& op) {
-    if (op.code == Opcode::atomic && itemsize(kernel.type(op.result()).dtype) == 8) {
-      fail(ErrorCode::unsupported, culprit(op), "WebGPU has no atomics on ", kernel.type(op.result()).dtype);
+    if (!target.int64_atomics && op.code == Opcode::atomic && itemsize(kernel.type(op.result()).dtype) == 8) {
+      fail(ErrorCode::unsupported, culprit(op), "this device has no atomics on ", kernel.type(op.result()).dtype);
     }
   });
-  if (kernel.grid_rank == 0 || !ir::has_ordered_atomics(kernel)) return;
+  if (target.ordered_atomics || kernel.grid_rank == 0 || !ir::has_ordered_atomics(kernel)) return;
   if (const ir::Op* release = OrderFinder(kernel).observable()) {
     fail(ErrorCode::unsupported, culprit(*release),
-         "WebGPU has only relaxed atomics between blocks, so it cannot keep "
+         "this device has only relaxed atomics between blocks, so it cannot keep "
          "the memory order ",
          to_string(release->atomic.order), " with the accesses around it; use a grid of one block, or two launches");
   }

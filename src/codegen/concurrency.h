@@ -2,6 +2,7 @@
 #pragma once
 
 #include "codegen/facts.h"
+#include "tegula/target.h"
 
 namespace tegula::codegen {
 
@@ -12,7 +13,7 @@ bool may_spin(const ir::Kernel& kernel, const Facts& facts);
 /// then tell in which order they happen.
 bool only_accumulates(const ir::Kernel& kernel, const Facts& facts, int buffer);
 
-/// Throws `unsupported` for the atomics that WGSL lacks: those of 64 bits, and orders that other blocks could miss.
-void require_wgsl_atomics(const ir::Kernel& kernel);
+/// Throws `unsupported` for atomics that the target lacks: those of 64 bits, or orders that other blocks could miss.
+void require_atomics(const ir::Kernel& kernel, const Target& target);
 
 }  // namespace tegula::codegen

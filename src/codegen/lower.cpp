@@ -20,22 +20,18 @@ constexpr std::array<Plan, 3> plans = {{{true, false}, {false, false}, {false, t
 }  // namespace
 
 Program lower(ir::Kernel kernel, const Target& target) {
-  return lower(std::move(kernel), target, matrix_instructions(target));
-}
-
-Program lower(ir::Kernel kernel, const Target& target, std::span<const MatrixInstruction> instructions) {
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (!target.has_float64 && !op.results.empty() && kernel.type(op.result()).dtype == float64) {
       fail(ErrorCode::unsupported, "kernel '", kernel.name, "' uses float64, which this device lacks");
     }
   });
-  if (target.typed_memory) require_wgsl_atomics(kernel);
+  require_atomics(kernel, target);
 
   for (const auto pass : {pad_tiles, orient_loads, expand_skinny_dots}) {
     pass(kernel);
     ir::simplify(kernel);
   }
-  const ThreadBlock block = ThreadBlock::choose(kernel, target, instructions);
+  const ThreadBlock block = ThreadBlock::choose(kernel, target);
 
   Program program;
   std::optional<ir::Location> overflow;

@@ -13,8 +13,8 @@ const MatrixInstruction* subgroup_instruction(const ir::Kernel& kernel, const ir
   const ir::Type& a = kernel.type(dot.operands[0]);
   const ir::Type& c = kernel.type(dot.result());
   const auto found = std::ranges::find_if(block.instructions, [&](const MatrixInstruction& mma) {
-    return mma.scope == MatrixUnit::warp && mma.operand == a.dtype && mma.accumulator == c.dtype &&
-           std::min({a.shape[0], a.shape[1], c.shape[1]}) >= mma.side();
+    return mma.scope == MatrixUnit::warp && mma.left == a.dtype && mma.right == kernel.type(dot.operands[1]).dtype &&
+           mma.accumulator == c.dtype && a.shape[1] >= mma.k && std::min(c.shape[0], c.shape[1]) >= side_of(mma);
   });
   return found == block.instructions.end() ? nullptr : &*found;
 }
@@ -31,8 +31,8 @@ std::int64_t threads_for(const ir::Kernel& kernel, const ir::Op& dot, const Thre
 }
 
 /// Gives the threads that are left the highest bits of whichever axis has most, leaving each axis `least`.
-void split_evenly(Layout& layout, int thread_bits, AxisBits rows, AxisBits columns, int least) {
-  while (std::ssize(layout.threads) < thread_bits) {
+void split_evenly(Layout& layout, int bits, AxisBits rows, AxisBits columns, int least) {
+  while (std::ssize(layout.threads) < bits) {
     AxisBits& axis = rows.count >= columns.count ? rows : columns;
     layout.threads.push_back(axis.count > least ? axis.first + --axis.count : no_bit);
   }
@@ -62,10 +62,20 @@ Layout plain_layout(const Shape& shape, const ThreadBlock& block) {
 
 }  // namespace
 
-ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target,
-                                std::span<const MatrixInstruction> instructions) {
+std::vector<int> thread_bits(const FragmentLayout& fragment, const Shape& shape) {
+  std::vector<int> bits;
+  bits.reserve(fragment.threads.size());
+  for (const FragmentLayout::Bit bit : fragment.threads) {
+    bits.push_back(bit == FragmentLayout::copy() ? no_bit : AxisBits(shape, bit.axis)[bit.bit]);
+  }
+  return bits;
+}
+
+int side_of(const MatrixInstruction& mma) { return std::max(mma.m, mma.n); }
+
+ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target) {
   const Facts facts(kernel);
-  ThreadBlock block{.instructions = instructions};
+  ThreadBlock block{.instructions = target.matrix_instructions};
   std::vector<const ir::Op*> dots;
   std::int64_t largest = 1;
   ir::walk(kernel.body, [&](const ir::Op& op) {
@@ -75,9 +85,9 @@ ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target,
     block.chained |= facts.follows_dot(op.operands[0]);
   });
 
-  std::int64_t wanted = dots.empty() ? largest / (target.emulated ? 16 : 8) : 0;
+  std::int64_t wanted = dots.empty() ? largest / (target.hides_latency() ? 8 : 16) : 0;
   for (const ir::Op* dot : dots) wanted = std::max(wanted, threads_for(kernel, *dot, block));
-  wanted = std::clamp<std::int64_t>(wanted, target.emulated ? 8 : warp_threads, 256);
+  wanted = std::clamp<std::int64_t>(wanted, std::min(32, target.block_threads), 256);
   if (kernel.hints.threads > 0) wanted = std::max(kernel.hints.threads, target.lanes);
   block.threads = static_cast<int>(floor_pow2(std::min<std::int64_t>(wanted, target.max_threads)));
   block.lanes = std::min(target.lanes, block.threads);
@@ -91,8 +101,8 @@ const MatrixInstruction* ThreadBlock::instruction_for(const ir::Kernel& kernel, 
   const Shape& shape = kernel.type(dot.result()).shape;
   const auto wider = std::ranges::find_if(instructions, [&](const MatrixInstruction& other) {
     const int groups = threads / other.threads();
-    return other.scope == MatrixUnit::warpgroup && other.operand == mma->operand && other.n == shape[1] &&
-           (groups == 1 || groups == 2) && shape[0] >= groups * other.m;
+    return other.scope == MatrixUnit::warpgroup && other.left == mma->left && other.right == mma->right &&
+           other.n == shape[1] && (groups == 1 || groups == 2) && shape[0] >= groups * other.m;
   });
   return wider == instructions.end() ? mma : &*wider;
 }
@@ -108,13 +118,13 @@ Layout ThreadBlock::accumulator_layout(const ir::Kernel& kernel, const ir::Op& d
   if (mma == nullptr) return plain_layout(shape, *this);
 
   const AxisBits rows(shape, 0);
-  Layout layout{index_bits(shape), mma->c.thread_bits(shape)};
+  Layout layout{index_bits(shape), thread_bits(mma->c, shape)};
   if (mma->scope == MatrixUnit::warpgroup || chained) {
     for (int row = exact_log2(mma->m); std::ssize(layout.threads) < exact_log2(threads); ++row) {
       layout.threads.push_back(rows[row]);
     }
   }
-  split_evenly(layout, exact_log2(threads), rows, AxisBits(shape, 1), exact_log2(mma->side()));
+  split_evenly(layout, exact_log2(threads), rows, AxisBits(shape, 1), exact_log2(side_of(*mma)));
   return layout;
 }
 
@@ -125,7 +135,7 @@ Layout ThreadBlock::operand_layout(const ir::Kernel& kernel, const ir::Op& dot, 
   layout.bits = index_bits(shape);
   for (int& bit : layout.threads) bit = from.holds(bit) ? AxisBits(shape, operand)[bit - from.first] : no_bit;
   if (const MatrixInstruction* mma = instruction_for(kernel, dot)) {
-    std::ranges::copy((operand == 0 ? mma->a : mma->b).thread_bits(shape), layout.threads.begin());
+    std::ranges::copy(thread_bits(operand == 0 ? mma->a : mma->b, shape), layout.threads.begin());
   }
   return layout;
 }

@@ -4,11 +4,15 @@
 #include <span>
 
 #include "codegen/layout.h"
-#include "codegen/matrix_instruction.h"
 #include "lang/ir.h"
 #include "tegula/target.h"
 
 namespace tegula::codegen {
+
+/// The start of `Layout::threads`, for a matrix of `shape` that is made of such fragments.
+std::vector<int> thread_bits(const FragmentLayout& fragment, const Shape& shape);
+/// The side of the smallest square that takes whole fragments of an instruction's accumulator.
+int side_of(const MatrixInstruction& mma);
 
 struct ThreadBlock {
   int threads = 1;
@@ -17,8 +21,7 @@ struct ThreadBlock {
   /// One product feeds another, so each subgroup keeps whole rows.
   bool chained = false;
 
-  static ThreadBlock choose(const ir::Kernel& kernel, const Target& target,
-                            std::span<const MatrixInstruction> instructions);
+  static ThreadBlock choose(const ir::Kernel& kernel, const Target& target);
 
   /// Null if each thread multiplies for itself.
   const MatrixInstruction* instruction_for(const ir::Kernel& kernel, const ir::Op& dot) const;

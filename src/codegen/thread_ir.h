@@ -7,10 +7,14 @@
 #include <string>
 #include <vector>
 
-#include "codegen/matrix_instruction.h"
 #include "lang/ir.h"
+#include "tegula/target.h"
 
 namespace tegula::codegen {
+
+/// NVIDIA's, for the instructions that no one else has.
+inline constexpr int warp_threads = 32;
+inline constexpr int warpgroup_threads = 4 * warp_threads;
 
 /// Holds a bool, int32, uint32, int64, uint64, float32 or float64. Narrower dtypes are widened to these.
 struct Reg {
@@ -114,7 +118,7 @@ enum class Kind : std::uint8_t {
   bulk_wait,    // Only until shared memory has been read.
   async_fence,  // Between what threads write to shared memory, and what TMA or `mma_async` reads there.
 
-  // `Target::matrix_unit`. Operands are packed in words, and the accumulator is a variable for each element.
+  // `Target::matrix_instructions`. Operands are packed in words, and the accumulator is a variable for each element.
   //
   // (shared address of 8 elements of 16 bits): each 8 lanes name the rows of a matrix, transposed if `immediate` is 1.
   // Gives a word of each of the four, in which lane `i` has elements `2 i` and `2 i + 1`.

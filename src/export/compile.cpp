@@ -18,7 +18,7 @@
 namespace tegula::web {
 namespace {
 
-constexpr const Target& target = codegen::browser_target;
+using codegen::browser_target;
 constexpr std::int64_t window_alignment = codegen::wgsl_window_alignment;
 /// Kernels may see a buffer as an array of vectors.
 constexpr std::int64_t vector_bytes = 16;
@@ -47,14 +47,14 @@ class Compiler {
  public:
   Compiler(const tensor::TracedFunction& function, std::vector<Port> inputs, std::vector<Port> outputs)
       : function_(function),
-        plan_(graph::plan(function.graph(), target)),
-        calls_(graph::record(plan_.steps, [](const graph::Step& step) { return step.record(target); })),
+        plan_(graph::plan(function.graph(), browser_target())),
+        calls_(graph::record(plan_.steps, [](const graph::Step& step) { return step.record(browser_target()); })),
         bundle_{.inputs = std::move(inputs), .outputs = std::move(outputs)},
         homes_(function.graph().inputs.size()) {}
 
   Bundle run() && {
     bundle_.report = allocate(sizeof(codegen::CheckReport));
-    for (int& spare : spares_) spare = allocate(window_alignment * target.max_bindings).buffer;
+    for (int& spare : spares_) spare = allocate(window_alignment * browser_target().max_bindings).buffer;
     for (Port& input : bundle_.inputs) input.range = allocate(input.range.bytes);
     for (const auto& feed : function_.feeds()) {
       homes_[feed.input].buffer = bundle_.inputs[feed.argument.position].range.buffer;
@@ -100,9 +100,9 @@ class Compiler {
         span.include(span_of(operand, place.offset));
         const int home = homes_[place.buffer].buffer;
         const std::int64_t bytes = home < 0 ? span.end - first_kept(span) : bundle_.buffers[home].bytes;
-        if (bytes <= target.max_buffer_bytes) continue;
+        if (bytes <= browser_target().max_buffer_bytes) continue;
         refuse("uses ", operand.dtype, operand.shape, ", which needs ", bytes, " bytes, more than the ",
-               target.max_buffer_bytes >> 20, " MiB of a browser's buffer");
+               browser_target().max_buffer_bytes >> 20, " MiB of a browser's buffer");
       }
     }
     return reached;
@@ -179,7 +179,7 @@ class Compiler {
     const graph::Place& home = homes_[place.buffer];
     const Span span = span_of(operand, home.offset + place.offset);
     const std::int64_t start = span.begin / window_alignment * window_alignment;
-    const std::int64_t most = codegen::wgsl_window_bytes(target);
+    const std::int64_t most = codegen::wgsl_window_bytes(browser_target());
     for (int window = 0; window < parameter.bindings; ++window) {
       const std::int64_t at = start + window * most;
       // WebGPU forbids an empty binding.
@@ -201,14 +201,14 @@ class Compiler {
     Compiled& compiled = entry->second;
     if (!is_new) return compiled;
 
-    const codegen::Program program = codegen::lower(kernel, target);
+    const codegen::Program program = codegen::lower(kernel, browser_target());
     std::vector<bool> writable;
     for (const ir::BufferParameter& buffer : program.buffers) {
       writable.insert(writable.end(), buffer.bindings, buffer.writable);
     }
-    if (std::ssize(writable) > target.max_bindings) {
+    if (std::ssize(writable) > browser_target().max_bindings) {
       fail(ErrorCode::unsupported, "export_web: the arguments of kernel '", kernel.name, "' take ", writable.size(),
-           " bindings, and a browser has ", target.max_bindings);
+           " bindings, and a browser has ", browser_target().max_bindings);
     }
     if (!program.checks.empty()) {
       writable.push_back(true);
@@ -217,7 +217,7 @@ class Compiler {
     }
     compiled.workload = {kernel, {.compute_units = fewest_compute_units}};
     compiled.number = static_cast<int>(bundle_.kernels.size());
-    bundle_.kernels.push_back({kernel.name, codegen::print_wgsl(program, target), std::move(writable)});
+    bundle_.kernels.push_back({kernel.name, codegen::print_wgsl(program, browser_target()), std::move(writable)});
     return compiled;
   }
 

@@ -25,7 +25,7 @@ web::Port describe(const char* role, const std::string& name, const Tensor& x) {
     fail(ErrorCode::unsupported, "export_web: the ", role, " '", name, "' is ", x.dtype(), x.shape(), reason...);
   };
   if (dtype == float64) refuse(", and browsers have no float64");
-  if (const std::int64_t most = codegen::browser_target.max_buffer_bytes; bytes > most) {
+  if (const std::int64_t most = codegen::browser_target().max_buffer_bytes; bytes > most) {
     refuse(", more than the ", most >> 20, " MiB of a browser's buffer");
   }
   return {name, dtype, x.shape(), {.bytes = bytes}};
@@ -55,7 +55,7 @@ void export_web(const std::string& folder, const std::function<Named(const Named
   std::vector<web::Port> input_ports;
   std::vector<web::Port> output_ports;
   const auto body = [&](const std::vector<Tensor>& stand_ins) {
-    const tensor::ExportScope scope(codegen::browser_target);
+    const tensor::ExportScope scope(codegen::browser_target());
     Named named;
     for (auto stand_in = stand_ins.begin(); const auto& [name, input] : inputs) {
       const Tensor& x = *stand_in++;

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "core/bits.h"
 #include "core/extent.h"
 #include "core/file.h"
 #include "core/text.h"
@@ -51,7 +52,8 @@ struct Header {
   Dtype dtype() const {
     for (int i = 0; i <= static_cast<int>(float64); ++i) {
       const auto candidate = static_cast<Dtype>(i);
-      if (candidate != bfloat16 && type_code(candidate) == descriptor().substr(1)) return candidate;
+      if (candidate != bfloat16 && !is_float8(candidate) && type_code(candidate) == descriptor().substr(1))
+        return candidate;
     }
     fail(ErrorCode::unsupported, source, ": no dtype holds elements of NumPy's '", descriptor(), "'");
   }

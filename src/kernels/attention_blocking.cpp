@@ -66,20 +66,18 @@ Blocking multiply_add_blocking(const Sizes& sizes, const Target& target) {
   return tile;
 }
 
-bool runs_on_host(const Target& target) { return target.max_threads == 1 || target.emulated; }
-
 Blocking host_blocking(const Sizes& sizes, const Target& target) {
   const bool thin = is_thin(sizes.rows);
-  Blocking tile =
-      target.emulated ? sizes.fitted(16, thin ? 8 : 16, thin ? 64 : 32, {.threads = 32}) : sizes.fitted(64, 128, 256);
+  Blocking tile = target.has_threads() ? sizes.fitted(16, thin ? 8 : 16, thin ? 64 : 32, {.threads = 32})
+                                       : sizes.fitted(64, 128, 256);
   tile.resident = 4;
   return tile;
 }
 
 Blocking choose_tiles(const Sizes& sizes, const Target& target) {
-  if (runs_on_host(target)) return host_blocking(sizes, target);
+  if (!target.hides_latency()) return host_blocking(sizes, target);
   // Where memory sets the pace, a matrix unit keeps up better even if most of its rows are empty.
-  const bool by_unit = is_half(sizes.dtype) && target.matrix_unit != MatrixUnit::none;
+  const bool by_unit = target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr;
   if (is_thin(sizes.rows) && !(by_unit && sizes.plentiful)) return thin_blocking(sizes);
   return by_unit ? matrix_unit_blocking(sizes, target) : multiply_add_blocking(sizes, target);
 }
@@ -89,8 +87,8 @@ Blocking choose_tiles(const Sizes& sizes, const Target& target) {
 Blocking gradient_tiles(const Attention& problem, std::int64_t rows, int sums, const Target& target) {
   const std::int64_t dim = std::max(problem.q.shape[3], problem.v.shape[3]);
   const Sizes sizes{.rows = std::max<std::int64_t>(rows, 16), .dim = dim, .value_dim = dim, .dtype = problem.q.dtype};
-  if (runs_on_host(target)) return host_blocking(sizes, target);
-  if (is_half(sizes.dtype) && target.matrix_unit != MatrixUnit::none) {
+  if (!target.hides_latency()) return host_blocking(sizes, target);
+  if (target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr) {
     const bool roomy = target.matrix_unit == MatrixUnit::warpgroup && rows > 64 && !problem.mask &&
                        !problem.key_length && dim <= 128 &&
                        std::ranges::all_of(std::array{problem.q, problem.k, problem.v}, has_aligned_rows);
@@ -109,7 +107,7 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
   const Shape& v = problem.v.shape;
   const bool may_split = v[2] >= fewest_keys_to_split;
   // Where there is a compute unit for each query, reading the keys again costs less than waiting.
-  const bool apart = q[2] == 1 && q[0] * q[1] <= target.compute_units && !may_split && !runs_on_host(target);
+  const bool apart = q[2] == 1 && q[0] * q[1] <= target.compute_units && !may_split && !!target.hides_latency();
   const bool packed = q[2] <= 16 && !apart;
   const std::int64_t heads = packed ? v[1] : q[1];
   const Sizes sizes{.rows = q[1] / heads * q[2],
@@ -125,7 +123,7 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
   if (may_split) {
     const std::int64_t room = tile.resident * summing_units(target) / (tile.grid.x * tile.grid.y * tile.grid.z);
     const std::int64_t runs = sizes.keys / std::max(tile.keys, 4 * tile.rows);
-    const std::int64_t most = std::clamp<std::int64_t>(std::min(room, runs), 1, runs_on_host(target) ? 8 : 128);
+    const std::int64_t most = std::clamp<std::int64_t>(std::min(room, runs), 1, !target.hides_latency() ? 8 : 128);
     // The fewest that end as soon, since each is one more to merge.
     const std::int64_t steps = ceil_div(sizes.keys, tile.keys);
     tile.splits = ceil_div(steps, ceil_div(steps, most));

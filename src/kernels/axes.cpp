@@ -58,28 +58,24 @@ void sort_by_stride(std::vector<int>& axes, const lang::Operand& array) {
   std::ranges::sort(axes, [&](int a, int b) { return step(a) == step(b) ? a < b : step(a) > step(b); });
 }
 
-std::int64_t tile_elements(const Target& target) {
-  if (target.max_threads == 1) return 8192;
-  // In software, larger tiles take longer to compile and run no faster.
-  return target.emulated ? 64 : 2048;
-}
+bool compiles_slowly(const Target& target) { return target.max_unroll < 256; }
 
-int summing_units(const Target& target) { return target.max_threads == 1 ? 16 : target.compute_units; }
+int summing_units(const Target& target) { return target.has_threads() ? target.compute_units : 16; }
 
 Shape choose_tile(const Target& target, const Shape& shape, std::int64_t preferred_columns, std::int64_t elements) {
   Shape tile;
-  std::int64_t room = elements > 0 ? elements : tile_elements(target);
+  std::int64_t room = elements > 0 ? elements : target.tile_elements();
   for (auto extent = shape.rbegin(); extent != shape.rend() && (room > 1 || tile.size() < 2); ++extent) {
     // The first axis is most often a batch or a length, which should not bring many kernels.
     const std::int64_t wanted =
-        extent + 1 == shape.rend() && target.max_threads > 1 ? ceil_pow4(*extent) : ceil_pow2(*extent);
+        extent + 1 == shape.rend() && target.has_threads() ? ceil_pow4(*extent) : ceil_pow2(*extent);
     tile.insert(tile.begin(), std::min({wanted, room, tile.empty() ? preferred_columns : room}));
     room /= tile.front();
   }
   const std::int64_t wider = std::min(room, std::max<std::int64_t>(ceil_pow2(shape.back()) / tile.back(), 1));
   tile.back() *= wider;
   // An interpreter pays for every element of a tile. A GPU pays little for idle threads, and much for another kernel.
-  if (target.max_threads > 1) tile.front() *= room / wider;
+  if (target.has_threads()) tile.front() *= room / wider;
   return tile;
 }
 

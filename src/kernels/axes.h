@@ -24,8 +24,8 @@ std::vector<int> axis_range(int first, int last);
 /// Puts first the axes on which `array` takes the longest steps.
 void sort_by_stride(std::vector<int>& axes, const lang::Operand& array);
 
-/// How many elements a block of a streaming kernel takes at once.
-std::int64_t tile_elements(const Target& target);
+/// Whether a thread should be given less work than would run fastest.
+bool compiles_slowly(const Target& target);
 
 /// How many compute units a sum is split for. A host's is fixed, so that its results do not depend on its threads.
 int summing_units(const Target& target);

@@ -36,18 +36,18 @@ ProductBlocking thin_serial_blocking(std::int64_t m, const ProductSizes& sizes, 
 // Long runs along the contiguous axis of `b`, and enough blocks to keep the memory busy.
 ProductBlocking thin_blocking(const ProductSizes& sizes, const Target& target) {
   const std::int64_t m = ceil_pow2(sizes.m);
-  if (target.max_threads == 1) return thin_serial_blocking(m, sizes, target);
-  if (target.emulated) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
+  if (!target.has_threads()) return thin_serial_blocking(m, sizes, target);
+  if (compiles_slowly(target)) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
   const std::int64_t vector = std::min(16 / itemsize(sizes.dtype), 8);
   if (!sizes.k_is_contiguous) return {m, 32, std::max<std::int64_t>(256 / m, 64), {.threads = 256}};
   // Each element of a misaligned row is a load of its own, which takes a register until it arrives.
   const std::int64_t run = sizes.aligned ? vector : std::min<std::int64_t>(vector, 4);
-  const std::int64_t k = fit(sizes.k, 32 * run, std::min(256, target.max_threads) * run);
+  const std::int64_t k = fit(sizes.k, 32 * run, target.block_threads * run);
   const Hints hints{.threads = static_cast<int>(k / run)};
   // A thread has a few loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A prologue
   // is repeated for fewer rows then, which is too dear where halves are rounded by hand.
   if (m == 1 && sizes.aligned && sizes.k >= 2 * k) {
-    if (!target.typed_memory) return {1, 2, 2 * k, hints};
+    if (target.converts_half) return {1, 2, 2 * k, hints};
     if (!sizes.has_prologue) return {1, 2, k, hints};
   }
   const std::int64_t rows = sizes.aligned || itemsize(sizes.dtype) < 4 ? 4 : 8;
@@ -123,9 +123,9 @@ ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& t
 
 ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target) {
   if (is_thin(sizes.m)) return thin_blocking(sizes, target);
-  if (target.max_threads == 1) return serial_blocking(sizes, target);
-  if (target.emulated) return {32, 32, 8, {.threads = 32}};
-  if (!is_half(sizes.dtype) || target.matrix_unit == MatrixUnit::none) return multiply_add_blocking(sizes, target);
+  if (!target.has_threads()) return serial_blocking(sizes, target);
+  if (compiles_slowly(target)) return {32, 32, 8, {.threads = 32}};
+  if (target.matrix_instruction(sizes.dtype, sizes.dtype) == nullptr) return multiply_add_blocking(sizes, target);
   // Misaligned operands pass through registers, which leaves fewer for the sums.
   if (!sizes.aligned) return fill_device({128, 64, 32}, {64, 64}, sizes, target);
   if (target.matrix_unit == MatrixUnit::warp) {

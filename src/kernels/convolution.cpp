@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/axes.h"
 #include "kernels/blocking.h"
 #include "lang/accumulator.h"
 
@@ -101,7 +102,7 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   const std::int64_t width = ceil_div(shape[4], blocking.phases[1]);
   blocking.places = {shape[0], ceil_div(shape[3], blocking.phases[0]), width};
   const std::int64_t rows = element_count(blocking.places) / width;
-  const std::int64_t run = target.emulated ? 16 : 128;
+  const std::int64_t run = std::min<std::int64_t>(target.tile_elements() / 4, 128);
   const bool wastes_little = rows == 1 || round_up(width, run) * 4 <= width * 5;
   blocking.in_runs = (sweep.transposed || sweep.across.stride == 1) && wastes_little;
   blocking.filters_first =
@@ -117,9 +118,9 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
   const std::int64_t terms = w.shape[1] * w.shape[2] * channels / element_count(blocking.phases);
   blocking.most_splits = std::max<std::int64_t>(terms / shortest_part, 1);
   // Multiply-adds and gathers lose more by small tiles than by splitting the sums.
-  const bool by_threads = !is_half(x.dtype) || target.matrix_unit == MatrixUnit::none;
-  const std::int64_t parts = target.max_threads > 1 && (by_threads || !blocking.in_runs) ? blocking.most_splits : 1;
-  blocking.resident = target.max_threads > 1 && by_threads ? 4 : 1;
+  const bool by_threads = target.matrix_instruction(x.dtype, x.dtype) == nullptr;
+  const std::int64_t parts = target.has_threads() && (by_threads || !blocking.in_runs) ? blocking.most_splits : 1;
+  blocking.resident = target.has_threads() && by_threads ? 4 : 1;
   const ProductSizes sizes{
       .m = as_rows ? filters : places,
       .n = as_rows ? places : filters,
@@ -129,16 +130,15 @@ Blocking choose_blocking(const Convolution& problem, const Target& target) {
       .k_is_contiguous = blocking.filters_first || w.strides[4] == 1,
       .aligned = has_aligned_rows(x) && has_aligned_rows(w),
   };
-  // Software takes long to compile each multiply-add.
   const ProductBlocking tile =
-      target.emulated ? ProductBlocking{16, 16, 4, {.threads = 16}} : kernels::choose_blocking(sizes, target);
+      compiles_slowly(target) ? ProductBlocking{16, 16, 4, {.threads = 16}} : kernels::choose_blocking(sizes, target);
   blocking.tile_places = as_rows ? tile.n : tile.m;
   // An interpreter copies a tile that overhangs its row.
-  if (blocking.in_runs && target.max_threads == 1)
+  if (blocking.in_runs && !target.has_threads())
     blocking.tile_places = std::min(blocking.tile_places, round_up(width, 16));
   blocking.tile_filters = as_rows ? tile.m : tile.n;
-  blocking.tile_channels = target.max_threads == 1 ? ceil_div(channels, ceil_div(channels, tile.k))
-                                                   : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
+  blocking.tile_channels = !target.has_threads() ? ceil_div(channels, ceil_div(channels, tile.k))
+                                                 : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
   blocking.hints = tile.hints;
   if (!blocking.in_runs && target.bulk_copy && !by_threads)
     suit_producer(blocking, shape[1] * element_count(blocking.phases) * places, filters, target);
@@ -264,7 +264,7 @@ bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int6
   // A host's product packs its operands from anywhere, so long runs need no copy before it.
   // But channels that are whole pages apart would share their cache sets.
   constexpr std::int64_t long_row = 512, page = 1024;
-  return target.max_threads == 1 && !sweep.transposed && sweep.across.stride == 1 && channels >= enough_channels &&
+  return !target.has_threads() && !sweep.transposed && sweep.across.stride == 1 && channels >= enough_channels &&
          width >= long_row && width % page != 0;
 }
 

@@ -13,8 +13,8 @@ using namespace lang;
 Grid cross_entropy(const CrossEntropy& problem) {
   constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
   const Shape& shape = problem.logits.shape;
-  const std::int64_t width = std::min(ceil_pow2(shape[1]), tile_elements(target()));
-  const std::int64_t height = tile_elements(target()) / width;
+  const std::int64_t width = std::min(ceil_pow2(shape[1]), target().tile_elements());
+  const std::int64_t height = target().tile_elements() / width;
   const Shape extent{height, width};
   const Dtype dtype = problem.loss.dtype;
   const Evaluator logits(problem.logits);

@@ -19,8 +19,8 @@ constexpr std::int64_t few_tiles = 4;
 
 /// As much of the axis as rows that are wide enough for memory leave room for.
 Shape choose_extent(const Shape& shape, const Target& target) {
-  const bool alone = target.max_threads == 1;
-  const std::int64_t room = tile_elements(target) * (alone || target.emulated ? 1 : 2);
+  const bool alone = !target.has_threads();
+  const std::int64_t room = target.tile_elements() * (target.hides_latency() ? 2 : 1);
   const std::int64_t length = std::max<std::int64_t>(ceil_pow2(shape[1]), alone ? 1 : 16);
   const std::int64_t columns = std::min(ceil_pow2(shape[2]), std::max<std::int64_t>(alone ? 256 : 16, room / length));
   const std::int64_t rows = shape[0] == 1 && !alone ? room / columns : std::min(length, room / columns);
@@ -66,7 +66,7 @@ std::int64_t choose_splits(const Cumsum& cumsum, const Target& target) {
   const std::int64_t tiles = ceil_div(shape[1], extent[1]);
   const std::int64_t blocks = tile_count(shape, extent) / tiles;
   const int units = is_floating(cumsum.dtype) ? summing_units(target) : target.compute_units;
-  const bool fills = tiles <= few_tiles || blocks >= std::int64_t{units} * (target.max_threads == 1 ? 1 : 2);
+  const bool fills = tiles <= few_tiles || blocks >= std::int64_t{units} * (target.has_threads() ? 2 : 1);
   const std::int64_t to_fill = fills ? 1 : std::min(ceil_div(std::int64_t{16} * units, blocks), tiles);
   return ceil_div(tiles, ceil_div(tiles, std::max(to_fill, ceil_div(tiles, longest_run))));
 }

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/extent.h"
+#include "kernels/axes.h"
 #include "kernels/jacobi.h"
 
 namespace tegula::kernels {
@@ -45,15 +46,16 @@ Tile load_symmetric(const View& a, const Tile& batch, const Tile& rows, const Ti
 
 /// The rows of the largest matrix that one block holds, with its vectors.
 std::int64_t largest_on_chip(Dtype dtype, const Target& target) {
-  if (target.emulated) return 16;
-  const bool roomy = target.max_threads == 1 || (target.max_threads >= 512 && target.local_bytes >= 48 << 10);
-  return (roomy ? 512 : 256) / itemsize(dtype);
+  if (compiles_slowly(target)) return 16;
+  const bool large = !target.has_threads() || (target.max_threads >= 512 && target.local_bytes >= 48 << 10);
+  return (large ? 512 : 256) / itemsize(dtype);
 }
 
-/// Gives each thread 16 of a block's `entries`, or as near as can be. A GPU in software is slow to compile each
-/// entry that a thread holds, so there they are spread thin.
+/// Gives each thread 16 of a block's `entries`, or as near as can be. Where each entry that a thread holds
+/// is slow to compile, they are spread thin.
 void share_out(std::int64_t entries, std::int64_t most_threads = 512) {
-  const std::int64_t threads = target().emulated ? 64 : std::clamp<std::int64_t>(entries / 16, 32, most_threads);
+  const std::int64_t threads =
+      compiles_slowly(target()) ? 64 : std::clamp<std::int64_t>(entries / 16, 32, most_threads);
   hint({.threads = static_cast<int>(threads)});
 }
 
@@ -97,7 +99,7 @@ Operand in_bands(Operand matrices, std::int64_t band) {
 /// which is little beside a sweep.
 Tile fold_triangle(const View& matrix, bool diagonal, const std::function<Tile(const Tile&, const Tile&)>& fold) {
   const bool large = target().max_threads >= 1024 && matrix.dtype() == float32;
-  const std::int64_t side = target().emulated ? 8 : large ? 128 : 64;
+  const std::int64_t side = std::min<std::int64_t>(large ? 128 : 64, target().tile_elements() / 8);
   share_out(side * side, 1024);
   Tile folded = zeros({side, side}, matrix.dtype());
   for (const Tile row : range(0, matrix.shape(0), side)) {
@@ -118,7 +120,8 @@ bool fits_on_chip(const Eigh& problem, const Target& target) {
 Grid eigh_on_chip(const Eigh& problem) {
   constexpr int most_sweeps = 100;
   const std::int64_t size = std::max<std::int64_t>(ceil_pow2(problem.a.shape[1]), 4);
-  const std::int64_t count = std::max<std::int64_t>((target().emulated ? 256 : 1024) / (size * size), 1);
+  const std::int64_t count =
+      std::max<std::int64_t>(std::clamp<std::int64_t>(target().tile_elements(), 256, 1024) / (size * size), 1);
   share_out(count * size * size);
 
   const View a = input(problem.a);
@@ -265,7 +268,7 @@ Grid BlockJacobi::update() const {
 
 Grid BlockJacobi::finish() const {
   const std::int64_t width = blocking.band;
-  const std::int64_t height = target().emulated ? width : 4 * width;
+  const std::int64_t height = width * std::clamp<std::int64_t>(target().tile_elements() / 512, 1, 4);
   share_out(height * width);
   const Tile batch = block_id(1);
   check(load(input(negligible), {batch}) == 0, unconverged, {batch, index_parameter(blocking.sweeps)});

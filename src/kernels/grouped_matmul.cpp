@@ -27,7 +27,7 @@ ProductBlocking choose_blocking(const GroupedMatmul& problem, std::int64_t batch
   };
   ProductBlocking tile = choose_blocking(sizes, problem.packed, target());
   // The routes have settled the height, which a GPU makes room for. A CPU's step must not follow from its threads.
-  if (tile.m < m && target().max_threads > 1)
+  if (tile.m < m && target().has_threads())
     tile.k = std::max<std::int64_t>(tile.k * tile.m / m, std::min<std::int64_t>(tile.k, 16));
   tile.k = whole_steps(tile.k, problem.packed, target());
   tile.m = m;

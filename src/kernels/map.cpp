@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/extent.h"
+#include "kernels/axes.h"
 
 namespace tegula::kernels {
 
@@ -13,8 +14,8 @@ namespace {
 
 /// A row up to this long stays on chip between its reductions and its results.
 std::int64_t longest_resident_row(const Target& target) {
-  if (target.max_threads == 1) return 16384;
-  return target.emulated ? tile_elements(target) : 8192;
+  if (!target.has_threads()) return 16384;
+  return target.tile_elements() * (compiles_slowly(target) ? 1 : 4);
 }
 
 /// Regroups a map that reduces rows, and gives its tile.
@@ -27,12 +28,12 @@ Shape arrange_rows(Map& map, const Target& target) {
 
   const std::int64_t rows = map.formula.shape[groups.size() - 2];
   const std::int64_t length = map.formula.shape.back();
-  const std::int64_t elements = tile_elements(target);
+  const std::int64_t elements = target.tile_elements();
   // A very long row takes wide passes even on a small target, which keeps the running totals short.
   const std::int64_t pass = length > 64 * elements ? std::max<std::int64_t>(elements, 256) : elements;
   const std::int64_t width = length <= longest_resident_row(target) ? ceil_pow2(length) : pass;
   const std::int64_t height = std::max<std::int64_t>(elements / width, 1);
-  return {target.max_threads == 1 ? std::min(height, ceil_pow2(rows)) : height, width};
+  return {target.has_threads() ? height : std::min(height, ceil_pow2(rows)), width};
 }
 
 /// Regroups any other map so that its last axis runs along the outputs' memory, and gives its tile.
@@ -53,7 +54,7 @@ Shape arrange_elements(Map& map, const Target& target) {
   }
   map.regroup(groups);
 
-  const std::int64_t elements = tile_elements(target);
+  const std::int64_t elements = target.tile_elements();
   const std::int64_t square = std::int64_t{1} << (exact_log2(elements) + 1) / 2;
   return choose_tile(target, map.formula.shape, transposes ? square : elements / 4);
 }

@@ -48,7 +48,7 @@ struct Blocking {
 /// Whether each chunk is reduced at once: an interpreter folds a row of floats in registers, whereas it keeps a tile of
 /// running totals in memory.
 bool folds_chunks(const Blocking& blocking, const Reducer& reducer, const Target& target) {
-  return target.max_threads == 1 && blocking.is_reduced.back() && reducer.dtypes == std::vector{float32};
+  return !target.has_threads() && blocking.is_reduced.back() && reducer.dtypes == std::vector{float32};
 }
 
 /// The array that most of the reading is of, or else one in row-major order.
@@ -87,11 +87,11 @@ Blocking choose_blocking(Reduction& reduction, const Target& target) {
     blocking.is_reduced.push_back(group < reduced_groups);
   }
   blocking.shape = regroup(shape, blocking.axes);
-  std::int64_t elements = tile_elements(target);
+  std::int64_t elements = target.tile_elements();
   if (folds_chunks(blocking, reduction.reducer, target) && element_count(shape) >= 64 * host_enlargement * elements)
     elements *= host_enlargement;
   // Narrow tiles of columns leave fewer partial results. A host wants long runs of memory more.
-  const std::int64_t columns = elements / (target.max_threads == 1 ? 8 : 16);
+  const std::int64_t columns = elements / (target.has_threads() ? 16 : 8);
   blocking.extent = choose_tile(target, blocking.shape, blocking.is_reduced.back() ? elements : columns, elements);
   const std::size_t first_spanned = order.size() - blocking.extent.size();
   for (std::size_t axis = 0; axis < order.size(); ++axis) {
@@ -101,7 +101,7 @@ Blocking choose_blocking(Reduction& reduction, const Target& target) {
     if (axis < first_spanned) continue;
     std::int64_t& extent = blocking.extent[axis - first_spanned];
     // For an interpreter another extent costs nothing, and a tile that overhangs costs a copy.
-    if (target.max_threads == 1) extent = std::clamp<std::int64_t>(blocking.shape[axis], 1, extent);
+    if (!target.has_threads()) extent = std::clamp<std::int64_t>(blocking.shape[axis], 1, extent);
     side.extent.push_back(extent);
   }
   return blocking;
@@ -154,7 +154,7 @@ Grid reduce(Reduction reduction) {
     return terms;
   };
   // For one chunk, running totals cost an interpreter two more passes, and a GPU less than another kernel would.
-  const bool runs_on = reduced.tiles() > 1 || lang::target().max_threads > 1;
+  const bool runs_on = reduced.tiles() > 1 || lang::target().has_threads();
   const auto folded = [&](std::vector<Tile> terms) {
     for (const int axis : tile_axes) terms = lang::reduce(terms, reducer.combine, {.axis = axis});
     return terms;
@@ -171,7 +171,7 @@ Grid reduce(Reduction reduction) {
   if (runs_on) {
     const Tile end = lang::minimum(first + run, lang::index_parameter(reduced.tiles()));
     // Padding costs an interpreter three passes, and along one axis only the last chunk needs it.
-    const bool spares_padding = lang::target().max_threads == 1 && reduced.shape.size() == 1;
+    const bool spares_padding = !lang::target().has_threads() && reduced.shape.size() == 1;
     const Tile last = spares_padding ? lang::index_parameter(reduced.tiles() - 1) : first;
     if (spares_padding) take_in(first, lang::minimum(end, last), false);
     take_in(spares_padding ? lang::maximum(first, last) : first, end, true);

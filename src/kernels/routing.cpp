@@ -16,7 +16,7 @@ constexpr std::int64_t most_spans = 16;
 /// group.
 void for_each_tile(const Choices& choices, const Operand& counts,
                    const std::function<void(const Tile& first, const Tile& members)>& visit) {
-  const std::int64_t extent = tile_elements(target());
+  const std::int64_t extent = target().tile_elements();
   const std::int64_t rows = choices.ids.shape.front();
   const Tile span = index_parameter(ceil_div(rows, counts.shape.back() * extent)) * extent;
   const Tile begin = block_id(1) * span;
@@ -27,7 +27,7 @@ void for_each_tile(const Choices& choices, const Operand& counts,
 
 /// Writes `entry` to the segments from `first` up to `last`.
 void fill_segments(const View& segments, const Tile& first, const Tile& last, const std::vector<Tile>& entry) {
-  const Shape extent{tile_elements(target()) / 16, segment_fields};
+  const Shape extent{target().tile_elements() / 16, segment_fields};
   Tile entries = zeros(extent, segments.dtype());
   for (int field = 0; field < segment_fields; ++field) {
     entries = where(iota(extent, 1) == field, astype(entry[field], segments.dtype()), entries);
@@ -51,13 +51,13 @@ std::int64_t most_segments(std::int64_t rows, std::int64_t experts, std::int64_t
 
 Shape counts_shape(const Choices& choices, const Target& target) {
   const std::int64_t groups = choices.experts + 1;
-  const std::int64_t tiles = ceil_div(choices.ids.shape.front(), tile_elements(target));
+  const std::int64_t tiles = ceil_div(choices.ids.shape.front(), target.tile_elements());
   const std::int64_t spans = std::min({ceil_div(8 * std::int64_t{target.compute_units}, groups), tiles, most_spans});
   return {groups, ceil_div(tiles, ceil_div(tiles, spans))};
 }
 
 Grid count_groups(const Choices& choices, const Operand& counts) {
-  Tile found = zeros({tile_elements(target())}, counts.dtype);
+  Tile found = zeros({target().tile_elements()}, counts.dtype);
   for_each_tile(choices, counts, [&](const Tile& /*first*/, const Tile& members) { found += astype(members, int32); });
   store(output(counts), {block_id(0), block_id(1)}, sum(found));
   return {counts.shape.front(), counts.shape.back()};
@@ -70,7 +70,7 @@ Grid sort_groups(const Choices& choices, const Operand& counts, std::int64_t seg
   const Tile group = block_id(0);
   const auto segments_of = [&](const Tile& size) { return (size + (segment_rows - 1)) / segment_rows; };
 
-  const std::int64_t step = tile_elements(target()) / most_spans;
+  const std::int64_t step = target().tile_elements() / most_spans;
   Tile rows_before = zeros({step}, counts.dtype);
   Tile segments_before = rows_before;
   for (const Tile earlier : range(0, group, step)) {

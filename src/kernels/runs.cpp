@@ -25,18 +25,18 @@ struct Blocking {
 Blocking choose_blocking(const Scatter& scatter, const Runs& runs, const Target& target) {
   const Shape& shape = scatter.updates.shape;
   // A single thread adds a tile's terms in turn, which is accurate only for a few hundred.
-  if (target.max_threads == 1) return {{shape, {.elements = 8192, .rows = 512, .columns = 256}, target}};
+  if (!target.has_threads()) return {{shape, {.elements = 8192, .rows = 512, .columns = 256}, target}};
   const auto in_turn = [&](RowTiling::Limits limits, int threads) {
     const RowTiling tiling(shape, limits, target);
     const std::int64_t plenty = block_count(tiling.grid) / (std::int64_t{64} * target.compute_units);
     return Blocking{tiling, threads, std::clamp<std::int64_t>(plenty, ceil_div(32, tiling.extent[1]), 64)};
   };
-  if (target.emulated) return in_turn({.elements = 16, .columns = 8}, 8);
+  if (compiles_slowly(target)) return in_turn({.elements = 16, .columns = 8}, 8);
   if (shape[2] < 16) return in_turn({.elements = 1024, .columns = 16}, 0);
-  // Gathered rows are read whole, each tile by one warp, which waits for no other. CUDA gains by having more long rows
-  // under way, and WebGPU loses.
-  const bool roomy = !target.typed_memory && shape[2] > 64 && itemsize(scatter.target.dtype) == 4;
-  if (runs.order) return in_turn({.elements = roomy ? 1024 : 512, .columns = 128}, 32);
+  // Gathered rows are read whole, each tile by one warp, which waits for no other. Having more long rows under way
+  // pays unless each index is clamped.
+  const bool long_rows = target.has_addresses && shape[2] > 64 && itemsize(scatter.target.dtype) == 4;
+  if (runs.order) return in_turn({.elements = long_rows ? 1024 : 512, .columns = 128}, 32);
   // Leftovers are cut narrow instead, so that a tile is long and they are soon used up.
   const std::int64_t fitting = floor_pow2(target.local_bytes / 2 / itemsize(scatter.wide_dtype()));
   return {{shape, {.elements = std::min<std::int64_t>(4096, fitting), .columns = 16}, target}};
@@ -76,12 +76,12 @@ Tile last_of_run(const Tile& ends) {
 
 Grid copy_other_rows(const Scatter& scatter, const Runs& runs) {
   const Target& target = lang::target();
-  const int length = target.emulated ? 8 : 64;
+  const int length = target.has_threads() ? std::min(target.block_threads, 64) : 64;
   lang::hint({.threads = length});
   const Tile rows = lang::block_id(0) * length + lang::iota({length, 1});
 
   // How many updates land on lower rows. The search waits for memory at each step, so it takes few and wide ones.
-  const int probe_bits = target.emulated ? 1 : 3;
+  const int probe_bits = exact_log2(length) / 2;
   const Shape probes{length, 1 << probe_bits};
   const int steps = exact_log2(floor_pow2(runs.rows.shape[0])) / probe_bits;
   Tile lower = lang::zeros({length, 1}, rows.dtype());
@@ -96,7 +96,7 @@ Grid copy_other_rows(const Scatter& scatter, const Runs& runs) {
   const Tile others = where(Indices::row_at(runs, lower, {length, 1}) == rows, -1, rows);
 
   const View original = lang::input(runs.original.value());
-  const Shape extent{length, target.emulated ? 2 : 32};
+  const Shape extent{length, length / 2};
   for (const Tile& column : lang::range(0, original.shape(2), extent[1])) {
     const std::vector<Tile> origin{lang::block_id(1), others, column};
     store(lang::output(scatter.target), origin, load(original, origin, extent));
@@ -105,7 +105,7 @@ Grid copy_other_rows(const Scatter& scatter, const Runs& runs) {
 }
 
 Grid replace_by_runs(const Scatter& scatter, const Runs& runs) {
-  const std::int64_t elements = tile_elements(lang::target());
+  const std::int64_t elements = lang::target().tile_elements();
   const RowTiling tiling(scatter.updates.shape, {.elements = elements, .columns = elements / 8}, lang::target());
   const Indices indices(runs, lang::block_id(1) * tiling.extent[1], tiling.extent[1]);
   const Tile last = load(lang::input(scatter.updates), tiling.origin(indices.places), tiling.extent,
@@ -149,7 +149,7 @@ Grid combine_by_runs(const Scatter& scatter, const Runs& runs, const Leftovers& 
     coming = Indices(runs, start + length, length);
 
     std::optional<Tile> totals;
-    if (lang::target().max_threads == 1) {
+    if (!lang::target().has_threads()) {
       // A single thread scatters in order, which takes one pass where a scan takes many.
       const Tile initial = astype(load(original, finished, tiling.extent, {.fill = identity}), dtype);
       totals = combiner.into_tile(initial, tiling.along(last_of_run(indices.ends_run())), updates, 1,

@@ -31,7 +31,7 @@ RowTiling::RowTiling(const Shape& array, Limits limits, const Target& target) {
   const std::int64_t rows =
       array[0] == 1 ? longest : std::min(std::max<std::int64_t>(ceil_pow2(array[1]), 16), longest);
   const std::int64_t room = limits.elements / columns / rows;
-  extent = {target.max_threads == 1 ? std::min(room, array[0]) : room, rows, columns};
+  extent = {target.has_threads() ? room : std::min(room, array[0]), rows, columns};
   grid = {ceil_div(array[2], columns), ceil_div(array[1], rows), ceil_div(array[0], extent[0])};
 }
 
@@ -58,13 +58,14 @@ Dtype Scatter::wide_dtype() const {
 bool suits_atomics(const Scatter& scatter, const Target& target) {
   const Dtype dtype = scatter.target.dtype;
   // A loop of swaps in place of an instruction would crawl on a popular row, and a host's atomics crawl on any.
-  const bool native = target.max_threads > 1 && (!target.typed_memory || dtype == int32 || dtype == uint32);
+  const bool native =
+      target.has_threads() && (is_floating(dtype) ? target.float_atomics : itemsize(dtype) < 8 || target.int64_atomics);
   return native && dtype == scatter.wide_dtype() && scatter.combination != Combination::multiply &&
          scatter.combination != Combination::replace;
 }
 
 Grid scatter_atomically(const Scatter& scatter, const Destinations& destinations) {
-  const std::int64_t elements = tile_elements(lang::target()) / 4;
+  const std::int64_t elements = lang::target().tile_elements() / 4;
   const RowTiling tiling(scatter.updates.shape, {.elements = elements, .columns = elements / 8}, lang::target());
   const Tile start = lang::block_id(1) * tiling.extent[1];
   const lang::Elements rows{lang::output(scatter.target), tiling.origin(destinations.at(start, tiling.extent[1]))};

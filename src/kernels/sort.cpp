@@ -21,7 +21,7 @@ void hint_threads(std::int64_t elements, std::int64_t most = 512) {
 void hint_threads_of_pass(const Sort& sort, std::int64_t length) {
   const Target& target = lang::target();
   const bool few = sort.shape[0] * ceil_div(sort.shape[1], length) <= std::int64_t{2} * target.compute_units;
-  hint_threads(length, few && !target.typed_memory ? 256 : 512);
+  hint_threads(length, few && !target.typed_shared_memory ? 256 : 512);
 }
 
 /// One tile of the keys.
@@ -60,18 +60,18 @@ Tile digit_of(const Tile& keys, const Sort& sort, Digit digit) {
 }  // namespace
 
 std::int64_t tile_length(const Sort& sort, const Target& target) {
-  if (target.max_threads == 1) return 16384;
+  if (!target.has_threads()) return 16384;
   // Typed memory may hold a tile twice, once in each of its arrays.
   return std::min<std::int64_t>(
-      target.emulated ? 64 : 4096,
-      floor_pow2(target.local_bytes / (target.typed_memory ? 2 : 1) / std::max(sort.itemsize, 4)));
+      2 * target.tile_elements(),
+      floor_pow2(target.local_bytes / (target.typed_shared_memory ? 2 : 1) / std::max(sort.itemsize, 4)));
 }
 
 Grid sort_tiles(const Sort& sort, std::int64_t kept) {
   const Target& target = lang::target();
   const auto [rows, length] = std::pair(sort.shape[0], sort.shape[1]);
   const std::int64_t longest = tile_length(sort, target);
-  const bool alone = target.max_threads == 1;
+  const bool alone = !target.has_threads();
   const std::int64_t columns = std::min(alone ? length : std::max<std::int64_t>(ceil_pow2(length), 16), longest);
   const Shape extent{
       alone ? std::min(rows, longest / columns) : ceil_div(std::min<std::int64_t>(longest, 512), columns), columns};
@@ -92,7 +92,7 @@ Grid sort_tiles(const Sort& sort, std::int64_t kept) {
 
 // A wider digit saves passes, but leaves shorter runs to store and more counts to sum.
 std::vector<Digit> choose_digits(const Sort& sort, const Target& target) {
-  const int widest = exact_log2(tile_length(sort, target)) - (target.emulated ? 0 : 2);
+  const int widest = std::max(exact_log2(tile_length(sort, target)) - 2, 6);
   const auto passes = static_cast<int>(ceil_div(sort.bits, widest));
   const int bits = std::max(static_cast<int>(ceil_div(sort.bits, passes)), std::min(widest, 8));
   std::vector<Digit> digits;

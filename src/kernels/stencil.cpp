@@ -21,12 +21,10 @@ constexpr std::int64_t results_a_thread = 16;
 /// Longer runs of a row gain nothing, and leave more of a last tile idle.
 constexpr std::int64_t longest_run = 512;
 
-bool is_gpu(const Target& target) { return target.max_threads > 1 && !target.emulated; }
-
 /// A tile of [channels, height, width].
 Shape choose_extent(const Stencil& problem, const Target& target) {
   const Shape& shape = problem.output.formula.shape;
-  std::int64_t room = is_gpu(target) ? threads * results_a_thread : tile_elements(target);
+  std::int64_t room = target.hides_latency() ? threads * results_a_thread : target.tile_elements();
   const auto take = [&](std::int64_t size, std::int64_t most) {
     const std::int64_t side = std::min({ceil_pow2(size), most, room});
     room /= side;
@@ -37,7 +35,7 @@ Shape choose_extent(const Stencil& problem, const Target& target) {
   const std::int64_t width = take(shape[4], longest_run);
   const std::int64_t height = take(shape[3], room);
   // An interpreter pays for every element of a tile. Signals come in too many lengths for a kernel each.
-  const bool exact = target.max_threads == 1 && shape[3] > 1;
+  const bool exact = !target.has_threads() && shape[3] > 1;
   return {channels * take(ceil_div(shape[1], channels), room), exact ? std::min(height, shape[3]) : height,
           exact ? std::min(width, shape[4]) : width};
 }
@@ -57,7 +55,7 @@ Tile tap_positions(const Slide& slide, bool transposed, const Tile& origin, cons
   return where(place * stride == results - offset, place, -1);
 }
 
-bool unrolls(std::int64_t taps) { return taps <= few_taps && is_gpu(target()); }
+bool unrolls(std::int64_t taps) { return taps <= few_taps && target().hides_latency(); }
 
 void repeat(std::int64_t taps, bool unrolled, const std::function<void(const Tile&)>& body) {
   if (unrolled) {
@@ -74,7 +72,7 @@ Grid stencil(Stencil problem) {
   const Shape extent = choose_extent(problem, target());
   problem.output.regroup({{0}, {2}, {1}, {3}, {4}});
   const Shape& shape = problem.output.formula.shape;
-  if (is_gpu(target())) hint({.threads = threads});
+  if (target().hides_latency()) hint({.threads = threads});
   // Positions in the padding may need wider indices than any operand does.
   index_parameter(std::max(down.reach(shape[3]), across.reach(shape[4])));
 
@@ -88,7 +86,7 @@ Grid stencil(Stencil problem) {
   const Scalar identity = problem.pooling == Pooling::max ? lowest(dtype) : Scalar(0);
   const auto load_tap = [&](const View& source, const Tile& rows, const Tile& j) {
     const LoadOptions outside{.fill = identity};
-    if (target().max_threads > 1 || transposed || across.stride == 1) {
+    if (target().has_threads() || transposed || across.stride == 1) {
       const Tile columns = tap_positions(across, transposed, origin[4], extent, 2, j);
       return load(source, {image, channel, rows, columns}, extent, outside);
     }

@@ -17,7 +17,7 @@ namespace {
 Operand flattened(const Operand& array) { return regroup(array, {{1}}); }
 
 /// How many updates go into a table at once.
-std::int64_t table_step(const Target& target) { return target.emulated ? 32 : 4096; }
+std::int64_t table_step(const Target& target) { return std::min<std::int64_t>(2 * target.tile_elements(), 4096); }
 
 /// A single thread adds a table's terms in turn, which takes a wider sum to be accurate.
 Dtype serial_dtype(const Scatter& scatter) {
@@ -32,28 +32,29 @@ std::optional<ir::Type> choose_tables(const Scatter& scatter, bool any_order, co
   const std::int64_t count = scatter.updates.shape[1];
   const Dtype dtype = scatter.wide_dtype();
   const std::int64_t worthwhile = ceil_div(count, std::max(rows, 2 * table_step(target)));
-  if (target.max_threads == 1) {
+  if (!target.has_threads()) {
     if (rows > 1 << 21 || rows > 16 * count) return {};
     // Clearing and merging a cell costs about as much as an update does.
     return ir::Type{serial_dtype(scatter),
                     {std::min<std::int64_t>(ceil_div(worthwhile, 4), summing_units(target)), rows}};
   }
-  const bool fits = rows <= std::min<std::int64_t>(target.emulated ? 256 : 4096, target.local_bytes / 16);
-  if (!fits || !(any_order || is_integer(dtype)) || (target.typed_memory && itemsize(dtype) == 8)) return {};
+  const bool fits =
+      rows <= std::min<std::int64_t>(std::max<std::int64_t>(table_step(target), 256), target.local_bytes / 16);
+  if (!fits || !(any_order || is_integer(dtype)) || (target.typed_shared_memory && itemsize(dtype) == 8)) return {};
   return ir::Type{dtype, {std::min<std::int64_t>(worthwhile, 8 * target.compute_units), rows}};
 }
 
 Grid fill_tables(const Scatter& scatter, const Destinations& destinations, const Operand& tables) {
   const Target& target = lang::target();
   const Combiner combiner = Combiner::of(scatter.combination, scatter.target.dtype);
-  const bool alone = target.max_threads == 1;
+  const bool alone = !target.has_threads();
   // A host's prefetcher starts afresh at each step, so many updates take longer ones.
   const std::int64_t step = table_step(target) * (alone && scatter.updates.shape[1] >= 1 << 20 ? 4 : 1);
   const std::int64_t rows = alone ? tables.shape[1] : std::max<std::int64_t>(ceil_pow2(tables.shape[1]), 16);
   // Neighbouring threads take different copies of a row, so that they seldom collide.
   const std::int64_t copies = alone ? 1 : ceil_div(step / 2, rows);
   const View updates = lang::input(flattened(scatter.updates));
-  if (target.emulated) lang::hint({.threads = 16});
+  if (compiles_slowly(target)) lang::hint({.threads = static_cast<int>(step / 2)});
 
   Tile table = lang::full({rows * copies}, combiner.identity, tables.dtype);
   for (const Tile& start : lang::range(lang::block_id(0) * step, updates.shape(0), lang::grid_size(0) * step)) {
@@ -68,8 +69,8 @@ Grid fill_tables(const Scatter& scatter, const Destinations& destinations, const
 Grid merge_tables(const Scatter& scatter, const Operand& tables) {
   const Target& target = lang::target();
   const Combiner combiner = Combiner::of(scatter.combination, tables.dtype);
-  const Shape extent = target.max_threads == 1 ? Shape{1, std::min<std::int64_t>(tables.shape[1], 4096)}
-                                               : Shape{target.emulated ? 1 : 512, 8};
+  const Shape extent = !target.has_threads() ? Shape{1, std::min<std::int64_t>(tables.shape[1], 4096)}
+                                             : Shape{target.tile_elements() / 4, 8};
   const View partial = lang::input(tables);
   const Tile start = lang::block_id(0) * extent[1];
   const Tile identity = lang::full({}, combiner.identity, tables.dtype);
@@ -86,7 +87,7 @@ std::optional<Shape> choose_part(const Scatter& scatter, const Target& target) {
   const Shape& shape = scatter.target.shape;
   const std::int64_t room = std::min<std::int64_t>(8 * target.local_bytes, 8 << 20) / itemsize(serial_dtype(scatter));
   const bool sparse = shape[1] > 4 * scatter.updates.shape[1];
-  if (target.max_threads > 1 || scatter.combination == Combination::replace || sparse || shape[2] > room) return {};
+  if (target.has_threads() || scatter.combination == Combination::replace || sparse || shape[2] > room) return {};
 
   // Each part looks at every index, and converts every update that is narrow. Too much of that costs more than a sort.
   // A sort adds in another order, so the threads have no say in that choice.
@@ -107,7 +108,7 @@ Grid list_rows(const Destinations& destinations, const Operand& rows) {
 
 Grid scatter_by_parts(const Scatter& scatter, const Operand& rows, const Operand& original, const Shape& part) {
   const Combiner combiner = Combiner::of(scatter.combination, scatter.wide_dtype());
-  const std::int64_t fitting = ceil_div(tile_elements(lang::target()) * 32, part[0] * part[2]);
+  const std::int64_t fitting = ceil_div(lang::target().tile_elements() * 32, part[0] * part[2]);
   const std::int64_t step = floor_pow2(std::min({table_step(lang::target()), fitting, rows.shape[0]}));
   const View places = lang::input(rows);
   const std::vector<Tile> origin{lang::block_id(1) * part[0], lang::block_id(0) * part[1], 0};

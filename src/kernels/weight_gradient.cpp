@@ -27,20 +27,19 @@ struct Blocking {
 
   Blocking(const Operand& left, const Operand& right, std::int64_t count, std::int64_t terms, const Target& target) {
     const std::int64_t most_splits = std::max<std::int64_t>(terms / shortest_part, 1);
-    const bool serial = target.max_threads == 1;
+    const bool serial = !target.has_threads();
     const ProductSizes sizes{.m = std::max(left.shape.back(), least_side),
                              .n = std::max(right.shape.back(), least_side),
                              .k = std::max(terms, least_side),
                              .batch = count * most_splits,
                              .dtype = left.dtype,
                              .aligned = has_aligned_rows(left) && has_aligned_rows(right)};
-    // Software takes long to compile each multiply-add.
-    tile = target.emulated ? ProductBlocking{16, 16, 4, {.threads = 16}} : choose_blocking(sizes, target);
+    tile = compiles_slowly(target) ? ProductBlocking{16, 16, 4, {.threads = 16}} : choose_blocking(sizes, target);
     // Gathering more rows would take more registers than a producer has.
     if (!serial) tile.k = std::min<std::int64_t>(tile.k, 64);
     rows = ceil_div(left.shape.back(), tile.m);
     columns = ceil_div(right.shape.back(), tile.n);
-    const bool small_blocks = !serial && (!is_half(left.dtype) || target.matrix_unit == MatrixUnit::none);
+    const bool small_blocks = !serial && target.matrix_instruction(left.dtype, left.dtype) == nullptr;
     const std::int64_t wanted = std::int64_t{small_blocks ? 4 : 1} * target.compute_units;
     splits = std::clamp<std::int64_t>(wanted / (count * rows * columns), 1, most_splits);
   }

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/extent.h"
+#include "kernels/axes.h"
 
 namespace tegula::kernels {
 namespace {
@@ -22,9 +23,10 @@ std::int64_t weights_a_vector(const Packing& packing) { return Packing::group * 
 // long, so more rows would take too many registers and instructions. Blocks are large, since each repeats a prologue.
 ProductBlocking packed_row_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target) {
   const std::int64_t vector = weights_a_vector(packing);
-  if (target.emulated) return {1, 8, Packing::group, {.threads = static_cast<int>(8 * Packing::group / vector)}};
+  if (compiles_slowly(target))
+    return {1, 8, Packing::group, {.threads = static_cast<int>(8 * Packing::group / vector)}};
   const std::int64_t rows_a_unit = sizes.batch * sizes.m * sizes.n * sizes.products / target.compute_units;
-  const std::int64_t most_threads = std::min(256, target.max_threads);
+  const std::int64_t most_threads = target.block_threads;
   // With rows to spare, each warp has its own. Otherwise a block takes whole rows, and starts all its loads at once.
   const bool by_warps = rows_a_unit >= 512;
   const std::int64_t along_row =
@@ -50,7 +52,7 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
   if (!packed) return choose_blocking(sizes, target);
   sizes.k = packed->length;
   sizes.aligned = false;  // The weights pass through registers.
-  if (target.max_threads > 1 && is_thin(sizes.m)) return packed_row_blocking(sizes, packed->packing, target);
+  if (target.has_threads() && is_thin(sizes.m)) return packed_row_blocking(sizes, packed->packing, target);
   ProductBlocking tile = choose_blocking(sizes, target);
   tile.k = whole_steps(tile.k, packed, target);
   return tile;
@@ -61,8 +63,9 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
 std::optional<Passes> choose_passes(const ProductSizes& sizes, const std::optional<Packed>& packed,
                                     const Target& target) {
   constexpr std::int64_t vectors_a_pass = 2, passes = 8;
-  if (!packed || !target.typed_memory || !is_thin(sizes.m) || sizes.products > vectors_a_pass) return {};
-  const std::int64_t threads = target.emulated ? 16 : std::min(256, target.max_threads);
+  if (!packed || !target.has_threads() || target.converts_half || !is_thin(sizes.m) || sizes.products > vectors_a_pass)
+    return {};
+  const std::int64_t threads = std::max(target.block_threads, 16);
   const std::int64_t k = ceil_pow2(packed->length);
   const std::int64_t along_row = k / weights_a_vector(packed->packing);
   if (along_row > threads || 4 * packed->length < 3 * k) return {};
@@ -73,7 +76,7 @@ std::optional<Passes> choose_passes(const ProductSizes& sizes, const std::option
 }
 
 std::int64_t whole_steps(std::int64_t k, const std::optional<Packed>& packed, const Target& target) {
-  return packed ? round_up(k, target.max_threads == 1 ? packed->packing.block : Packing::group) : k;
+  return packed ? round_up(k, target.has_threads() ? Packing::group : packed->packing.block) : k;
 }
 
 Weights::Weights(const std::vector<Operand>& operands, const std::optional<Packed>& packed) : packed_(packed) {
@@ -137,7 +140,8 @@ std::vector<Tile> Weights::multiply_in_passes(const std::function<Tile()>& left,
 
 Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {
   const std::int64_t rows = out.shape[0], length = out.shape[1];
-  const std::int64_t height = target().emulated || rows == 1 ? 1 : 4, width = target().emulated ? 256 : 512;
+  const std::int64_t elements = std::clamp<std::int64_t>(target().tile_elements(), 256, 2048);
+  const std::int64_t width = std::min<std::int64_t>(elements, 512), height = rows == 1 ? 1 : elements / width;
   const Tile row = block_id(0) * height, column = block_id(1) * width;
   store(output(out), {row, column}, unpack(PackedView(words, packing, length).load({row, column}, height, width)));
   return {ceil_div(rows, height), ceil_div(length, width)};

@@ -217,8 +217,8 @@ class AtomicRecorder {
     require_tile_shape(recorder_, request_.name, tile_);
 
     // A view's sizes are run-time values, so the steps of a sweep do not depend on them.
-    const std::int64_t room =
-        floor_pow2(std::max<std::int64_t>((target().emulated ? 128 : 1024) / element_count(tile_), 1));
+    const std::int64_t room = floor_pow2(std::max<std::int64_t>(
+        std::clamp<std::int64_t>(target().tile_elements(), 128, 1024) / element_count(tile_), 1));
     const std::int64_t rows = swept.size() > 1 ? std::min<std::int64_t>(room, 8) : 1;
     if (rows > 1) tile_[swept[swept.size() - 2]] = rows;
     if (!swept.empty()) tile_[swept.back()] = room / rows;

@@ -144,13 +144,13 @@ Tile GroupedRow::partial_dots(const PackedTile& weights) const {
 }
 
 Tile dot_packed(const Tile& a, const PackedTile& weights, const Tile& sum) {
-  if (target().max_threads == 1) return record_dot(a, weights, sum);
+  if (!target().has_threads()) return record_dot(a, weights, sum);
   if (a.shape(0) == 1) {
     // As a product, the sum of the parts is put off until the end of a loop.
     const Tile parts = GroupedRow(a).partial_dots(weights);
     return dot(full({1, parts.shape(0)}, 1, float32), parts, sum);
   }
-  const Dtype dtype = target().matrix_unit == MatrixUnit::none ? float32 : a.dtype();
+  const Dtype dtype = target().matrix_instruction(a.dtype(), a.dtype()) == nullptr ? float32 : a.dtype();
   return dot(a, transpose(astype(unpack(weights), dtype)), sum);
 }
 

@@ -159,7 +159,7 @@ class Recorder {
   void require_innermost(Scope scope);
   Value resolve_stand_in(Value value) const;
 
-  Target target_;
+  const Target& target_;
   Call call_;
   Dtype float_dtype_ = float32;
   std::shared_ptr<Numbers> numbers_ = std::make_shared<Numbers>();

@@ -90,7 +90,7 @@ Tile widened(const Tile& x, const Where& where) {
 
 }  // namespace
 
-Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Where where) {
+Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Precision precision, Where where) {
   Recorder& recorder = Recorder::at(where);
   const std::array factors{recorder.read(a), recorder.read(b)};
   const Shape left = recorder.shape(factors[0]);
@@ -114,8 +114,15 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Where whe
     recorder.refuse(str("dot: the sum must be ", to_string(type), ", not ",
                         to_string(Type{recorder.dtype(start), recorder.shape(start)})));
   }
-  return recorder.tile(recorder.emit(
-      Opcode::dot, {recorder.value(factors[0], dtype), recorder.value(factors[1], dtype), *initial}, type));
+  // Matrix units take any two operands of 8 bits as they are.
+  const Dtype first = recorder.dtype(factors[0]), second = recorder.dtype(factors[1]);
+  const bool as_they_are =
+      itemsize(first) == 1 && itemsize(second) == 1 && kind(first) == kind(second) && itemsize(dtype) < 4;
+  const std::vector operands{recorder.value(factors[0], as_they_are ? first : dtype),
+                             recorder.value(factors[1], as_they_are ? second : dtype), *initial};
+  std::vector<std::int64_t> attributes;
+  if (dtype == float32 && precision != Precision::full) attributes.push_back(static_cast<int>(precision));
+  return recorder.tile(recorder.emit(Opcode::dot, operands, type, attributes));
 }
 
 std::vector<Tile> reduce(const std::vector<Tile>& tiles, const Combiner& combine, const ReduceOptions& options,

@@ -27,8 +27,8 @@ std::optional<Call> record(const Target& target, Dtype index_dtype, const std::f
   if (recorder.needs_wider_index()) return std::nullopt;
   call.grid = grid;
   call.kernel.grid_rank = std::max(call.kernel.grid_rank, grid.z != 1 ? 3 : grid.y != 1 ? 2 : 1);
-  // WGSL can keep a memory order within one block, so there it matters that a block is alone.
-  if (target.typed_memory && block_count(grid) <= 1 && has_ordered_atomics(call.kernel)) call.kernel.grid_rank = 0;
+  // Barriers keep a memory order within one block, so it may matter that a block is alone.
+  if (!target.ordered_atomics && block_count(grid) <= 1 && has_ordered_atomics(call.kernel)) call.kernel.grid_rank = 0;
   return call;
 }
 

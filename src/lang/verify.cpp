@@ -279,11 +279,13 @@ class Verifier {
 
   void dot(const Op& op) const {
     if (const std::optional<Packing> packing = lang::packing_of(op)) return packed_dot(op, *packing);
-    form(3, 0);
     const auto& [dtype, a] = operand(0);
+    form(3, dtype == float32 && !op.attributes.empty() ? 1 : 0);
     const Shape& b = operand(1).shape;
     expect(a.size() == 2 && b.size() == 2 && a[1] == b[0], "the shapes must be [m, k] and [k, n]");
-    expect(dtype == operand(1).dtype && dtype != bool_, "the operands must be numbers of one dtype");
+    const Dtype other = operand(1).dtype;
+    const bool bytes = itemsize(dtype) == 1 && itemsize(other) == 1 && is_floating(dtype) == is_floating(other);
+    expect((dtype == other || bytes) && dtype != bool_ && other != bool_, "the operands must be numbers of one dtype");
     expect(has(op.operands[2], accumulator_dtype(dtype), {a[0], b[1]}) && operand(2) == result(),
            "wrong type of the sum");
   }

@@ -112,7 +112,7 @@ class Loader {
     if (std::ranges::none_of(stored_, [](const auto& named) { return named.second.blocks != nullptr; })) {
       return find(embedding()).dtype;
     }
-    return device_.target().max_threads == 1 ? float32 : bfloat16;
+    return device_.target().has_threads() ? bfloat16 : float32;
   }
 
   /// Some tied checkpoints store the head all the same. As in transformers, one that differs is used.

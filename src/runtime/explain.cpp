@@ -3,20 +3,13 @@
 #include <unordered_set>
 
 #include "codegen/codegen.h"
+#include "codegen/cuda/architecture.h"
 #include "codegen/wgsl/wgsl.h"
 #include "core/text.h"
 #include "graph/plan.h"
 
 namespace tegula {
 namespace {
-
-constexpr Target h100{.compute_units = 132,
-                      .max_threads = 1024,
-                      .lanes = 32,
-                      .local_bytes = 227 << 10,
-                      .matrix_unit = MatrixUnit::warpgroup,
-                      .async_copy = true,
-                      .bulk_copy = true};
 
 std::string print(const ir::Kernel& kernel, const Target& target, Emit emit) {
   switch (emit) {
@@ -32,8 +25,8 @@ std::string print(const ir::Kernel& kernel, const Target& target, Emit emit) {
 
 Target runtime::explained_target(const Device& device, const ExplainOptions& options) {
   if (options.target) return *options.target;
-  if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return h100;
-  if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return codegen::browser_target;
+  if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return cuda::Architecture{90}.target();
+  if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return codegen::browser_target();
   return device.target();
 }
 

@@ -50,7 +50,7 @@ bool can_be_tuned(const ir::Kernel& kernel) {
 lang::Call record(const graph::Step& step, const Target& target, Variation& variation) {
   const kernels::VariationScope scope(variation);
   lang::Call call = step.record(target);
-  if (target.max_threads == 1) return call;
+  if (!target.has_threads()) return call;
   // The schedule can be varied in any kernel, a user's too.
   const auto vary = [&](const char* name, int& hint, int usual) {
     if (variation[name] != 0) hint = static_cast<int>(kernels::tunable(name, hint > 0 ? hint : usual));

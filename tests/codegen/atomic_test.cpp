@@ -2,6 +2,7 @@
 #include <gtest/gtest.h>
 
 #include "codegen/codegen.h"
+#include "codegen/wgsl/wgsl.h"
 #include "core/text.h"
 #include "device/cuda/compiler.h"
 #include "device/hand_off.h"
@@ -126,7 +127,7 @@ TEST(AtomicPtx, OnlyBlocksThatWaitDrawTheirIds) {
 }
 
 void lower_for_webgpu(const Body& body, Grid grid = {64}) {
-  const Target target{.max_threads = 256, .local_bytes = 16384, .typed_memory = true};
+  const Target& target = codegen::browser_target();
   codegen::lower(record(body, grid, target).kernel, target);
 }
 
@@ -165,7 +166,7 @@ TEST(AtomicWgsl, OrdersWithNothingToOrderAreKept) {
 TEST(AtomicWgsl, WideDtypesAreRefusedByName) {
   for (const Dtype dtype : {int64, uint64, float64}) {
     expect_error([&] { lower_for_webgpu([&] { atomic_max(cells(dtype), 1); }); },
-                 str("atomic_max in kernel 'test': WebGPU has no atomics on ", dtype), ErrorCode::unsupported);
+                 str("atomic_max in kernel 'test': this device has no atomics on ", dtype), ErrorCode::unsupported);
   }
 }
 

@@ -35,20 +35,21 @@ void add_up() { store(output(matrix(2)), {0, 0}, sum(load(input(matrix(0)), {0, 
 /// A kernel's program, to be damaged.
 class Trial {
  public:
-  Trial(const Gpu& gpu, void (*kernel)())
-      : lanes_(gpu.target.lanes),
-        call_(trace("test", gpu.target,
+  Trial(const Target& gpu, void (*kernel)())
+      : target_(gpu),
+        call_(trace("test", target_,
                     [&] {
                       kernel();
                       return Grid{};
                     })),
-        program_(codegen::lower(call_.kernel, gpu.target, gpu.instructions)) {}
+        program_(codegen::lower(call_.kernel, target_)) {}
 
   /// What the interpreter objects to, if anything.
   std::string fault() const {
     std::vector<std::byte> memory(side * side * itemsize(bfloat16));
     try {
-      interpret(program_, {call_.grid, std::vector(call_.buffers.size(), Buffer{memory}), call_.scalars, lanes_});
+      interpret(program_,
+                {call_.grid, std::vector(call_.buffers.size(), Buffer{memory}), call_.scalars, target_.lanes});
     } catch (const Error& error) {
       return error.what();
     }
@@ -78,7 +79,7 @@ class Trial {
   }
 
  private:
-  int lanes_;
+  Target target_;
   Call call_;
   codegen::Program program_;
 };
@@ -86,7 +87,7 @@ class Trial {
 #define EXPECT_SAYS(fault, words) EXPECT_PRED_FORMAT2(testing::IsSubstring, words, fault)
 
 TEST(Interpreter, FindsTheRaceThatAMissingBarrierLeaves) {
-  for (const Gpu& gpu : {hopper(), ampere(), webgpu_card(), subgroups_of_16(), subgroups_of_64()}) {
+  for (const Target& gpu : {hopper(), ampere(), webgpu_card(), subgroups_of_16(), subgroups_of_64()}) {
     EXPECT_SAYS(Trial(gpu, add_up).fault_without(Kind::barrier), "a race");
   }
   EXPECT_SAYS(Trial(ampere(), multiply).fault_without(Kind::barrier), "a race");

@@ -56,7 +56,7 @@ struct Variant {
   const char* device;  ///< Its back end.
   bool baseline = false;
   /// What is interpreted in its place: always, or for CUDA where there is no card.
-  interpreter::Gpu (*gpu)() = nullptr;
+  Target (*gpu)() = nullptr;
 };
 void PrintTo(const Variant& variant, std::ostream* out);
 

@@ -35,7 +35,7 @@ struct Recording final : backend::Recording {
 
 class Device final : public backend::Device {
  public:
-  Device(Identity identity, const Gpu& gpu) : identity_(std::move(identity)), gpu_(gpu) {}
+  explicit Device(Identity identity) : identity_(std::move(identity)) {}
 
   const Identity& identity() const override { return identity_; }
 
@@ -53,12 +53,12 @@ class Device final : public backend::Device {
   }
 
   std::shared_ptr<const backend::Executable> compile(const ir::Kernel& kernel) override {
-    return std::make_shared<Kernel>(codegen::lower(kernel, gpu_.target, gpu_.instructions));
+    return std::make_shared<Kernel>(codegen::lower(kernel, identity_.target));
   }
   void run(std::span<const backend::Launch> launches) override {
     const std::scoped_lock lock(mutex_);
     for (const backend::Launch& launch : launches) {
-      Launch own{.grid = launch.grid, .scalars = launch.scalars, .lanes = gpu_.target.lanes};
+      Launch own{.grid = launch.grid, .scalars = launch.scalars, .lanes = identity_.target.lanes};
       for (const backend::Binding& binding : launch.buffers) {
         own.buffers.push_back(binding.buffer ? Buffer{static_cast<Memory&>(*binding.buffer).bytes, binding.origin}
                                              : Buffer{});
@@ -83,16 +83,14 @@ class Device final : public backend::Device {
 
  private:
   Identity identity_;
-  Gpu gpu_;
   std::mutex mutex_;
   std::vector<backend::FailedLaunch> failures_;
 };
 
 }  // namespace
 
-std::shared_ptr<backend::Device> open(std::string name, const Gpu& gpu, const DeviceOptions& options) {
-  return std::make_shared<Device>(
-      Device::Identity{std::move(name), "an interpreter of the thread IR", gpu.target, options}, gpu);
+std::shared_ptr<backend::Device> open(std::string name, const Target& gpu, const DeviceOptions& options) {
+  return std::make_shared<Device>(Device::Identity{std::move(name), "an interpreter of the thread IR", gpu, options});
 }
 
 }  // namespace tegula::interpreter

@@ -10,6 +10,6 @@
 namespace tegula::interpreter {
 
 /// Its `run` does the work at once, and throws what `interpret` finds wrong with a program.
-std::shared_ptr<backend::Device> open(std::string name, const Gpu& gpu, const DeviceOptions& options = {});
+std::shared_ptr<backend::Device> open(std::string name, const Target& gpu, const DeviceOptions& options = {});
 
 }  // namespace tegula::interpreter

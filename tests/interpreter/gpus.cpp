@@ -1,67 +1,64 @@
 #include "interpreter/gpus.h"
 
+#include "codegen/cuda/architecture.h"
 #include "codegen/wgsl/wgsl.h"
-#include "device/cuda/compiler.h"
+#include "core/hardware.h"
 
 namespace tegula::interpreter {
 namespace {
 
-constexpr auto row = codegen::FragmentLayout::row;
-constexpr auto column = codegen::FragmentLayout::column;
+constexpr auto row = FragmentLayout::row;
+constexpr auto column = FragmentLayout::column;
 
-using Instructions = std::array<codegen::MatrixInstruction, 2>;
-
-Instructions in_half_precision(const codegen::MatrixInstruction& mma) {
-  Instructions both{mma, mma};
-  both[1].operand = bfloat16;
-  return both;
-}
-
-Gpu with(const Instructions& instructions) {
-  return {{.compute_units = 32,
-           .max_threads = 1024,
-           .lanes = instructions[0].threads(),
-           .local_bytes = 64 << 10,
-           .matrix_unit = MatrixUnit::warp},
-          instructions};
-}
-
-Gpu card(const cuda::Architecture& architecture) {
-  return {architecture.target(), codegen::matrix_instructions(architecture.target())};
+/// A GPU that has `mma` for both kinds of half precision.
+Target with(MatrixInstruction mma) {
+  mma.flops = 1e14;
+  Target target{.execution = Execution::threads,
+                .compute_units = 32,
+                .max_threads = 1024,
+                .block_threads = 256,
+                .resident_threads = 2048,
+                .lanes = mma.threads(),
+                .local_bytes = 64 << 10,
+                .rates = typical_gpu_rates(32),
+                .matrix_unit = MatrixUnit::warp,
+                .can_sleep = true,
+                .converts_half = true};
+  for (const Dtype dtype : {float16, bfloat16}) {
+    mma.left = mma.right = dtype;
+    target.matrix_instructions.push_back(mma);
+  }
+  return target;
 }
 
 }  // namespace
 
-Gpu hopper() { return card({90}); }
+Target hopper() { return cuda::Architecture{90}.target(); }
 
-Gpu ampere() { return card({80, true}); }
+Target ampere() { return cuda::Architecture{80, true}.target(); }
 
-Gpu webgpu_card() {
-  Target target = codegen::browser_target;
+Target webgpu_card() {
+  Target target = codegen::browser_target();
   target.max_threads = 1024;
   target.lanes = 32;
   target.local_bytes = 48 << 10;
-  return {target};
+  return target;
 }
 
-Gpu subgroups_of_16() {
+Target subgroups_of_16() {
   const std::vector columns = {column(0), column(1), column(2), column(3)};
-  static const Instructions instructions = in_half_precision({.m = 8,
-                                                              .n = 16,
-                                                              .k = 16,
-                                                              .a = {columns, {row(0), row(1), row(2)}},
-                                                              .b = {columns, {row(0), row(1), row(2), row(3)}},
-                                                              .c = {columns, {row(0), row(1), row(2)}}});
-  return with(instructions);
+  return with({.m = 8,
+               .n = 16,
+               .k = 16,
+               .a = {columns, {row(0), row(1), row(2)}},
+               .b = {columns, {row(0), row(1), row(2), row(3)}},
+               .c = {columns, {row(0), row(1), row(2)}}});
 }
 
-Gpu subgroups_of_64() {
-  const codegen::FragmentLayout by_columns{{column(0), column(1), column(2), column(3), row(2), row(3)},
-                                           {row(0), row(1)}};
-  const codegen::FragmentLayout by_rows{{row(0), row(1), row(2), row(3), column(2), column(3)}, {column(0), column(1)}};
-  static const Instructions instructions =
-      in_half_precision({.m = 16, .n = 16, .k = 16, .a = by_rows, .b = by_columns, .c = by_columns});
-  return with(instructions);
+Target subgroups_of_64() {
+  const FragmentLayout by_columns{{column(0), column(1), column(2), column(3), row(2), row(3)}, {row(0), row(1)}};
+  const FragmentLayout by_rows{{row(0), row(1), row(2), row(3), column(2), column(3)}, {column(0), column(1)}};
+  return with({.m = 16, .n = 16, .k = 16, .a = by_rows, .b = by_columns, .c = by_columns});
 }
 
 }  // namespace tegula::interpreter

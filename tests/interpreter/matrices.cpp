@@ -33,8 +33,8 @@ void Machine::load_matrices(std::span<Thread> lanes, const Instruction& it) {
   }
 }
 
-void Machine::read_operand(Thread& thread, const codegen::MatrixInstruction& mma, Bits descriptor, bool transposed,
-                           int first, int count, std::span<float> operand) {
+void Machine::read_operand(Thread& thread, const MatrixInstruction& mma, Bits descriptor, bool transposed, int first,
+                           int count, std::span<float> operand) {
   const auto field = [&](int bit) { return static_cast<std::int64_t>(descriptor >> bit & 0x3fff) * 16; };
   const std::int64_t start = field(0), to_next_panel = field(16), to_next_eight_rows = field(32);
   const int row_bytes = 256 >> (descriptor >> 62);
@@ -49,7 +49,7 @@ void Machine::read_operand(Thread& thread, const codegen::MatrixInstruction& mma
                                thread.open_group(Agent::products), thread.knowledge),
                 sizeof(Run));
     for (int i = 0; i < run_elements; ++i)
-      operand[outer * mma.k + k + i * (transposed ? mma.k : 1)] = widen(run[i], mma.operand);
+      operand[outer * mma.k + k + i * (transposed ? mma.k : 1)] = widen(run[i], mma.left);
   };
   for (int outer = first; outer < first + count; outer += transposed ? run_elements : 1) {
     for (int k = 0; k < mma.k; k += transposed ? 1 : run_elements) read_run(outer, k);
@@ -58,19 +58,19 @@ void Machine::read_operand(Thread& thread, const codegen::MatrixInstruction& mma
 
 void Machine::multiply(std::span<Thread> lanes, const Instruction& it) {
   const codegen::MatrixProduct& product = it.matrix;
-  const codegen::MatrixInstruction& mma = *product.instruction;
+  const MatrixInstruction& mma = *product.instruction;
   const bool asynchronous = it.kind == Kind::mma_async;
   if (!asynchronous && mma.threads() != lanes_) fail(ErrorCode::internal, "an mma of ", mma.threads(), " lanes");
 
   // Both have k last.
   std::vector<float> a(mma.m * mma.k), b(mma.n * mma.k);
   std::size_t next = mma.c.element_count();
-  const auto unpack = [&](const codegen::FragmentLayout& layout, int k_axis, std::vector<float>& operand) {
+  const auto unpack = [&](const FragmentLayout& layout, int k_axis, std::vector<float>& operand) {
     for (Thread& lane : lanes) {
       for (int i = 0; i < layout.element_count(); ++i) {
         const std::array position = layout.position(lane.index, i);
         operand[position[1 - k_axis] * mma.k + position[k_axis]] =
-            widen(lane.argument(it, next + i / 2) >> 16 * (i % 2), mma.operand);
+            widen(lane.argument(it, next + i / 2) >> 16 * (i % 2), mma.left);
       }
     }
     next += layout.element_count() / 2;

@@ -13,7 +13,15 @@ using Inputs = const std::vector<Tensor>&;
 using Cut = Tensor (*)(const Tensor&);
 using Function = std::function<Tensor(Inputs, Cut)>;
 
-constexpr Target gpu{.compute_units = 132, .max_threads = 1024, .lanes = 32, .local_bytes = 96 << 10};
+const Target gpu{.execution = Execution::threads,
+                 .compute_units = 132,
+                 .max_threads = 1024,
+                 .block_threads = 256,
+                 .resident_threads = 2048,
+                 .lanes = 32,
+                 .local_bytes = 96 << 10,
+                 .rates = {.flops = 6e13, .launch_seconds = 2e-6},
+                 .converts_half = true};
 
 void expect_launches(int launches, Inputs inputs, const Function& function) {
   const auto fused = jit([&](Inputs x) { return function(x, [](const Tensor& same) { return same; }); });

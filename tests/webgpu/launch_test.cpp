@@ -244,7 +244,7 @@ TEST_P(Launching, TimeCoversTheWork) {
 }
 
 TEST_P(Launching, TheBaselineIsABrowsersDefault) {
-  EXPECT_TRUE(target().typed_memory && target().exclusive_writes);
+  EXPECT_TRUE(!target().has_addresses && target().exclusive_writes);
   if (!GetParam()) return;
   EXPECT_EQ(std::tuple(target().max_threads, target().lanes, target().max_bindings), std::tuple(256, 1, 7));
   EXPECT_FALSE(target().has_int64 || target().has_float64);

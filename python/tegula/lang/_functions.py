@@ -119,9 +119,12 @@ pow, minimum, maximum, floor_divide, remainder = map(
 )
 
 
-def dot(a: Tile, b: Tile, sum: TileLike | None = None) -> Tile:
-    """`sum + a @ b` for `a` [m, k] and `b` [k, n]. It accumulates in float32 or int32 at least."""
-    return record(_lang.dot, handle(a), handle(b), optional_handle(sum))
+def dot(a: Tile, b: Tile, sum: TileLike | None = None, *, precision: str = "full") -> Tile:
+    """`sum + a @ b` for `a` [m, k] and `b` [k, n]. It accumulates in float32 or int32 at least.
+
+    With `precision="tf32"`, matrix units may take float32 operands, and use only their first 11 bits.
+    """
+    return record(_lang.dot, handle(a), handle(b), optional_handle(sum), precision)
 
 
 class _Reduction(Protocol):

@@ -100,9 +100,9 @@ Ptx matrix_product(const Instruction& it) {
   const MatrixProduct& product = it.matrix;
   const MatrixInstruction& mma = *product.instruction;
   const std::string shape = str('m', mma.m, 'n', mma.n, 'k', mma.k);
-  const std::string types = str(type_name(mma.accumulator), '.', type_name(mma.operand), '.', type_name(mma.operand));
+  const std::string types = str(type_name(mma.accumulator), '.', type_name(mma.left), '.', type_name(mma.right));
   const std::size_t c = mma.c.element_count();
-  const std::size_t a = product.a_is_shared ? 1 : mma.a.element_count() * itemsize(mma.operand) / 4;
+  const std::size_t a = product.a_is_shared ? 1 : mma.a.element_count() * itemsize(mma.left) / 4;
   if (it.kind == Kind::mma) {
     return {str("mma.sync.aligned.", shape, ".row.col.", types, '.', type_name(mma.accumulator), ' ',
                 operand_list(0, c), ", ", operand_list(c, a), ", ", operand_list(c + a, it.arguments.size() - c - a),

@@ -136,7 +136,7 @@ Layout Lowering::atomic_layout(const ir::Op& op, std::int64_t fewest, std::int64
   const auto along = facts_.contiguous_axis(ir::Access::of(op));
   const std::int64_t spare = target_.local_bytes - memory_.peak(vectors) - memory_.peak(words);
   const bool spreads = along && assigned.in_registers(AxisBits(shape, along->tile_axis)[exact_log2(most)]) &&
-                       !target_.emulated && element_count(shape) * itemsize(register_dtype(dtype)) <= spare / 2;
+                       target_.hides_latency() && element_count(shape) * itemsize(register_dtype(dtype)) <= spare / 2;
   return spreads ? Layout::blocked(shape, along->tile_axis, most, block_.threads) : assigned;
 }
 
@@ -168,12 +168,13 @@ Fragment Lowering::atomic_by_threads(const ir::Op& op) {
     }
   }
   const std::size_t parts = std::max<std::size_t>(asked / runs[0].registers.size(), 1);
-  const std::size_t batch = std::min<std::size_t>(target_.emulated ? 16 : parts, runs.size());
+  const bool in_turn = !target_.hides_latency();
+  const std::size_t batch = std::min<std::size_t>(in_turn ? 16 : parts, runs.size());
   for (std::size_t first = 0; first < runs.size(); first += batch) {
     const std::span<const Run> some = std::span(runs).subspan(first, batch);
     if (batch == 1) {
       share.perform(some[0]);
-    } else if (target_.emulated) {
+    } else if (in_turn) {
       share.perform_in_turn(some);
     } else {
       share.perform_joined(some, asked * itemsize(tile.dtype));

@@ -4,37 +4,32 @@
 #include "core/bits.h"
 
 namespace tegula::codegen {
-namespace {
 
 using ir::Atomic;
 using ir::Opcode;
 
-/// Vector atomics and those on bfloat16 came with TMA.
-bool has_vector_atomics(const Target& target) { return target.bulk_copy; }
-
-}  // namespace
-
 AtomicUnit::AtomicUnit(Emitter& out, const Target& target, Atomic atomic, Dtype dtype, int buffer, Watch watch)
     : out_(out), target_(target), atomic_(atomic), dtype_(dtype), buffer_(buffer), watch_(watch) {
-  // The orders that WGSL is left with matter only within a block, where barriers keep them.
-  if (target.typed_memory) atomic_.order = Atomic::relaxed;
+  // The orders that such a target is left with matter only within a block, where barriers keep them.
+  if (!target.ordered_atomics) atomic_.order = Atomic::relaxed;
 }
 
 bool AtomicUnit::is_native() const {
-  const bool wgsl = target_.typed_memory;
+  const bool in_words = !target_.has_addresses;
   switch (atomic_.kind) {
-    case Atomic::store: return !wgsl || !is_half(dtype_);
+    case Atomic::store: return !in_words || !is_half(dtype_);
     case Atomic::exchange: return !is_half(dtype_);
-    case Atomic::add: return wgsl ? is_integer(dtype_) : dtype_ != bfloat16 || has_vector_atomics(target_);
+    case Atomic::add:
+      return is_integer(dtype_) || (target_.float_atomics && (dtype_ != bfloat16 || target_.vector_atomics));
     case Atomic::min:
-    case Atomic::max: return wgsl ? is_unsigned_integer(dtype_) : is_integer(dtype_);
+    case Atomic::max: return in_words ? is_unsigned_integer(dtype_) : is_integer(dtype_);
     default: return true;
   }
 }
 
 int AtomicUnit::widest() const {
   if (atomic_.kind != Atomic::add || !is_native() || is_integer(dtype_) || dtype_ == float64) return 1;
-  return (has_vector_atomics(target_) ? 16 : 4) / itemsize(dtype_);
+  return (target_.vector_atomics ? 16 : 4) / itemsize(dtype_);
 }
 
 Reg AtomicUnit::to_bits(Reg element) const {
@@ -78,7 +73,7 @@ Regs AtomicUnit::perform(const Place& place, std::span<const Reg> values, Reg ex
 }
 
 Regs AtomicUnit::issue(Atomic atomic, const Place& place, int count, const Regs& words, bool gives) const {
-  if (target_.typed_memory) {
+  if (!target_.has_addresses) {
     Regs arguments = {place.offset, out_.constant(true, bool_)};
     arguments.insert(arguments.end(), words.rbegin(), words.rend());
     return out_.effect({.kind = Kind::atomic,
@@ -141,7 +136,7 @@ Reg AtomicUnit::swap_until_done(const Place& place, Reg value) const {
     out_.assign(seen, found);
     out_.break_unless(out_.compute(Opcode::not_equal, {found, old}));
     // Another thread's extreme usually ends this one's loop, but all else is in the way.
-    if (!target_.emulated && atomic_.kind <= Atomic::add) back_off(place, failures, seen);
+    if (target_.hides_latency() && atomic_.kind <= Atomic::add) back_off(place, failures, seen);
   });
   return out_.read(seen);
 }
@@ -154,12 +149,12 @@ void AtomicUnit::back_off(const Place& place, Reg failures, Reg seen) const {
   out_.if_(out_.compute(Opcode::less, {out_.constant(8, uint32), count}), [&] {
     const Reg cube = out_.compute(Opcode::multiply, {count, out_.compute(Opcode::multiply, {count, count})});
     const auto look_again = [&] { out_.assign(seen, issue(Atomic::load, place, {})); };
-    if (!target_.typed_memory) {
+    if (target_.can_sleep) {
       out_.command(Kind::sleep, {out_.compute(Opcode::shift_right, cube, 1)});
       return look_again();
     }
     const Reg left = out_.variable(out_.compute(Opcode::shift_right, cube, 3));
-    // WGSL cannot sleep, and a compiler drops a loop unless something depends on its work.
+    // A compiler drops a loop unless something depends on its work.
     const Reg noise = out_.variable(out_.read(seen));
     out_.loop([&] {
       const Reg steps = out_.read(left);

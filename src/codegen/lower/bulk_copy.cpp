@@ -115,9 +115,9 @@ BulkStore::BulkStore(const ir::Type& tile, const Layout& layout, const MatrixIns
 
 bool BulkStore::suits() const {
   const AxisBits rows(shape_, 0);
-  const std::vector<int> lanes = mma_.c.thread_bits(shape_);
+  const std::vector<int> lanes = thread_bits(mma_.c, shape_);
   const auto warps = layout_.threads.begin() + std::ssize(lanes);
-  return itemsize(box_.dtype) >= 2 && std::min(shape_[0], shape_[1]) >= mma_.side() &&
+  return itemsize(box_.dtype) >= 2 && std::min(shape_[0], shape_[1]) >= side_of(mma_) &&
          std::equal(lanes.begin(), lanes.end(), layout_.threads.begin()) &&
          std::all_of(warps, layout_.threads.end(),
                      [&](int bit) { return bit >= rows[exact_log2(mma_.m)] && rows.holds(bit); });

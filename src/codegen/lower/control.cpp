@@ -79,7 +79,7 @@ void Lowering::in_scope(const ir::Op& owner, const std::function<void()>& body) 
 
 Reg Lowering::uniform(Value value) {
   const Reg reg = scalar(value);
-  if (!target_.typed_memory || facts_.is_independent(value)) return reg;
+  if (!target_.proves_uniformity || facts_.is_independent(value)) return reg;
   return out_.effect({Kind::uniform, {reg}}, 1, out_.dtype(reg))[0];
 }
 

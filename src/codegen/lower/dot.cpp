@@ -105,7 +105,7 @@ Product Lowering::describe_product(const ir::Op& dot) const {
           .a_layout = block_.operand_layout(kernel_, dot, 0),
           .b_layout = block_.operand_layout(kernel_, dot, 1),
           .accumulator = {block_.accumulator_layout(kernel_, dot)},
-          .most_unrolled = target_.emulated ? 64 : 1024};
+          .most_unrolled = target_.max_unroll};
 }
 
 void Lowering::lower_dot(const ir::Op& op) {

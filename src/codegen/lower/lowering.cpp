@@ -40,11 +40,11 @@ Lowering::Lowering(const ir::Kernel& kernel, const ThreadBlock& block, const Rin
       memory_(out_, target, uses_warpgroups(kernel, block)) {}
 
 Program Lowering::run() {
-  program_.ticketed = !target_.typed_memory && may_spin(kernel_, facts_);
-  program_.starts_early = target_.bulk_copy;  // The same cards have both.
+  program_.ticketed = target_.ordered_atomics && may_spin(kernel_, facts_);
+  program_.starts_early = target_.early_launch;
   const bool has_producer = std::ranges::any_of(rings_, [](const auto& named) { return named.second.bulk; });
   if (kernel_.hints.prefetch && program_.starts_early && !program_.ticketed && !has_producer) prefetch_first_loads();
-  if (!target_.typed_memory) out_.effect({Kind::await_turn});
+  if (target_.has_addresses) out_.effect({Kind::await_turn});
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, block_)) {
     // The shuffle changes nothing, but shows ptxas that a whole warp has one value.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/lower/elements.h"
+#include "codegen/thread_block.h"
 #include "core/extent.h"
 
 namespace tegula::codegen {
@@ -78,7 +79,7 @@ Regs load_left(Emitter& out, SharedMemory& memory, const Product& product, std::
   return to_words(out, fragment_at(product.instruction->a, row, k, product.k, element), product.dtype);
 }
 
-/// The words of the right operand's fragments in `side()` columns, one after the other.
+/// The words of the right operand's fragments in `side_of` columns, one after the other.
 Regs load_right(Emitter& out, SharedMemory& memory, const Product& product, std::int64_t k, std::int64_t column) {
   const MatrixInstruction& mma = *product.instruction;
   if (mma.has_matrix_loads) {
@@ -86,7 +87,7 @@ Regs load_right(Emitter& out, SharedMemory& memory, const Product& product, std:
   }
   SharedMemory::Reader reader(memory, product.b, product.b_layout);
   Regs elements;
-  for (std::int64_t j = column; j < column + mma.side(); j += mma.n) {
+  for (std::int64_t j = column; j < column + side_of(mma); j += mma.n) {
     const Regs fragment = fragment_at(mma.b, k, j, product.n, [&](std::int64_t index) { return reader.at(index); });
     elements.insert(elements.end(), fragment.begin(), fragment.end());
   }
@@ -206,12 +207,12 @@ void multiply_by_subgroups(Emitter& out, SharedMemory& memory, const Product& pr
   const MatrixInstruction& mma = *product.instruction;
   before_reading_operands(memory, product);
   const std::vector<std::int64_t> rows = positions(product, 0, mma.m);
-  const int parts = mma.side() / mma.n;
+  const int parts = side_of(mma) / mma.n;
   for (std::int64_t k = 0; k < product.k; k += mma.k) {
     std::vector<Regs> a;
     a.reserve(rows.size());
     for (const std::int64_t row : rows) a.push_back(load_left(out, memory, product, row, k));
-    for (const std::int64_t column : positions(product, 1, mma.side())) {
+    for (const std::int64_t column : positions(product, 1, side_of(mma))) {
       const Regs b = load_right(out, memory, product, k, column);
       const std::int64_t words = std::ssize(b) / parts;
       for (std::size_t i = 0; i < rows.size(); ++i) {

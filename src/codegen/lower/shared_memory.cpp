@@ -150,7 +150,7 @@ SharedTile SharedTile::without(const AxisBits& axis, int bits) const {
 
 Allocation SharedMemory::allocate(std::int64_t bytes, SharedSpace space) {
   const std::int64_t alignment =
-      std::clamp(floor_pow2(bytes), vector_bytes, target_.typed_memory ? bank_row_bytes : swizzle_period);
+      std::clamp(floor_pow2(bytes), vector_bytes, target_.typed_shared_memory ? bank_row_bytes : swizzle_period);
   Allocation found{space, 0, round_up(bytes, vector_bytes)};
   std::ranges::sort(taken_, {}, &Allocation::begin);
   for (const Allocation& other : taken_) {
@@ -179,7 +179,8 @@ std::int64_t SharedMemory::room() const {
 }
 
 SharedSpace SharedMemory::space_for(const Arrangement& arrangement, const Layout& writer) const {
-  return target_.typed_memory && run_bytes(arrangement.run(writer), arrangement.dtype) < vector_bytes ? words : vectors;
+  return target_.typed_shared_memory && run_bytes(arrangement.run(writer), arrangement.dtype) < vector_bytes ? words
+                                                                                                             : vectors;
 }
 
 std::pair<Reg, std::int64_t> SharedMemory::address(const SharedTile& tile, const Layout& layout, std::int64_t element) {

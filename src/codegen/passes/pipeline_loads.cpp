@@ -88,8 +88,8 @@ class Pipeliner {
 
   Rings run() {
     if (target_.bulk_copy) hand_to_producer(kernel_.body, 1);
-    // In software a load hides behind nothing, and a second copy of it only takes time to compile.
-    if (!target_.emulated && kernel_.hints.stages != 1) {
+    // Where a load hides behind nothing, a second copy of it only takes time to compile.
+    if (target_.hides_latency() && kernel_.hints.stages != 1) {
       rewrite(kernel_, kernel_.body, [&](Rewriter& out, ir::Op& op) {
         if (op.code == Opcode::for_) load_ahead(out, op);
         out.keep(std::move(op));

@@ -5,6 +5,7 @@
 #include "codegen/wgsl/library.h"
 #include "codegen/wgsl/workgroup_memory.h"
 #include "core/extent.h"
+#include "core/hardware.h"
 #include "core/text.h"
 
 namespace tegula::codegen {
@@ -99,6 +100,30 @@ class Printer {
 
 }  // namespace
 }  // namespace wgsl
+
+const Target& browser_target() {
+  // Never destroyed, since other threads may still compile while the process exits.
+  static const Target& target = *new Target{.execution = Execution::threads,
+                                            .compute_units = 32,
+                                            .max_threads = 256,
+                                            .block_threads = 256,
+                                            .resident_threads = 1024,
+                                            .local_bytes = 16 << 10,
+                                            .rates = typical_gpu_rates(32),
+                                            .has_addresses = false,
+                                            .typed_shared_memory = true,
+                                            .proves_uniformity = true,
+                                            .ordered_atomics = false,
+                                            .float_atomics = false,
+                                            .int64_atomics = false,
+                                            .has_int64 = false,
+                                            .has_float64 = false,
+                                            .max_bindings = 7,  // The eighth is for the report of checks.
+                                            .max_binding_bytes = (128 << 20) - wgsl_window_alignment,
+                                            .max_buffer_bytes = 256 << 20,
+                                            .exclusive_writes = true};
+  return target;
+}
 
 std::string print_wgsl(const Program& program, const Target& target) {
   const std::string module = wgsl::Printer(program, target).module();

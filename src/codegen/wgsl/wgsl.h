@@ -43,17 +43,8 @@ inline constexpr std::int64_t wgsl_window_alignment = 256;
 /// A buffer's words are numbered in 32 bits.
 inline constexpr std::int64_t wgsl_max_buffer_bytes = std::int64_t{1} << 34;
 
-/// What WebGPU gives by default. One binding is kept for the report of checks.
-inline constexpr Target browser_target{.compute_units = 32,
-                                       .max_threads = 256,
-                                       .local_bytes = 16 << 10,
-                                       .typed_memory = true,
-                                       .has_int64 = false,
-                                       .has_float64 = false,
-                                       .max_bindings = 7,
-                                       .max_binding_bytes = (128 << 20) - wgsl_window_alignment,
-                                       .max_buffer_bytes = 256 << 20,
-                                       .exclusive_writes = true};
+/// What WebGPU gives by default.
+const Target& browser_target();
 
 inline std::int64_t wgsl_window_bytes(const Target& target) { return target.max_binding_bytes + wgsl_window_alignment; }
 

@@ -17,7 +17,6 @@ using ir::Value;
 // Work is counted in operations, of which a multiply-add is one. A weak GPU of 16 units does 64 billion a second, and
 // moves 16 GB.
 constexpr double unit_operations_a_second = 4e9;
-constexpr double core_operations_a_second = 2.5e8;  // Of a software driver.
 constexpr double operations_a_byte = 4;
 constexpr double operations_an_atomic = 64;
 constexpr double operations_a_sorted_key = 64;
@@ -160,7 +159,7 @@ class Workload::Estimate {
 
 Workload::Workload(const ir::Kernel& kernel, const Target& target)
     : compute_units_(target.compute_units),
-      unit_rate_(target.emulated ? core_operations_a_second : unit_operations_a_second) {
+      unit_rate_(std::min(unit_operations_a_second, target.rates.flops / 2 / target.compute_units)) {
   Survey(kernel, *this).visit(kernel.body, body_);
 }
 

@@ -49,7 +49,7 @@ class Rewriter {
       for (std::size_t i = 0; i < results.size(); ++i) replacements_[op.results[i].id] = results[i];
     } else {
       if (code == Opcode::scatter) widen_as_added(op);
-      if (code == Opcode::dot && is_integer(dtype(op.result()))) {
+      if (code == Opcode::dot && (is_integer(dtype(op.result())) || is_float8(dtype(op.operands[0])))) {
         for (Value& operand : op.operands) operand = cast(operand, dtype(op.result()));
       }
       if (!ir::has_combiner(code)) {

@@ -11,11 +11,6 @@ namespace tegula::cuda {
 namespace {
 
 constexpr int most_registers = 255;
-constexpr std::int64_t kibibyte = 1024;
-/// What every card from sm_80 on gives a block.
-constexpr std::int64_t baseline_shared_bytes = 99 * kibibyte;
-
-bool uses_hopper(const Architecture& architecture) { return architecture.capability == 90 && !architecture.baseline; }
 
 /// The sum of the numbers that stand just before each `label`.
 int total_before(const std::string& log, std::string_view label) {
@@ -37,27 +32,6 @@ Cubin compile_with_fewest_spills(const std::string& source, std::vector<std::str
 }
 
 }  // namespace
-
-std::string Architecture::name() const { return str("sm_", capability, uses_hopper(*this) ? "a" : ""); }
-
-Target Architecture::target(int multiprocessors, std::int64_t shared_bytes) const {
-  return {.compute_units = multiprocessors,
-          .max_threads = 1024,
-          .lanes = 32,
-          .local_bytes = baseline ? std::min(shared_bytes, baseline_shared_bytes) : shared_bytes,
-          .matrix_unit = uses_hopper(*this) ? MatrixUnit::warpgroup : MatrixUnit::warp,
-          .async_copy = true,
-          .bulk_copy = uses_hopper(*this)};
-}
-
-Target Architecture::target() const {
-  switch (capability) {
-    case 80: return target(108, 163 * kibibyte);
-    case 90: return target(132, 227 * kibibyte);
-    case 100: return target(148, 227 * kibibyte);
-    default: return target(82, baseline_shared_bytes);
-  }
-}
 
 Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache) {
   // NVRTC's own cache would start the driver, and write where the user did not ask. Warning 549 is of

@@ -2,11 +2,10 @@
 // run.
 #pragma once
 
-#include <cstdint>
 #include <string>
 
+#include "codegen/cuda/architecture.h"
 #include "device/cuda/nvrtc.h"
-#include "tegula/target.h"
 
 namespace tegula::ir {
 struct Kernel;
@@ -17,21 +16,6 @@ class DiskCache;
 }
 
 namespace tegula::cuda {
-
-/// The oldest compute capability that we run on.
-inline constexpr int baseline_capability = 80;
-
-struct Architecture {
-  int capability = baseline_capability;  ///< 80 for sm_80.
-  bool baseline = false;                 ///< As `DeviceOptions::baseline`.
-
-  /// "sm_80", or "sm_90a" where Hopper's own instructions are used.
-  std::string name() const;
-  /// For a card with this many multiprocessors, and this much shared memory for a block.
-  Target target(int multiprocessors, std::int64_t shared_bytes) const;
-  /// For the usual card of the architecture: an A100 for 80, an H100 for 90.
-  Target target() const;
-};
 
 /// Compiles CUDA C++, unless `cache` has it.
 Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache = nullptr);

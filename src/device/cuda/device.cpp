@@ -35,6 +35,14 @@ std::string card_name(CUdevice card) {
 }
 
 /// The newest architecture that NVRTC knows and the card runs: machine code serves later cards of one major version.
+Card describe(CUdevice card) {
+  const double memory_hertz = 1e3 * attribute(card, CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE);
+  return {.multiprocessors = attribute(card, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          .shared_bytes = attribute(card, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN),
+          .hertz = 1e3 * attribute(card, CU_DEVICE_ATTRIBUTE_CLOCK_RATE),
+          .bandwidth = 2 * memory_hertz * attribute(card, CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH) / 8};
+}
+
 Architecture architecture_of(CUdevice card, bool baseline) {
   const int major = attribute(card, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR);
   const int capability = 10 * major + attribute(card, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR);
@@ -237,12 +245,10 @@ std::shared_ptr<Device> open_cuda(int index, const DeviceOptions& options) {
   CUdevice card = 0;
   cuda::check(cuda::driver().cuDeviceGet(&card, index), "finding the device");
   const cuda::Architecture architecture = cuda::architecture_of(card, options.baseline);
-  Device::Identity identity{
-      .name = str("cuda:", index),
-      .description = cuda::card_name(card),
-      .target = architecture.target(cuda::attribute(card, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-                                    cuda::attribute(card, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)),
-      .options = options};
+  Device::Identity identity{.name = str("cuda:", index),
+                            .description = cuda::card_name(card),
+                            .target = architecture.target(cuda::describe(card)),
+                            .options = options};
   const auto stream = std::make_shared<const cuda::Stream>(card);
   const cuda::Stream::Scope scope(*stream);
   return std::make_shared<cuda::Device>(std::move(identity), architecture, stream);

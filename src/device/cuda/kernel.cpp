@@ -21,6 +21,8 @@ CUtensorMapDataType element_type(Dtype dtype) {
   switch (dtype) {
     case bool_:
     case int8:
+    case float8_e4m3fn:
+    case float8_e5m2:
     case uint8: return CU_TENSOR_MAP_DATA_TYPE_UINT8;
     case int16:
     case uint16: return CU_TENSOR_MAP_DATA_TYPE_UINT16;

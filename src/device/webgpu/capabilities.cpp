@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <thread>
 
 #include "codegen/wgsl/wgsl.h"
+#include "core/hardware.h"
 #include "core/text.h"
 
 namespace tegula::backend::webgpu {
@@ -59,12 +59,6 @@ int count_lanes(const Adapter& adapter, const Context& context, Queue& queue) {
   return 1 << std::countr_zero(probe(context, queue, main, most) | most);
 }
 
-/// WebGPU does not say, so this is a guess by kind.
-int compute_units(const Adapter& adapter) {
-  if (adapter.is_software()) return std::max(static_cast<int>(std::thread::hardware_concurrency()), 1);
-  return adapter.type == WGPUAdapterType_DiscreteGPU ? 128 : 16;
-}
-
 }  // namespace
 
 Target find_target(const Adapter& adapter, const Context& context, Queue& queue) {
@@ -78,24 +72,25 @@ Target find_target(const Adapter& adapter, const Context& context, Queue& queue)
     return static_cast<std::int64_t>(std::min<std::uint64_t>(bytes, most)) / alignment * alignment;
   };
   const bool has_int64 = context.has(native_feature(WGPUNativeFeature_ShaderInt64));
-  return {
-      .compute_units = compute_units(adapter),
-      .max_threads =
-          static_cast<int>(std::min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX)),
-      .lanes = count_lanes(adapter, context, queue),
-      .local_bytes = limits.maxComputeWorkgroupStorageSize,
-      .typed_memory = true,
-      .emulated = adapter.is_software(),
-      .has_int64 = has_int64,
-      // The bits of a float64 can only be had as an integer of its width.
-      .has_float64 = has_int64 && context.has(native_feature(WGPUNativeFeature_ShaderF64)),
-      // One is kept for the report of checks.
-      .max_bindings = static_cast<int>(std::min<std::uint32_t>(limits.maxStorageBuffersPerShaderStage - 1, 64)),
-      .max_binding_bytes =
-          whole_windows(limits.maxStorageBufferBindingSize, INT32_MAX) - codegen::wgsl_window_alignment,
-      .max_buffer_bytes = whole_windows(limits.maxBufferSize, codegen::wgsl_max_buffer_bytes),
-      .exclusive_writes = true,
-  };
+  Target target = codegen::browser_target();
+  // WebGPU does not say, so this is a guess by kind.
+  target.compute_units = adapter.type == WGPUAdapterType_DiscreteGPU ? 128 : 16;
+  target.rates = typical_gpu_rates(target.compute_units);
+  target.max_threads =
+      static_cast<int>(std::min(limits.maxComputeInvocationsPerWorkgroup, limits.maxComputeWorkgroupSizeX));
+  target.block_threads = std::min(target.block_threads, target.max_threads);
+  target.lanes = count_lanes(adapter, context, queue);
+  target.local_bytes = limits.maxComputeWorkgroupStorageSize;
+  target.has_int64 = has_int64;
+  // The bits of a float64 can only be had as an integer of its width.
+  target.has_float64 = has_int64 && context.has(native_feature(WGPUNativeFeature_ShaderF64));
+  // One is kept for the report of checks.
+  target.max_bindings = static_cast<int>(std::min<std::uint32_t>(limits.maxStorageBuffersPerShaderStage - 1, 64));
+  target.max_binding_bytes =
+      whole_windows(limits.maxStorageBufferBindingSize, INT32_MAX) - codegen::wgsl_window_alignment;
+  target.max_buffer_bytes = whole_windows(limits.maxBufferSize, codegen::wgsl_max_buffer_bytes);
+  if (adapter.is_software()) describe_as_software(target);
+  return target;
 }
 
 }  // namespace tegula::backend::webgpu

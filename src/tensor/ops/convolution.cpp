@@ -152,7 +152,7 @@ Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent)
   const bool fixed = value.trace == 0 && !value.symbolic && !value.is_shared();
   std::optional<TraceScope> scope;
   // An export holds the copy alone.
-  if (fixed && value.device && (ExportScope::is_active() || value.device->target().max_threads == 1)) {
+  if (fixed && value.device && (ExportScope::is_active() || !value.device->target().has_threads())) {
     scope.emplace(TraceScope::None{});
   }
 

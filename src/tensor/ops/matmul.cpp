@@ -114,7 +114,7 @@ class Matmul : public Product {
     const auto is_product = [&](int place) {
       return place >= 0 && dynamic_cast<const Matmul*>(scheduler.op(place).primitive.get()) != nullptr;
     };
-    if (!kernels::is_thin(a.layout.shape.end()[-2]) || scheduler.target().max_threads == 1 || facts.stored ||
+    if (!kernels::is_thin(a.layout.shape.end()[-2]) || !scheduler.target().has_threads() || facts.stored ||
         !std::ranges::all_of(facts.users, is_product)) {
       return {};
     }

@@ -91,7 +91,9 @@ void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, st
                     graph::Scheduler& scheduler) {
   const Target& target = scheduler.target();
   // Below this, a product takes no longer than a launch.
-  if (target.max_threads == 1 || kernels::is_thin(rows) || terms < (target.emulated ? 1 << 22 : 1 << 26)) return;
+  if (!target.has_threads() || kernels::is_thin(rows) ||
+      terms < std::max(target.rates.launch_seconds * target.rates.flops / 2, 0x1p22))
+    return;
   std::vector<AlignedCopy> copies;
   if (!kernels::has_aligned_rows(left)) copies.emplace_back(left);
   // Siblings keep one shape.
@@ -105,8 +107,8 @@ void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, st
     copied += static_cast<double>(elements);
   }
   // A matrix unit is several times slower without alignment, and multiply-adds only a little.
-  const bool by_unit = is_half(left.dtype) && target.matrix_unit != MatrixUnit::none;
-  if (terms < copied * (by_unit || target.emulated ? 32 : 512)) return;
+  const bool by_unit = target.matrix_instruction(left.dtype, left.dtype) != nullptr;
+  if (terms < copied * (by_unit || !target.hides_latency() ? 32 : 512)) return;
   for (const AlignedCopy& copy : copies) copy.schedule(scheduler);
 }
 

@@ -62,7 +62,7 @@ class ScatterPlan {
     constexpr int scratch_arrays = 4;
     const int bindings = 2 * graph::count_bindings({scatter.target}, target) +
                          graph::count_bindings({scatter.updates}, target) + scratch_arrays;
-    return !in_place_ && target.max_threads > 1 && bindings <= target.max_bindings && shape[2] >= 64 &&
+    return !in_place_ && target.has_threads() && bindings <= target.max_bindings && shape[2] >= 64 &&
            scatter.updates.shape[1] >= shape[1];
   }
 
