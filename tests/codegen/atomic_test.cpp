@@ -127,7 +127,8 @@ TEST(AtomicPtx, OnlyBlocksThatWaitDrawTheirIds) {
 }
 
 void lower_for_webgpu(const Body& body, Grid grid = {64}) {
-  const Target& target = codegen::browser_target();
+  Target target = codegen::browser_target();
+  target.has_float64 = true;
   codegen::lower(record(body, grid, target).kernel, target);
 }
 

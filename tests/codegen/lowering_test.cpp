@@ -12,8 +12,13 @@ namespace {
 
 using namespace lang;
 
-Target hopper() { return cuda::Architecture{90}.target(); }
-Target ampere() { return cuda::Architecture{80}.target(); }
+/// Outlives the programs, which point to its instructions.
+template <int capability>
+const Target& card() {
+  static const Target target = cuda::Architecture{capability}.target();
+  return target;
+}
+constexpr auto hopper = card<90>, ampere = card<80>;
 
 Operand matrix(int slot, std::int64_t columns = 512, Dtype dtype = bfloat16) {
   return {slot, dtype, {512, columns}, {columns, 1}};
