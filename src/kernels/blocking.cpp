@@ -6,6 +6,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/axes.h"
+#include "kernels/schedule/vector_product.h"
 
 namespace tegula::kernels {
 namespace {
@@ -16,27 +17,10 @@ std::int64_t fit(std::int64_t size, std::int64_t least, std::int64_t most) {
   return std::clamp(ceil_pow2(size), std::min(least, most), most);
 }
 
-// The side of the fewest tiles of at most `most` that cover `size`, with little to spare.
-std::int64_t split_evenly(std::int64_t size, std::int64_t most) {
-  return size <= 64 ? fit(size, 16, 64) : round_up(ceil_div(size, ceil_div(size, most)), 64);
-}
-
-// A tile that overhangs `b` is a copy, and each block pays for the prologue: so few wide blocks that divide it.
-ProductBlocking thin_serial_blocking(std::int64_t m, const ProductSizes& sizes, const Target& target) {
-  if (!sizes.k_is_contiguous) return {m, split_evenly(sizes.n, 1024), 64};
-  const std::int64_t k = sizes.k <= 16384 && sizes.k % 16 == 0 ? std::max<std::int64_t>(sizes.k, 16) : 256;
-  std::int64_t n = std::min<std::int64_t>(256, floor_pow2((1 << 20) / k));
-  const auto idles = [&](int units) { return sizes.batch * (sizes.n / n) < std::int64_t{2} * units; };
-  // The copy is summed in another order, so the threads have a say only where no tile overhangs.
-  while (n > 16 && sizes.n % n != 0 && (sizes.n < 16 * n || idles(summing_units(target)))) n /= 2;
-  while (n > 16 && sizes.n % n == 0 && idles(target.compute_units)) n /= 2;
-  return {m, n, k};
-}
-
 // Long runs along the contiguous axis of `b`, and enough blocks to keep the memory busy.
 ProductBlocking thin_blocking(const ProductSizes& sizes, const Target& target) {
   const std::int64_t m = ceil_pow2(sizes.m);
-  if (!target.has_threads()) return thin_serial_blocking(m, sizes, target);
+  if (!target.has_threads()) return skinny_vector_blocking(sizes, target);
   if (compiles_slowly(target)) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
   const std::int64_t vector = std::min(16 / itemsize(sizes.dtype), 8);
   if (!sizes.k_is_contiguous) return {m, 32, std::max<std::int64_t>(256 / m, 64), {.threads = 256}};
@@ -102,15 +86,6 @@ ProductBlocking deepen(ProductBlocking tile, const ProductBlocking& whole, const
   return tile;
 }
 
-// A block packs all of `b` that it meets, so it is tall where that idles no rows or threads.
-ProductBlocking serial_blocking(const ProductSizes& sizes, const Target& target) {
-  const std::int64_t n = split_evenly(sizes.n, 256);
-  const std::int64_t tall_blocks = sizes.batch * ceil_div(sizes.m, 256) * ceil_div(sizes.n, n);
-  const bool tall =
-      tall_blocks >= 8 * target.compute_units && 32 * (round_up(sizes.m, 256) - round_up(sizes.m, 128)) <= sizes.m;
-  return fill_device({tall ? 256 : 128, n, split_evenly(sizes.k, 256)}, {16, 16}, sizes, target);
-}
-
 // Sixty-four sums to a thread, in blocks small enough that several share a multiprocessor.
 ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& target) {
   const ProductBlocking whole{64, itemsize(sizes.dtype) == 8 ? 64 : 128, 16};
@@ -123,7 +98,7 @@ ProductBlocking multiply_add_blocking(const ProductSizes& sizes, const Target& t
 
 ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target) {
   if (is_thin(sizes.m)) return thin_blocking(sizes, target);
-  if (!target.has_threads()) return serial_blocking(sizes, target);
+  if (!target.has_threads()) return vector_blocking(sizes, target);
   if (compiles_slowly(target)) return {32, 32, 8, {.threads = 32}};
   if (target.matrix_instruction(sizes.dtype, sizes.dtype) == nullptr) return multiply_add_blocking(sizes, target);
   // Misaligned operands pass through registers, which leaves fewer for the sums.
