@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <sched.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -34,6 +35,15 @@ void leave_core([[maybe_unused]] int core) {
   cpu_set_t others = allowed;
   CPU_CLR(core, &others);
   if (sched_setaffinity(0, sizeof others, &others) == 0) sched_setaffinity(0, sizeof allowed, &allowed);
+#endif
+}
+
+bool request_amx() {
+#if defined(__linux__) && defined(__x86_64__)
+  constexpr int request_permission = 0x1023, tile_data = 18;  // Old headers lack ARCH_REQ_XCOMP_PERM.
+  return syscall(SYS_arch_prctl, request_permission, tile_data) == 0;
+#else
+  return false;
 #endif
 }
 

@@ -11,6 +11,10 @@ int current_core();
 /// If this thread is on `core`, moves it to another that it may run on. The system is free to move it back.
 void leave_core(int core);
 
+/// Asks the system to keep AMX's tile registers for this process, and tells whether it will. From then on, a signal
+/// stack must have room for them.
+bool request_amx();
+
 /// Changes in the child of each fork, which has none of its parent's threads.
 int process_generation();
 

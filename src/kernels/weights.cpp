@@ -51,7 +51,8 @@ std::vector<Operand> weight_bindings(const std::vector<Operand>& operands, const
 ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>& packed, const Target& target) {
   if (!packed) return choose_blocking(sizes, target);
   sizes.k = packed->length;
-  sizes.aligned = false;  // The weights pass through registers.
+  sizes.aligned = false;                             // The weights pass through registers.
+  if (!target.has_threads()) sizes.dtype = float32;  // Which they are unpacked to.
   if (target.has_threads() && is_thin(sizes.m)) return packed_row_blocking(sizes, packed->packing, target);
   ProductBlocking tile = choose_blocking(sizes, target);
   tile.k = whole_steps(tile.k, packed, target);

@@ -13,6 +13,7 @@
 
 #include "core/bits.h"
 #include "cpu/harness.h"
+#include "cpu/targets.h"
 #include "device/cpu/loops.h"
 #include "lang/packed.h"
 
@@ -20,25 +21,6 @@ namespace tegula::test {
 namespace {
 
 using namespace lang;
-
-/// Makes Highway pick one of its targets, for as long as this lives.
-class OnlyTarget {
- public:
-  explicit OnlyTarget(std::int64_t target) { hwy::SetSupportedTargetsForTest(target); }
-  OnlyTarget(const OnlyTarget&) = delete;
-  OnlyTarget& operator=(const OnlyTarget&) = delete;
-  ~OnlyTarget() { hwy::SetSupportedTargetsForTest(0); }
-};
-
-std::vector<std::int64_t> runnable_targets() {
-  std::vector<std::int64_t> targets;
-  for (std::int64_t rest = hwy::SupportedTargets(); rest != 0; rest &= rest - 1) {
-    const std::int64_t target = rest & -rest;
-    const OnlyTarget only(target);
-    if (std::string_view(cpu::instruction_set(false).name) == hwy::TargetName(target)) targets.push_back(target);
-  }
-  return targets;
-}
 
 class CpuVectors : public testing::TestWithParam<std::int64_t> {
  protected:

@@ -8,6 +8,7 @@
 #include "device/cpu/access.h"
 #include "device/cpu/builder.h"
 #include "device/cpu/control.h"
+#include "device/cpu/narrow_product.h"
 #include "device/cpu/ordering.h"
 #include "device/cpu/packed_product.h"
 #include "device/cpu/prepare.h"
@@ -229,7 +230,7 @@ class Compiler {
     const Form result = form(op.result());
     builder_.emit(dot_step(builder_.home(sum, result), operands[0].where, operands[1].where, result.extents[0],
                            result.extents[1], form(op.operands[0]).extents[1],
-                           find_multiply(instructions_, dtype(op.operands[0]))));
+                           find_dot(instructions_, dtype(op.operands[0]), dtype(op.operands[1]), result.extents[0])));
     builder_.define(op.result(), sum);
   }
 

@@ -126,14 +126,28 @@ class BlockQueue {
   alignas(64) std::atomic<std::int64_t> next_ = 0;
 };
 
+/// A usual core at 3 GHz starts two vector multiply-adds a cycle. Some eight cores draw all that memory gives.
+Rates typical_rates(int threads, const InstructionSet& instructions) {
+  constexpr double clock = 3e9;
+  const int lanes = instructions.vector_bytes / itemsize(float32);
+  return {.bandwidth = 4 * clock * std::min(threads, 8),
+          .cache_bandwidth = 10 * clock * threads,
+          .flops = 4 * lanes * clock * threads,
+          .launch_seconds = 1e-6,
+          .barrier_seconds = 0};  // A block is one thread.
+}
+
 class CpuDevice final : public backend::Device {
  public:
   CpuDevice(const DeviceOptions& options, int threads)
       : instructions_(instruction_set(options.baseline)),
-        identity_{.name = "cpu",
-                  .description = str(processor_name(), " (", instructions_.name, ")"),
-                  .target = {.compute_units = threads, .local_bytes = core_cache_bytes()},
-                  .options = options},
+        identity_{
+            .name = "cpu",
+            .description = str(processor_name(), " (", instructions_.name, to_string(instructions_.extensions), ")"),
+            .target = {.compute_units = threads,
+                       .local_bytes = core_cache_bytes(),
+                       .rates = typical_rates(threads, instructions_)},
+            .options = options},
         workspaces_(threads),
         pool_(threads) {}
 

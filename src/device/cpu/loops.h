@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
+#include "device/cpu/extensions.h"
 #include "device/cpu/strided.h"
 #include "lang/opcode.h"
 
@@ -13,6 +15,8 @@ struct Packing;
 
 namespace tegula::cpu {
 
+struct MicroKernel;
+struct OperandLoops;
 struct PackedLoops;
 
 /// An elementwise operation on `count` adjacent elements. `out` may be an operand whose elements have its size.
@@ -33,16 +37,22 @@ struct Product {
   std::byte* work;
 };
 using Multiply = void (*)(const Product&);
+using DotLoop = std::function<void(const Product&)>;
 
 /// The loops of one instruction set. Each member gives null for what it leaves to the portable loops.
 struct InstructionSet {
   const char* name;
+  int vector_bytes;
+  Extensions extensions;
   /// `from` is the dtype of the last operand. An `add` from float32 to float64 has a first operand of float64.
   Loop (*loop)(ir::Opcode code, Dtype from, Dtype to);
   /// Has `add`, `minimum` and `maximum`.
   Fold (*fold)(ir::Opcode code);
   /// Has float32 and the halves.
   Multiply (*multiply)(Dtype operands);
+  /// Has bytes and int16, and with its extension bfloat16.
+  MicroKernel (*micro_kernel)(Dtype left, Dtype right, const Extensions& extensions);
+  OperandLoops (*operand_loops)(Dtype dtype, int packed_itemsize);
   /// Has every packing.
   PackedLoops (*packed)(const Packing& packing);
 };

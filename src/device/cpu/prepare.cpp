@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/bits.h"
-#include "device/cpu/loops.h"
+#include "device/cpu/narrow_product.h"
 #include "lang/dead_code.h"
 
 namespace tegula::cpu {
@@ -15,6 +15,8 @@ using ir::Op;
 using ir::Opcode;
 using ir::Value;
 using Values = std::vector<Value>;
+
+bool multiplies_as_it_is(Dtype dtype) { return is_half(dtype) || has_narrow_integer_product(dtype); }
 
 class Rewriter {
  public:
@@ -49,7 +51,7 @@ class Rewriter {
       for (std::size_t i = 0; i < results.size(); ++i) replacements_[op.results[i].id] = results[i];
     } else {
       if (code == Opcode::scatter) widen_as_added(op);
-      if (code == Opcode::dot && (is_integer(dtype(op.result())) || is_float8(dtype(op.operands[0])))) {
+      if (code == Opcode::dot && !multiplies_as_it_is(dtype(op.operands[0]))) {
         for (Value& operand : op.operands) operand = cast(operand, dtype(op.result()));
       }
       if (!ir::has_combiner(code)) {

@@ -13,6 +13,7 @@
 #include <type_traits>
 
 #include "device/cpu/loops.h"
+#include "device/cpu/narrow_product.h"
 #include "device/cpu/packed_product.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,12 +23,21 @@
 #include <hwy/highway.h>
 
 #include "device/cpu/elementwise-inl.h"
+#include "device/cpu/narrow-inl.h"
 #include "device/cpu/packed-inl.h"
 #include "device/cpu/product-inl.h"
 
 namespace tegula::cpu::HWY_NAMESPACE {
 InstructionSet describe() {
-  return {hwy::TargetName(HWY_TARGET), &vector_loop, &vector_fold, &vector_multiply, &vector_packed};
+  return {.name = hwy::TargetName(HWY_TARGET),
+          .vector_bytes = sizeof(Floats),
+          .extensions = usable_extensions(sizeof(Floats)),
+          .loop = &vector_loop,
+          .fold = &vector_fold,
+          .multiply = &vector_multiply,
+          .micro_kernel = &narrow::micro_kernel,
+          .operand_loops = &narrow::operand_loops,
+          .packed = &vector_packed};
 }
 }  // namespace tegula::cpu::HWY_NAMESPACE
 

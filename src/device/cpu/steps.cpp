@@ -100,8 +100,10 @@ Step fold_step(const Home& home, Register source, const Form& source_form, Fold 
 }
 
 Step dot_step(const Home& sum, Register a, Register b, std::int64_t m, std::int64_t n, std::int64_t k,
-              Multiply multiply) {
-  return [=](Frame& frame) { multiply({frame.view(a), frame.view(b), frame.settle(sum).data, m, n, k, frame.work}); };
+              DotLoop multiply) {
+  return [=, multiply = std::move(multiply)](Frame& frame) {
+    multiply({frame.view(a), frame.view(b), frame.settle(sum).data, m, n, k, frame.work});
+  };
 }
 
 Step check_step(Register condition, const Form& form, std::string message, std::vector<Shown> values) {

@@ -31,7 +31,7 @@ Step gather_step(const Home& home, const Form& form, Register source, Register p
 Step fold_step(const Home& home, Register source, const Form& source_form, Fold fold);
 /// Adds to what `sum` holds.
 Step dot_step(const Home& sum, Register a, Register b, std::int64_t m, std::int64_t n, std::int64_t k,
-              Multiply multiply);
+              DotLoop multiply);
 
 struct Shown {
   Register source;

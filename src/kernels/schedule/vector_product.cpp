@@ -33,10 +33,33 @@ ProductBlocking fill_threads(ProductBlocking tile, const ProductSizes& sizes, co
   return tile;
 }
 
+// Processors multiply these up to 32 times as fast as float32, and pack them hardly faster.
+bool has_dot_instructions(Dtype dtype) { return dtype == bfloat16 || (is_integer(dtype) && itemsize(dtype) < 4); }
+
+// Packing a row or a column costs about as much as 64 accumulators do, so large tiles pay, until threads wait for the
+// last block. A step is long, since each one reads and writes the accumulators.
+ProductBlocking narrow_blocking(const ProductSizes& sizes, const Target& target) {
+  const auto cost = [&](const ProductBlocking& tile) {
+    const std::int64_t n = tile.n * sizes.products;
+    const double waves = static_cast<double>(ceil_div(count_blocks(tile, sizes), target.compute_units));
+    // Threads drift apart by some part of a block.
+    return (waves + 0.25) * static_cast<double>(tile.m * n + 64 * (tile.m * sizes.products + n));
+  };
+  const std::int64_t widest = split_evenly(sizes.n, 256), k = split_evenly(sizes.k, 1024 / itemsize(sizes.dtype));
+  ProductBlocking best{least_side, widest, k};
+  for (std::int64_t m = fit(sizes.m, std::max(least_side, 512 / ceil_pow2(sizes.products))); m >= least_side; m /= 2) {
+    for (std::int64_t n = widest; n == widest || n % 32 == 0; n /= 2) {
+      if (const ProductBlocking tile{m, n, k}; cost(tile) < cost(best)) best = tile;
+    }
+  }
+  return best;
+}
+
 }  // namespace
 
 // A block packs all of `b` that it meets, so it is tall where that idles no rows or threads.
 ProductBlocking vector_blocking(const ProductSizes& sizes, const Target& target) {
+  if (has_dot_instructions(sizes.dtype)) return narrow_blocking(sizes, target);
   const std::int64_t n = split_evenly(sizes.n, 256);
   const bool tall = count_blocks({256, n}, sizes) >= std::int64_t{8} * target.compute_units &&
                     32 * (round_up(sizes.m, 256) - round_up(sizes.m, 128)) <= sizes.m;
