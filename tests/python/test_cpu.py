@@ -56,6 +56,18 @@ def test_threads_change_no_bit(name):
     assert len({function(*on_cpu(*arrays, threads=threads)).numpy().tobytes() for threads in (1, 2, 16, 37)}) == 1
 
 
+@pytest.mark.parametrize("name", ["convolution", "product", "experts"])
+def test_threads_change_no_bit_of_bfloat16(name):
+    function, make = SUMS[name]
+    arrays = make()
+
+    def compute(threads):
+        inputs = [x.astype(tg.bfloat16) if x.dtype == tg.float32 else x for x in on_cpu(*arrays, threads=threads)]
+        return function(*inputs).astype(tg.float32).numpy().tobytes()
+
+    assert len({compute(threads) for threads in (1, 2, 37)}) == 1
+
+
 @pytest.mark.parametrize("shape", [(2053, 2051), (47, 90_001)])
 def test_large_reductions_count_each_element_once(shape):
     x = np.random.default_rng(0).integers(-3, 4, shape).astype(np.float32)
