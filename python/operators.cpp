@@ -183,13 +183,16 @@ void bind_layers(nb::module_& module) {
   module.def(
       "attention",
       [](const Tensor& q, const Tensor& k, const Tensor& v, bool causal, const MaybeTensor& mask,
-         std::optional<double> scale, std::optional<Window> window, const MaybeTensor& key_length) {
+         std::optional<double> scale, std::optional<Window> window, const MaybeTensor& key_length,
+         std::optional<double> softcap, const MaybeTensor& sinks) {
         const auto [left, right] = window.value_or(Window());
-        return attention(q, k, v, {causal, mask, scale, {left, right}, key_length});
+        return attention(q, k, v, {causal, mask, scale, {left, right}, key_length, softcap, sinks});
       },
       "q"_a, "k"_a, "v"_a, "causal"_a = false, "mask"_a = nb::none(), "scale"_a = nb::none(), "window"_a = nb::none(),
-      "key_length"_a = nb::none(), WithoutGil(),
-      "`softmax(q @ k.mT * scale + mask) @ v` over `[batch, heads, length, dim]`. `k` and `v` may have fewer heads.");
+      "key_length"_a = nb::none(), nb::kw_only(), "softcap"_a = nb::none(), "sinks"_a = nb::none(), WithoutGil(),
+      "`softmax(q @ k.mT * scale + mask) @ v` over `[batch, heads, length, dim]`. `k` and `v` may have fewer heads.\n\n"
+      "`softcap` turns each scaled score `s` into `softcap * tanh(s / softcap)`. `sinks`, `[heads]`, adds to each\n"
+      "row's softmax a score that has no value.");
 
   module.def(
       "cross_entropy",

@@ -42,6 +42,13 @@ Rows find_rows(const Attention& problem, const AttentionBlocking& tile) {
   return {batch, head, head / group, first, first + row, first, first + (tile.rows - 1)};
 }
 
+/// The result, from the largest score of each row, the total of its weights, and its weighted sum of values.
+Tile normalize(const Attention& problem, const Tile& batch, const Tile& head, const Tile& top, const Tile& total,
+               const Tile& accumulator) {
+  const Tile all = problem.sinks ? total + sink_weight(problem, batch, head, base_of(top)) : total;
+  return unless_keyless(total, accumulator * reciprocal_or_zero(all));
+}
+
 }  // namespace
 
 std::optional<Shape> partial_attention_shape(const Attention& problem, const Target& target) {
@@ -54,7 +61,7 @@ std::optional<Shape> partial_attention_shape(const Attention& problem, const Tar
 Grid attention(const Attention& problem) {
   const AttentionBlocking tile = AttentionBlocking::choose(problem, target());
   const Dtype dtype = problem.q.dtype;
-  const Dtype wide = is_half(dtype) ? float32 : dtype;
+  const Dtype wide = accumulator_dtype(dtype);
   hint(tile.hints);
   hint({.prefetch = is_thin(problem.q.shape[2])});
 
@@ -75,7 +82,7 @@ Grid attention(const Attention& problem) {
 
   const Tile whole_query = load(q, at(0), {tile.rows, tile.depth});
   const bool one_product = problem.q.shape[3] <= tile.depth;
-  const auto score = [&](const Tile& key) {
+  const auto products = [&](const Tile& key) {
     const auto keys = [&](const Tile& d) { return transpose(load(k, {key, d}, {tile.keys, tile.depth})); };
     if (one_product) return dot(whole_query, keys(0));
     Tile scores = zeros({tile.rows, tile.keys}, wide);
@@ -93,9 +100,8 @@ Grid attention(const Attention& problem) {
   for (const Tile key : range(begin, band.end_of_keys(rows.last), splits * tile.keys)) {
     // Read first, so that the values travel while the scores are worked on.
     const Tile values = load(v, {key, column}, {tile.keys, tile.width});
-    Tile scores = score(key);
-    if (scales_early(problem)) scores *= parameter(problem.scale, wide);
-    if (problem.mask) scores = with_mask(scores, load(input(*problem.mask), at(key), {tile.rows, tile.keys}));
+    const auto read = [&](const Operand& x) { return load(input(x), at(key), {tile.rows, tile.keys}); };
+    Tile scores = score(problem, products(key), read).values;
     if_(!band.covers(key, key + (tile.keys - 1), rows.first, rows.last),
         [&] { scores = where(band.holds(key + iota({1, tile.keys}, 1), rows.query), scores, minus_infinity); });
 
@@ -112,7 +118,7 @@ Grid attention(const Attention& problem) {
     store(partial, at(0), where(iota({1, 2}, 1) == top_column, top, total), {.mask = column == 0});
     store(partial, at(first_sum_column + column), sums);
   } else {
-    store(output(problem.out), at(column), unless_keyless(total, sums * reciprocal_or_zero(total)));
+    store(output(problem.out), at(column), normalize(problem, rows.batch, rows.head, top, total, sums));
   }
   return tile.grid;
 }
@@ -138,10 +144,11 @@ Grid merge_attention(const Attention& problem) {
   const Tile tops = read(top_column, 1, minus_infinity);
   const Tile totals = read(total_column, 1);
   const Tile parts = read(first_sum_column + column, width);
-  const Tile weights = weigh(problem, tops - base_of(max(tops)));
+  const Tile top = max(tops);
+  const Tile weights = weigh(problem, tops - base_of(top));
   const Tile total = sum(weights * totals);
   const Tile sums = sum(weights * parts, {.axis = 0});
-  store(out, {batch, head, query, column}, unless_keyless(total, sums * reciprocal_or_zero(total)));
+  store(out, {batch, head, query, column}, normalize(problem, batch, head, top, total, sums));
   const Shape& shape = problem.out.shape;
   return {shape[0] * shape[1], shape[2], ceil_div(shape[3], width)};
 }

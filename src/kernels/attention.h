@@ -1,10 +1,28 @@
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <vector>
 
 #include "lang/trace.h"
 
 namespace tegula::kernels {
+
+/// A function that attention applies to each scaled score.
+struct ScoreFunction {
+  std::optional<lang::Operand> operand;  ///< [batch, heads, queries, keys]
+  /// `own` is the operand's tile at the place of `scores`. A result of -inf hides a key.
+  std::function<lang::Tile(const lang::Tile& scores, const std::optional<lang::Tile>& own)> apply;
+  /// Its derivative. There is none if that is 1, and then softmax ignores what is added to all keys alike.
+  std::function<lang::Tile(const lang::Tile& scores)> slope;
+  /// It leaves a score as it is or hides it, so the scale may come after it.
+  bool only_hides = false;
+};
+
+/// `cap * tanh(score / cap)`.
+ScoreFunction soft_cap(double cap);
+/// Bools keep a score where they are true, and floats are added to it.
+ScoreFunction score_mask(const lang::Operand& mask);
 
 /// All but the keys' length are at least 1, and `heads` is a multiple of `key_heads`.
 struct Attention {
@@ -12,8 +30,9 @@ struct Attention {
   lang::Operand k;    ///< [batch, key_heads, keys, dim]
   lang::Operand v;    ///< [batch, key_heads, keys, value_dim]
   lang::Operand out;  ///< [batch, heads, queries, value_dim]
-  std::optional<lang::Operand> mask;        ///< [batch, heads, queries, keys]: bool keeps, floats add
-  std::optional<lang::Operand> key_length;  ///< [batch] integers, checked against `keys`
+  std::vector<ScoreFunction> score_functions;  ///< In the order in which they apply.
+  std::optional<lang::Operand> sinks;          ///< [batch, heads]: one more score for each query, whose value is zero
+  std::optional<lang::Operand> key_length;     ///< [batch] integers, checked against `keys`
   double scale = 1;
   /// How many keys a query sees before and after the one it is aligned with. Causal attention has `right` 0.
   std::optional<std::int64_t> left, right;

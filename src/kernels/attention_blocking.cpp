@@ -6,6 +6,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/attention_scores.h"
 #include "kernels/axes.h"
 #include "kernels/blocking.h"
 #include "kernels/tuning.h"
@@ -89,8 +90,8 @@ Blocking gradient_tiles(const Attention& problem, std::int64_t rows, int sums, c
   const Sizes sizes{.rows = std::max<std::int64_t>(rows, 16), .dim = dim, .value_dim = dim, .dtype = problem.q.dtype};
   if (!target.hides_latency()) return host_blocking(sizes, target);
   if (target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr) {
-    const bool roomy = target.matrix_unit == MatrixUnit::warpgroup && rows > 64 && !problem.mask &&
-                       !problem.key_length && dim <= 128 &&
+    const bool roomy = target.matrix_unit == MatrixUnit::warpgroup && rows > 64 &&
+                       !scores::has_score_operand(problem) && !problem.key_length && dim <= 128 &&
                        std::ranges::all_of(std::array{problem.q, problem.k, problem.v}, has_aligned_rows);
     if (roomy) return sizes.fitted(128, dim * sums <= 64 ? 128 : 64, 128, {.stages = 3});
     return sizes.fitted(64, 32, 128, {.stages = 2});
@@ -115,7 +116,7 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
                     .dim = q[3],
                     .value_dim = v[3],
                     .dtype = problem.q.dtype,
-                    .plain = !packed && !problem.mask && !problem.key_length,
+                    .plain = !packed && !scores::has_score_operand(problem) && !problem.key_length,
                     .plentiful = may_split || q[0] * heads >= 4 * target.compute_units};
   Blocking tile = choose_tiles(sizes, target);
   tile.packed = packed;
@@ -135,7 +136,7 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
 
 AttentionBlocking AttentionBlocking::for_query_gradient(const Attention& problem, const Target& target) {
   const Shape& q = problem.q.shape;
-  Blocking tile = gradient_tiles(problem, q[2], 1, target);
+  Blocking tile = gradient_tiles(problem, q[2], is_half(problem.q.dtype) ? 1 : 2, target);
   tile.grid = {q[0] * q[1], ceil_div(q[2], tile.rows), ceil_div(q[3], tile.width)};
   return tile;
 }

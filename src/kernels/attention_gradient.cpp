@@ -11,8 +11,6 @@ namespace {
 using namespace lang;
 using namespace scores;
 
-Dtype sum_dtype(Dtype dtype) { return is_half(dtype) ? float32 : dtype; }
-
 /// Rows of a matrix, to be multiplied by those of others. If one product takes them whole, they stay on chip.
 class HeldRows {
  public:
@@ -25,7 +23,7 @@ class HeldRows {
   Tile times(const View& other, const Tile& first, std::int64_t count) const {
     const auto columns = [&](const Tile& d) { return transpose(load(other, {first, d}, {count, depth_})); };
     if (whole_) return dot(*whole_, columns(0));
-    Tile products = zeros({count_, count}, sum_dtype(matrix_.dtype()));
+    Tile products = zeros({count_, count}, accumulator_dtype(matrix_.dtype()));
     for (const Tile d : range(0, matrix_.shape(1), depth_)) {
       products = dot(load(matrix_, {first_, d}, {count_, depth_}), columns(d), products);
     }
@@ -43,7 +41,11 @@ class HeldRows {
 View matrix_of(const Operand& x, const std::optional<Operand>& joined, std::int64_t first, const Tile& batch,
                const Tile& head) {
   if (!joined) return input(x)[batch][head];
-  return input(*joined)[batch][head].narrow(1, index_parameter(first), index_parameter(x.shape[3]));
+  const auto columns = [&](std::int64_t count) {
+    const std::int64_t vector = 16 / itemsize(x.dtype);
+    return count % vector == 0 ? assume_multiple(index_parameter(count), vector) : index_parameter(count);
+  };
+  return input(*joined)[batch][head].narrow(1, columns(first), columns(x.shape[3]));
 }
 
 /// The queries of one head, and the cotangents of their results.
@@ -64,12 +66,24 @@ struct Keys {
   Keys(const AttentionGradient& problem, const Tile& batch, const Tile& key_head)
       : k(matrix_of(problem.forward.k, problem.joined_keys, 0, batch, key_head)),
         v(matrix_of(problem.forward.v, problem.joined_keys, problem.forward.k.shape[3], batch, key_head)),
-        length(key_count(problem.forward, batch, k.shape(0))),
+        length(key_count(problem.forward, batch, problem.centred ? k.shape(0) - 1 : k.shape(0))),
         band(problem.forward, length) {
-    if (!problem.forward.key_length) return;
+    if (!problem.forward.key_length && !problem.centred) return;
     k = k.narrow(0, 0, length);
     v = v.narrow(0, 0, length);
   }
+};
+
+/// Where zero lies among one head's centred keys and values.
+struct Origin {
+  View key, value;
+
+  Origin(const AttentionGradient& problem, const Tile& batch, const Tile& key_head)
+      : key(last_row(matrix_of(problem.forward.k, problem.joined_keys, 0, batch, key_head))),
+        value(
+            last_row(matrix_of(problem.forward.v, problem.joined_keys, problem.forward.k.shape[3], batch, key_head))) {}
+
+  static View last_row(const View& matrix) { return matrix[matrix.shape(0) - 1]; }
 };
 
 /// A tile of one head's scores.
@@ -86,15 +100,14 @@ struct Patch {
   }
 
   /// The scores, given the products of its queries and keys.
-  Tile scores(const Attention& problem, const Band& band, const Tile& products) const {
-    Tile scores = scales_early(problem) ? products * parameter(problem.scale, products.dtype()) : products;
-    if (problem.mask) {
-      const Tile mask = load(input(*problem.mask), {batch, head, query, key}, {rows, keys});
-      scores = with_mask(scores, transposed ? transpose(mask) : mask);
-    }
+  Scores scores(const Attention& problem, const Band& band, const Tile& products) const {
+    Scores scores = score(problem, products, [&](const Operand& x) {
+      const Tile own = load(input(x), {batch, head, query, key}, {rows, keys});
+      return transposed ? transpose(own) : own;
+    });
     if_(!band.covers(key, key + (keys - 1), query, query + (rows - 1)), [&] {
       const Tile seen = band.holds(key + down_keys(iota({keys})), query + down_queries(iota({rows})));
-      scores = where(seen, scores, minus_infinity);
+      scores.values = where(seen, scores.values, minus_infinity);
     });
     return scores;
   }
@@ -103,7 +116,12 @@ struct Patch {
 /// The cotangents of scores, from `slopes`, those of their `weights` less the mean. A mask may hide a NaN from all
 /// queries. Without one, some query sees it, and the gradient is NaN in any case.
 Tile score_gradient(const Attention& problem, const Tile& weights, const Tile& slopes) {
-  return problem.mask ? where(weights == 0, 0, weights * slopes) : weights * slopes;
+  return has_score_operand(problem) ? where(weights == 0, 0, weights * slopes) : weights * slopes;
+}
+
+/// From the cotangents of `scores` to those of the scaled products that they were made of.
+Tile through(const Scores& scores, const Tile& cotangents) {
+  return scores.slopes ? where(cotangents == 0, 0, cotangents * *scores.slopes) : cotangents;
 }
 
 Tile group_of(const Attention& problem) { return index_parameter(problem.q.shape[1] / problem.k.shape[1]); }
@@ -118,12 +136,13 @@ std::int64_t key_gradient_splits(const Attention& problem, const Target& target)
 }
 
 // The gradient is a weighted mean of keys, as the result is one of values. So it can be rescaled as the largest score
-// grows in the same way, and the forward kernel need keep nothing.
+// grows in the same way, and the forward kernel need keep nothing. Beside centred values, `d_out · out` has too few
+// digits to be more than an estimate of the mean slope, and what it misses by is taken out at the end.
 Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   const Attention& forward = problem.forward;
   const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target());
   const Dtype dtype = forward.q.dtype;
-  const Dtype wide = sum_dtype(dtype);
+  const Dtype wide = accumulator_dtype(dtype);
   hint(tile.hints);
 
   const Tile heads = index_parameter(forward.q.shape[1]);
@@ -133,44 +152,78 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   const Tile query = (grid_size(1) - 1 - block_id(1)) * tile.rows;
   const Tile column = first_column(tile);
   const std::int64_t dim = forward.q.shape[3], value_dim = forward.v.shape[3];
-  const Keys keys(problem, batch, head / group_of(forward));
+  const Tile key_head = head / group_of(forward);
+  const Keys keys(problem, batch, key_head);
   const Queries own(problem, batch, head);
   const View out = matrix_of(forward.out, problem.joined_queries, dim + value_dim, batch, head);
   const HeldRows queries(own.q, dim, query, tile.rows, tile.depth);
   const HeldRows cotangents(own.d_out, value_dim, query, tile.rows, tile.depth);
 
-  Tile mean = zeros({tile.rows, 1}, wide);
-  for (const Tile d : range(0, out.shape(1), tile.depth)) {
-    const auto part = [&](const View& x) { return astype(load(x, {query, d}, {tile.rows, tile.depth}), wide); };
-    mean += sum(part(own.d_out) * part(out), {.axis = 1, .keepdims = true});
-  }
+  const ReduceOptions along_rows{.axis = 1, .keepdims = true};
+  // The product of each of the block's rows of `x` with that of `y`, or with `y` if it is a vector.
+  const auto row_products = [&](const View& x, const View& y) {
+    Tile products = zeros({tile.rows, 1}, wide);
+    for (const Tile d : range(0, x.shape(1), tile.depth)) {
+      const auto part = [&](const View& of) {
+        return astype(of.ndim() == 1 ? load(of, {d}, {tile.depth}) : load(of, {query, d}, {tile.rows, tile.depth}),
+                      wide);
+      };
+      products += sum(part(x) * part(y), along_rows);
+    }
+    return products;
+  };
+  const std::optional origin = problem.centred ? std::optional(Origin(problem, batch, key_head)) : std::nullopt;
+  const Tile plain_mean = row_products(own.d_out, out);
+  const Tile mean = origin ? plain_mean + row_products(own.d_out, origin->value) : plain_mean;
 
   Tile top = full({tile.rows, 1}, minus_infinity, wide);
-  Tile total = zeros({tile.rows, 1}, wide);
-  Tile sums = zeros({tile.rows, tile.width}, wide);
+  Tile total = zeros({tile.rows, 1}, wide), drift = total;
+  Tile accumulator = zeros({tile.rows, tile.width}, wide), weighted_keys = accumulator;
   const Tile begin = keys.band.first_key(query) / tile.keys * tile.keys;
   for (const Tile key : range(begin, keys.band.end_of_keys(query + (tile.rows - 1)), tile.keys)) {
     const Patch patch{batch, head, query, key, tile.rows, tile.keys};
-    const Tile scores = patch.scores(forward, keys.band, queries.times(keys.k, key, tile.keys));
-    const Tile new_top = maximum(top, max(scores, {.axis = 1, .keepdims = true}));
-    const Tile weights = weigh(forward, scores - base_of(new_top));
+    const Scores scores = patch.scores(forward, keys.band, queries.times(keys.k, key, tile.keys));
+    const Tile new_top = maximum(top, max(scores.values, along_rows));
+    const Tile weights = weigh(forward, scores.values - base_of(new_top));
     const Tile shrink = weigh(forward, top - base_of(new_top));
     top = new_top;
-    total = total * shrink + sum(weights, {.axis = 1, .keepdims = true});
+    total = total * shrink + sum(weights, along_rows);
     const Tile d_scores = weights * (cotangents.times(keys.v, key, tile.keys) - mean);
-    sums = dot(astype(d_scores, dtype), load(keys.k, {key, column}, {tile.keys, tile.width}), sums * shrink);
+    const Tile left = astype(through(scores, d_scores), dtype);
+    const Tile right = load(keys.k, {key, column}, {tile.keys, tile.width});
+    accumulator = dot(left, right, accumulator * shrink);
+    if (origin) {
+      drift = drift * shrink + sum(d_scores, along_rows);
+      weighted_keys = dot(through(scores, weights), right, weighted_keys * shrink);
+    }
   }
 
-  const Tile inverse = reciprocal_or_zero(total);
-  store(output(d_q), {batch, head, query, column},
-        unless_keyless(total, sums * (inverse * parameter(forward.scale, wide))));
+  const Tile scale = parameter(forward.scale, wide);
+  Tile sink = zeros({tile.rows, 1}, wide);
+  if (forward.sinks) {
+    const auto offset = origin ? std::optional(row_products(own.q, origin->key) * scale) : std::nullopt;
+    sink = sink_weight(forward, batch, head, base_of(top), offset);
+  }
+  const Tile inverse = unless_keyless(total, 1 / (total + sink));
+  const Tile sink_share = forward.sinks ? unless_keyless(total, 1 / (1 + total / sink)) : sink;
+  Tile miss = zeros({tile.rows, 1}, wide);
+  if (origin) {
+    miss = unless_keyless(total, drift * inverse - sink_share * plain_mean);
+    accumulator -= miss * weighted_keys;
+  }
+  const Tile d_sink = unless_keyless(total, -sink_share * (plain_mean + miss));
+  accumulator *= inverse * scale;
+  if (origin && forward.sinks) accumulator += d_sink * scale * load(origin->key, {column}, {tile.width});
+  store(output(d_q), {batch, head, query, column}, unless_keyless(total, accumulator));
+
   const auto write = [&](Statistic statistic, const Tile& value) {
     store(output(problem.statistics), {batch, head, static_cast<int>(statistic), query}, reshape(value, {tile.rows}),
           {.mask = column == 0});
   };
   write(base_score, base_of(top));
   write(inverse_total, inverse);
-  write(mean_slope, mean);
+  write(mean_slope, origin ? mean + miss : mean);
+  if (forward.sinks) write(sink_slope, d_sink);
   return tile.grid;
 }
 
@@ -179,7 +232,7 @@ Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Op
   const Attention& forward = problem.forward;
   const AttentionBlocking tile = AttentionBlocking::for_key_gradient(forward, target());
   const Dtype dtype = forward.q.dtype;
-  const Dtype wide = sum_dtype(dtype);
+  const Dtype wide = accumulator_dtype(dtype);
   hint(tile.hints);
 
   const Tile splits = index_parameter(tile.splits);
@@ -194,8 +247,8 @@ Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Op
   const HeldRows own_keys(keys.k, forward.k.shape[3], key, tile.keys, tile.depth);
   const HeldRows own_values(keys.v, forward.v.shape[3], key, tile.keys, tile.depth);
 
-  Tile key_sums = zeros({tile.keys, tile.width}, wide);
-  Tile value_sums = zeros({tile.keys, tile.width}, wide);
+  Tile key_accumulator = zeros({tile.keys, tile.width}, wide);
+  Tile value_accumulator = zeros({tile.keys, tile.width}, wide);
   const Tile begin = keys.band.first_query(key) / tile.rows * tile.rows;
   const Tile end = keys.band.end_of_queries(key + (tile.keys - 1), index_parameter(forward.q.shape[2]));
   for (const Tile head : range(place * share, (place + 1) * share)) {
@@ -206,18 +259,18 @@ Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Op
       // Each statistic is read before a product, and travels during it.
       const Tile base = patch.read(problem, base_score);
       const Tile inverse = patch.read(problem, inverse_total);
-      const Tile scores = patch.scores(forward, keys.band, own_keys.times(q, query, tile.rows));
-      const Tile weights = weigh(forward, scores - base) * inverse;
-      value_sums = dot(astype(weights, dtype), rows_of(d_out), value_sums);
+      const Scores scores = patch.scores(forward, keys.band, own_keys.times(q, query, tile.rows));
+      const Tile weights = weigh(forward, scores.values - base) * inverse;
+      value_accumulator = dot(astype(weights, dtype), rows_of(d_out), value_accumulator);
       const Tile mean = patch.read(problem, mean_slope);
       const Tile d_scores = score_gradient(forward, weights, own_values.times(d_out, query, tile.rows) - mean);
-      key_sums = dot(astype(d_scores, dtype), rows_of(q), key_sums);
+      key_accumulator = dot(astype(through(scores, d_scores), dtype), rows_of(q), key_accumulator);
     }
   }
 
   const std::vector<Tile> origin{place % splits, batch, key_head, key, column};
-  store(output(d_k), origin, key_sums * parameter(forward.scale, wide));
-  store(output(d_v), origin, value_sums);
+  store(output(d_k), origin, key_accumulator * parameter(forward.scale, wide));
+  store(output(d_v), origin, value_accumulator);
   return tile.grid;
 }
 
@@ -236,7 +289,7 @@ Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
   };
   const Tile& key = origin[3];
 
-  Tile sums = zeros({tile.rows, tile.keys}, sum_dtype(forward.q.dtype));
+  Tile accumulator = zeros({tile.rows, tile.keys}, accumulator_dtype(forward.q.dtype));
   for (const Tile batch : along(0, 1)) {
     for (const Tile head : along(1, 1)) {
       const Keys keys(problem, batch, head / group_of(forward));
@@ -245,14 +298,14 @@ Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
         const Patch patch{batch, head, query, key, tile.rows, tile.keys};
         const HeldRows q(queries.q, forward.q.shape[3], query, tile.rows, tile.depth);
         const HeldRows d_out(queries.d_out, forward.v.shape[3], query, tile.rows, tile.depth);
-        const Tile scores = patch.scores(forward, keys.band, q.times(keys.k, key, tile.keys));
+        const Tile scores = patch.scores(forward, keys.band, q.times(keys.k, key, tile.keys)).values;
         const Tile weights = weigh(forward, scores - patch.read(problem, base_score));
         const Tile slopes = d_out.times(keys.v, key, tile.keys) - patch.read(problem, mean_slope);
-        sums += score_gradient(forward, weights * patch.read(problem, inverse_total), slopes);
+        accumulator += score_gradient(forward, weights * patch.read(problem, inverse_total), slopes);
       }
     }
   }
-  store(result, origin, shape[2] == 1 ? sum(sums, {.axis = 0, .keepdims = true}) : sums);
+  store(result, origin, shape[2] == 1 ? sum(accumulator, {.axis = 0, .keepdims = true}) : accumulator);
   return {shape[0] * shape[1], ceil_div(shape[2], tile.rows), ceil_div(shape[3], tile.keys)};
 }
 

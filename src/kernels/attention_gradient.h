@@ -13,6 +13,8 @@ struct AttentionGradient {
   lang::Operand statistics;
   /// Where bindings are few, copies that are read instead: q, `d_out` and `out` side by side, and likewise k and v.
   std::optional<lang::Operand> joined_queries, joined_keys;
+  /// `joined_keys` is what `centre_keys` wrote.
+  bool centred = false;
 };
 
 /// What the derivative of softmax needs to know of a query.
@@ -20,13 +22,22 @@ enum Statistic : std::uint8_t {
   base_score,     ///< From which its scores are measured.
   inverse_total,  ///< Of its weights.
   mean_slope,     ///< The weighted mean of its weights' cotangents, which is `d_out · out`.
+  sink_slope,     ///< Its share of the gradient of its head's sink, if there is one.
   statistic_count,
 };
 
 /// Among how many blocks the query heads of a key head are shared out.
 std::int64_t key_gradient_splits(const Attention& problem, const Target& target);
 
+/// The shape of what `centre_keys` writes.
+Shape centred_keys_shape(const Attention& problem);
+
 // The kernels, within `lang::trace`.
+
+/// Writes k and v side by side, each column measured from the point nearest to zero in the range of its elements. The
+/// derivative is a small difference of sums over both, which would lose as many digits as they lie far from zero. One
+/// more row has what zero becomes, for that is the key and the value of a sink.
+Grid centre_keys(const Attention& problem, const lang::Operand& centred);
 
 Grid query_gradient(const AttentionGradient& problem, const lang::Operand& d_q);
 /// `d_k` and `d_v` have one more axis, at their start, for the splits.

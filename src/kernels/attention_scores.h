@@ -2,10 +2,12 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <numbers>
 #include <optional>
 
+#include "core/bits.h"
 #include "kernels/attention.h"
 
 namespace tegula::kernels::scores {
@@ -18,14 +20,31 @@ inline constexpr double minus_infinity = -std::numeric_limits<double>::infinity(
 /// that float32 cannot round to 0 or infinity, since scores of -inf and 0 are multiplied by it.
 inline bool scales_early(const Attention& problem) {
   const bool moderate = problem.scale > 1e-30 && problem.scale < 1e30;
-  return !moderate || (problem.mask && problem.mask->dtype != bool_);
+  return !moderate || !std::ranges::all_of(problem.score_functions, &ScoreFunction::only_hides);
 }
 
-inline Tile with_mask(const Tile& scores, const Tile& mask) {
-  if (mask.dtype() == bool_) return where(mask, scores, minus_infinity);
-  const Tile bias = astype(mask, scores.dtype());
-  return where(bias == minus_infinity, bias, scores + bias);  // It hides a score of NaN too.
+inline Dtype accumulator_dtype(Dtype dtype) { return is_half(dtype) ? float32 : dtype; }
+
+inline bool has_score_operand(const Attention& problem) {
+  return std::ranges::any_of(problem.score_functions, [](const ScoreFunction& f) { return f.operand.has_value(); });
 }
+
+/// Whether the weights stay as they are when one vector is added to every key, and to the sink's key of zero.
+inline bool ignores_key_shift(const Attention& problem) {
+  return std::ranges::none_of(problem.score_functions, [](const ScoreFunction& f) { return bool(f.slope); });
+}
+
+struct Scores {
+  Tile values;
+  std::optional<Tile> slopes;  ///< Of the score functions together, if not 1.
+};
+
+/// Applies the score functions to the `products` of queries and keys. `read` loads an operand's tile at their place.
+Scores score(const Attention& problem, const Tile& products, const std::function<Tile(const lang::Operand&)>& read);
+
+/// The weight of a head's sink in rows whose scores are measured from `base`. `offset` is added to the sink's score.
+Tile sink_weight(const Attention& problem, const Tile& batch, const Tile& head, const Tile& base,
+                 const std::optional<Tile>& offset = {});
 
 /// The weight of a score that lies `x` above the largest.
 inline Tile weigh(const Attention& problem, const Tile& x) {

@@ -15,16 +15,22 @@ from oracle import (
 BOTH = [tg.float32, tg.bfloat16]
 
 
-def reference(q, k, v, causal=False, mask=None, scale=None, window=(None, None), key_length=None):
+def reference(
+    q, k, v, causal=False, mask=None, scale=None, window=(None, None), key_length=None, softcap=None, sinks=-np.inf
+):
     k, v = (np.repeat(x, q.shape[1] // k.shape[1], axis=1) for x in (k, v))
     seen = seen_keys(q.shape[2], k.shape[2], causal, window, key_length)
 
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     scores = np.where(seen, scores, -np.inf)
-    weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
-    return weights @ v / np.maximum(weights.sum(-1, keepdims=True), 1e-300)
+    sinks = np.asarray(sinks, np.float64)[..., None, None]
+    top = np.maximum(scores.max(-1, keepdims=True, initial=-1e300), sinks)
+    weights = np.exp(scores - top)
+    return weights @ v / np.maximum(weights.sum(-1, keepdims=True) + np.exp(sinks - top), 1e-300)
 
 
 def operands(device, dtype, queries, keys, dim=64, batch=1, heads=4, kv_heads=2):
@@ -45,7 +51,7 @@ def test_dims(device, queries, dim, dtype):
     check(*operands(device, dtype, queries, 197, dim), causal=True)
 
 
-@cases("dim, dtype", [(3, tg.float32), (88, tg.float16), (96, tg.bfloat16), (512, tg.bfloat16)])
+@cases("dim, dtype", [(3, tg.float32), (88, tg.float16), (96, tg.bfloat16), (576, tg.bfloat16)])
 def test_rarer_dims(device, dim, dtype):
     check(*operands(device, dtype, 70, 70, dim, heads=2))
 
@@ -110,6 +116,18 @@ def test_masks(device, queries, dtype):
     assert not tg.attention(*tensors, mask=tg.asarray(keep, device=device)).numpy()[0, :, 0].any()
     bias = np.where(keep, generator().standard_normal((4, 1, 150)), -np.inf).astype(np.float32)
     check(tensors, arrays, mask=bias, causal=True)
+
+
+@cases("dtype", BOTH)
+@cases("queries, keys", [(1, 90), (3, 2100), (70, 90)])
+def test_soft_caps_and_sinks(device, queries, keys, dtype):
+    if dtype == tg.float32:
+        need_hardware(device)
+    tensors, arrays = operands(device, dtype, queries, keys, dim=24, batch=2)
+    sinks = np.array([4, -np.inf, 200, -1], np.float32)
+    check(tensors, arrays, sinks=sinks, softcap=1.5, mask=generator().standard_normal(keys, np.float32), causal=True)
+    if not device.target.emulated:
+        check(tensors, arrays, sinks=np.stack([sinks, sinks[::-1]]), key_length=np.array([keys - 5, 0]))
 
 
 def keyless(way, queries, keys):
@@ -209,5 +227,11 @@ def test_bad_operands_are_named(device):
     with raises("invalid_argument", "attention.*(3.*2|2.*3)"):
         tg.attention(*tensors)
     tensors, _ = operands(device, tg.float32, 2, 5)
+    with raises("invalid_argument", "attention: softcap.*not 0"):
+        tg.attention(*tensors, softcap=0)
+    with raises("invalid_argument", "attention: sinks"):
+        tg.attention(*tensors, sinks=tg.zeros((3,), device=device))
+    with raises("unsupported", "attention: dim 577"):
+        tg.attention(*[tg.zeros((1, 1, 2, 577), device=device)] * 3)
     with raises("out_of_range", "attention.*6"):
         tg.attention(*tensors, key_length=tg.asarray([6], device=device)).numpy()

@@ -71,27 +71,34 @@ def check_transforms(device, ours, theirs, *shapes):
 # Attention
 
 
-def attend(q, k, v, mask=None, causal=False, scale=None, window=(None, None), key_length=None):
+def attend(
+    q, k, v, mask=None, sinks=None, causal=False, scale=None, window=(None, None), key_length=None, softcap=None
+):
     k, v = (x.repeat_interleave(q.shape[1] // k.shape[1], 1) for x in (k, v))
     seen = seen_keys(q.shape[2], k.shape[2], causal, window, key_length)
 
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if softcap:
+        scores = softcap * torch.tanh(scores / softcap)
     if isinstance(mask, np.ndarray):
         seen = seen & mask
     elif mask is not None:
         scores = scores + mask
     seen = torch.tensor(seen) & (scores > -np.inf)
     some = seen.any(-1, keepdim=True)
-    return (torch.where(some, torch.where(seen, scores, -np.inf), 0).softmax(-1) * some) @ v
+    scores = torch.where(some, torch.where(seen, scores, -np.inf), 0)
+    if sinks is not None:
+        scores = torch.cat([scores, sinks[..., None, None].expand(*q.shape[:3], 1)], -1)
+    return (scores.softmax(-1)[..., : k.shape[2]] * some) @ v
 
 
-def attention_with(device, options):
-    """Ours and PyTorch's, as functions of q, k, v and perhaps a mask of floats."""
+def attention_with(device, options, further=("mask",)):
+    """Ours and PyTorch's, as functions of q, k, v and perhaps the `further` arguments."""
 
-    def ours(q, k, v, *mask):
-        return tg.attention(q, k, v, **as_ours(options, device), **dict(zip(["mask"], mask, strict=False)))
+    def of(function, options):
+        return lambda q, k, v, *rest: function(q, k, v, **options, **dict(zip(further, rest, strict=False)))
 
-    return ours, functools.partial(attend, **options)
+    return of(tg.attention, as_ours(options, device)), of(attend, options)
 
 
 def heads(queries, keys, dim=32, value_dim=None, batch=2, group=2, key_heads=2):
@@ -151,6 +158,45 @@ def test_the_gradient_of_a_mask(device, shape, dtype):
     check_gradients(*attention_with(device, {"causal": True}), operands)
 
 
+@cases("dtype", BOTH)
+@cases("bias", [(4, 1, 50), (40, 1)])
+def test_the_gradients_of_soft_caps_and_sinks(device, bias, dtype):
+    if (bias, dtype) != ((4, 1, 50), tg.bfloat16):
+        need_hardware(device)
+    options = {"softcap": 1.5, "causal": True, "key_length": np.array([50, 33])}
+    operands = drawn(device, dtype, *heads(40, 50, 16, 24), (4,), bias)
+    check_gradients(*attention_with(device, options, ("sinks", "mask")), operands)
+
+
+@cases("way", ["plain", "bools", "floats", "length", "window", "softcap", "sinks"])
+def test_keys_and_values_far_from_zero_cost_the_gradients_no_digits(device, way):
+    if way != "floats":
+        need_hardware(device)
+    (q, a), (_, b), (_, c) = drawn(device, tg.float32, *heads(40, 90, 24))
+    draw = generator()
+    key = np.arange(90)
+    hidden, options = {
+        "bools": (key % 3 == 0, {"mask": (key % 3 > 0) & (draw.random((4, 40, 90)) < 0.8)}),
+        "floats": (key < 9, {"mask": np.where(key < 9, -1e4, draw.standard_normal(90)).astype(np.float32)}),
+        "length": (key >= 70, {"key_length": np.array([70, 70]), "causal": True}),
+        "window": (key < 30, {"window": (20, 3)}),
+        "softcap": (key < 0, {"softcap": 2.0}),
+    }.get(way, (key < 0, {}))
+    # Each head and each column lies elsewhere. What no query sees is padding. A cap would flatten far keys' scores.
+    centres = draw.choice([300, -300, 1e4, 0], (2, 2, 2, 1, 24)) * np.reshape([way != "softcap", 1], (2, 1, 1, 1, 1))
+    k, v = (put(np.where(hidden[:, None], 0, x), tg.float32, device) for x in np.stack([b, c]) + centres)
+    operands = [(q, a), k, v]
+    if way == "sinks":
+        # Queries that are blind to the keys' centre, so that the sinks take some of the weight and not all.
+        centres[0] = np.where(np.arange(24) < 8, 300, 0)
+        blind = put(np.where(np.arange(24) < 8, a / 1024, a), tg.float32, device)
+        operands = [blind, put(b + centres[0], tg.float32, device), v, normal((4,), tg.float32, device)]
+    ours, theirs = attention_with(device, options, ("sinks",))
+    if way == "floats":
+        theirs = functools.partial(attend, mask=torch.tensor(options["mask"]))
+    check_gradients(ours, theirs, operands)
+
+
 def test_a_row_that_is_masked_by_the_least_float_weighs_its_keys_alike(device):
     need_hardware(device)
     bias = np.zeros((20, 30))
@@ -184,6 +230,11 @@ def test_attention_under_other_transforms(device):
 def test_a_mask_of_floats_under_other_transforms(device):
     options = {"window": (3, 1), "key_length": np.array([7, 4])}
     check_transforms(device, *attention_with(device, options), *heads(9, 7, 4, 5), (4, 9, 7))
+
+
+def test_soft_caps_and_sinks_under_other_transforms(device):
+    options = {"softcap": 0.7, "causal": True, "mask": generator().random((9, 7)) < 0.7}
+    check_transforms(device, *attention_with(device, options, ("sinks",)), *heads(9, 7, 4, 5), (4,))
 
 
 # Convolutions

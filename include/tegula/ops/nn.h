@@ -52,9 +52,14 @@ struct AttentionOptions {
   AttentionWindow window;
   /// Integers that broadcast to `[batch]`: later keys are never read, and the alignment follows it.
   std::optional<Tensor> key_length;
+  /// Each score `s` becomes `softcap * tanh(s / softcap)`, after the scale and before the mask.
+  std::optional<double> softcap;
+  /// Floats that broadcast to `[batch, heads]`: one more score in each row's softmax, which has no value.
+  std::optional<Tensor> sinks;
 };
 /// `softmax(q · kᵀ · scale + mask) · v` over `[batch, heads, length, dim]`, in memory linear in the length. `k` and `v`
-/// may have fewer heads, a divisor of those of `q`. A query that sees no key gives zeros. `dim` is at most 512.
+/// may have fewer heads, a divisor of those of `q`, and `v` a `dim` of its own. A query that sees no key gives zeros.
+/// `dim` is at most 576.
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
 
 }  // namespace tegula

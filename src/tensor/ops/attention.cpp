@@ -38,27 +38,32 @@ graph::Use heads_first(graph::Use x) {
 graph::Type heads_last(const Tensor& x) { return {x.dtype(), {x.shape(0), x.shape(2), x.shape(1), x.shape(3)}}; }
 
 std::vector<lang::Operand> with_options(std::vector<lang::Operand> operands, const kernels::Attention& problem) {
-  for (const auto& other : {problem.mask, problem.key_length}) {
-    if (other) operands.push_back(*other);
+  for (const kernels::ScoreFunction& function : problem.score_functions) {
+    if (function.operand) operands.push_back(*function.operand);
   }
+  if (problem.key_length) operands.push_back(*problem.key_length);
   return operands;
 }
 
 std::string AttentionSettings::to_string() const {
   return str("scale=", scale, window.left ? str(", left=", *window.left) : "",
-             window.right ? str(", right=", *window.right) : "", '\n', std::bit_cast<std::uint64_t>(scale));
+             window.right ? str(", right=", *window.right) : "", softcap ? str(", softcap=", *softcap) : "",
+             has_sinks ? ", sinks" : "", '\n', std::bit_cast<std::uint64_t>(scale), ' ',
+             std::bit_cast<std::uint64_t>(softcap.value_or(0)));
 }
 
 kernels::Attention AttentionSettings::bind(const graph::Op& op, const graph::Use& out,
                                            const graph::Scheduler& scheduler) const {
   const auto input = [&](int place) { return scheduler.operand(op.inputs[place]); };
   kernels::Attention problem{input(0), input(1), input(2), scheduler.operand(heads_first(out))};
+  if (softcap) problem.score_functions.push_back(kernels::soft_cap(*softcap));
   if (has_mask) {
     graph::Use mask = op.inputs[mask_input];
     mask.layout.shape = {problem.q.shape[0], problem.q.shape[1], problem.q.shape[2], problem.k.shape[2]};
-    problem.mask = scheduler.operand(mask);
+    problem.score_functions.push_back(kernels::score_mask(scheduler.operand(mask)));
   }
-  if (has_key_length) problem.key_length = input(input_count() - 1);
+  if (has_sinks) problem.sinks = input(sinks_input());
+  if (has_key_length) problem.key_length = input(key_length_input());
   problem.scale = scale;
   problem.left = window.left;
   problem.right = window.right;
@@ -91,7 +96,7 @@ using namespace tensor;
 
 namespace {
 
-constexpr std::int64_t max_head_size = 512;
+constexpr std::int64_t max_head_size = 576;
 
 /// Its result is [batch, queries, heads, value_dim].
 class Attention : public graph::Primitive {
@@ -116,12 +121,14 @@ class Attention : public graph::Primitive {
       problem.partial = scheduler.operand(scheduler.whole(step.writes.front()));
     }
     step.note_reads(with_options({problem.q, problem.k, problem.v}, problem));
+    if (problem.sinks && !problem.partial) step.note_reads({*problem.sinks});
     step.set_kernel(name(), [problem] { return kernels::attention(problem); });
     scheduler.add(std::move(step));
     if (!problem.partial) return;
 
     graph::Step merge{.writes = op.results};
     merge.note_reads({*problem.partial});
+    if (problem.sinks) merge.note_reads({*problem.sinks});
     merge.set_kernel("merge_attention", [problem] { return kernels::merge_attention(problem); });
     scheduler.add(std::move(merge));
   }
@@ -130,11 +137,23 @@ class Attention : public graph::Primitive {
     if (call.results.front().size() == 0) return std::vector<Tensor>(call.inputs.size());
     std::vector<Tensor> inputs = call.inputs;
     inputs.insert(inputs.end(), {call.results.front(), cotangent(call)});
-    // What is added to all of a query's scores alike changes nothing.
-    const bool with_mask = settings_.has_mask && call.wanted[mask_input] && inputs[mask_input].shape(3) > 1;
-    std::vector<Tensor> cotangents = attention_gradient(settings_, inputs, with_mask);
-    for (int i = 0; i < mask_input; ++i) cotangents[i] = swapaxes(cotangents[i], 1, 2);
-    cotangents.resize(call.inputs.size());
+    const bool wants_mask = settings_.has_mask && call.wanted[mask_input];
+    const bool with_mask = wants_mask && inputs[mask_input].shape(3) > 1;
+    const std::vector<Tensor> found = attention_gradient(settings_, inputs, with_mask);
+    std::vector<Tensor> cotangents(call.inputs.size());
+    for (int i = 0; i < mask_input; ++i) cotangents[i] = swapaxes(found[i], 1, 2);
+    if (with_mask) cotangents[mask_input] = found[mask_input];
+    if (!settings_.has_sinks) return cotangents;
+
+    const auto summed_for = [&](int input, Tensor slopes) {
+      for (int axis = 0; axis < slopes.ndim(); ++axis) {
+        if (inputs[input].shape(axis) == 1) slopes = sum(slopes, {.axis = axis, .keepdims = true});
+      }
+      return astype(slopes, inputs[input].dtype());
+    };
+    cotangents[settings_.sinks_input()] = summed_for(settings_.sinks_input(), sum(found.back(), {.axis = 2}));
+    // Raising all of a query's scores alike only lowers its sink.
+    if (wants_mask && !with_mask) cotangents[mask_input] = summed_for(mask_input, -expand_dims(found.back(), 3));
     return cotangents;
   }
 
@@ -172,6 +191,10 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
     broadcast("attention: the mask", *mask, {q.shape(0), q.shape(1), q.shape(2), k.shape(2)});
     inputs.push_back(broadcast_to(*mask, broadcast_shapes(mask->shape(), {1, 1, 1, 1})));
   }
+  if (const std::optional<Tensor>& sinks = options.sinks) {
+    require(is_floating(sinks->dtype()), "attention: sinks must be floats, not ", sinks->dtype());
+    inputs.push_back(broadcast("attention: sinks", *sinks, {q.shape(0), q.shape(1)}));
+  }
   if (const std::optional<Tensor>& length = options.key_length) {
     require(is_integer(length->dtype()), "attention: key_length must be integers, not ", length->dtype());
     inputs.push_back(broadcast("attention: key_length", *length, {q.shape(0)}));
@@ -181,12 +204,20 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
     require(side >= 0, "attention: a window cannot have a side of ", side);
   }
   if (options.causal) window.right = 0;
+  if (const std::optional<double> cap = options.softcap) {
+    require(*cap >= 1e-30 && *cap <= 1e30, "attention: softcap must lie between 1e-30 and 1e30, not ", *cap);
+  }
 
   if (k.shape(2) == 0) {
     return constant(0, q.dtype(), {q.shape(0), q.shape(1), q.shape(2), v.shape(3)}, common_device("attention", inputs));
   }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape(3))));
-  const AttentionSettings settings{scale, window, options.mask.has_value(), options.key_length.has_value()};
+  const AttentionSettings settings{scale,
+                                   window,
+                                   options.softcap,
+                                   options.mask.has_value(),
+                                   options.sinks.has_value(),
+                                   options.key_length.has_value()};
   return astype(swapaxes(Attention::of(settings, inputs), 1, 2), q.dtype());
 }
 

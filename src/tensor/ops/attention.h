@@ -13,14 +13,17 @@ namespace tegula::tensor {
 
 inline constexpr int mask_input = 3;
 
-/// The first inputs of both are q, k, v, and those of the mask and the key length that there are. The mask has four
-/// axes, which are yet to be broadcast.
+/// The first inputs of both are q, k, v, and those of the mask, the sinks and the key length that there are. The mask
+/// has four axes, which are yet to be broadcast.
 struct AttentionSettings {
   double scale;
   AttentionWindow window;
-  bool has_mask, has_key_length;
+  std::optional<double> softcap;
+  bool has_mask, has_sinks, has_key_length;
 
-  int input_count() const { return mask_input + has_mask + has_key_length; }
+  int sinks_input() const { return mask_input + has_mask; }
+  int key_length_input() const { return sinks_input() + has_sinks; }
+  int input_count() const { return key_length_input() + has_key_length; }
   std::string to_string() const;
   kernels::Attention bind(const graph::Op& op, const graph::Use& out, const graph::Scheduler& scheduler) const;
   /// The inputs with the batch of `vmap` merged into their own. A mask that serves all alike stays so, if it may.
@@ -35,11 +38,12 @@ lang::Operand heads_first(lang::Operand x);
 graph::Use heads_first(graph::Use x);
 graph::Type heads_last(const Tensor& x);
 
-/// `operands`, and the mask and the key length if `problem` has them.
+/// `operands`, and those of the score functions and the key length. The sinks are left to the kernel that reads them.
 std::vector<lang::Operand> with_options(std::vector<lang::Operand> operands, const kernels::Attention& problem);
 
 /// `inputs` are those of attention, the result of that, and the result's cotangent. Gives the cotangents of q, k and v
-/// with their heads last, and perhaps that of the mask.
+/// with their heads last, then that of the mask if it is asked for, and then each query's share of that of the sinks if
+/// there are any.
 std::vector<Tensor> attention_gradient(const AttentionSettings& settings, const std::vector<Tensor>& inputs,
                                        bool with_mask);
 

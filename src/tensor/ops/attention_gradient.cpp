@@ -8,6 +8,7 @@
 #include "tegula/transforms.h"
 #include "tensor/apply.h"
 #include "tensor/ops/attention.h"
+#include "tensor/ops/launches.h"
 #include "tensor/ops/parts.h"
 #include "tensor/promotion.h"
 
@@ -17,12 +18,12 @@ namespace {
 /// Attention made of other operators, which can be differentiated any number of times. It stores all the weights.
 Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inputs) {
   constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-  const auto& [scale, window, has_mask, has_key_length] = settings;
+  const auto& [scale, window, softcap, has_mask, has_sinks, has_key_length] = settings;
   const Tensor& q = inputs[0];
   const Dtype wide = widened(q.dtype());
   const std::int64_t batch = q.shape(0), heads = q.shape(1), queries = q.shape(2);
   const std::int64_t key_heads = inputs[1].shape(1), keys = inputs[1].shape(2);
-  const Tensor length = has_key_length ? reshape(astype(inputs[settings.input_count() - 1], int64), {batch, 1, 1, 1})
+  const Tensor length = has_key_length ? reshape(astype(inputs[settings.key_length_input()], int64), {batch, 1, 1, 1})
                                        : constant(keys, int64);
   const Tensor key = astype(positions({keys}), int64);
   const auto within_length = [&](const Tensor& x) { return where(expand_dims(key, 1) < length, astype(x, wide), 0); };
@@ -33,6 +34,7 @@ Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inp
   };
 
   Tensor scores = by_group(astype(q, wide), matrix_transpose(within_length(inputs[1]))) * scale;
+  if (softcap) scores = tanh(scores / *softcap) * *softcap;
   const Tensor ahead = key - (positions({queries, 1}) + length - queries);
   Tensor seen = key < length;
   if (window.left) seen = seen && ahead >= -*window.left;
@@ -45,10 +47,13 @@ Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inp
   scores = where(seen, scores, minus_infinity);
 
   const ReduceOptions rows{.axis = -1, .keepdims = true};
-  const Tensor top = max(stop_gradient(scores), rows);
-  const Tensor weights = exp(scores - where(top == minus_infinity, 0, top));
+  const Tensor sinks = has_sinks ? reshape(astype(inputs[settings.sinks_input()], wide), {batch, heads, -1, 1})
+                                 : constant(minus_infinity, wide);
+  const Tensor top = stop_gradient(maximum(max(scores, rows), sinks));
+  const Tensor base = where(top == minus_infinity, 0, top);
+  const Tensor weights = exp(scores - base);
   const Tensor total = sum(weights, rows);
-  const Tensor out = by_group(weights / where(total == 0, 1, total), within_length(inputs[2]));
+  const Tensor out = by_group(weights / where(total == 0, 1, total + exp(sinks - base)), within_length(inputs[2]));
   return astype(swapaxes(where(total == 0, 0, out), 1, 2), q.dtype());
 }
 
@@ -64,6 +69,24 @@ lang::Operand join(const std::vector<graph::Use>& parts, graph::Scheduler& sched
     first += part.layout.shape.back();
   }
   return scheduler.operand(scheduler.whole(joined));
+}
+
+/// Adds the launch of `kernels::centre_keys`.
+lang::Operand centre(const kernels::Attention& problem, graph::Scheduler& scheduler) {
+  Launches launches(scheduler);
+  const lang::Operand centred = launches.scratch(problem.k.dtype, kernels::centred_keys_shape(problem));
+  launches.add("attention_centre_keys", [&] { return kernels::centre_keys(problem, centred); });
+  return centred;
+}
+
+/// What every kernel of the derivative reads.
+std::vector<lang::Operand> shared_reads(const kernels::AttentionGradient& problem) {
+  const kernels::Attention& forward = problem.forward;
+  std::vector reads =
+      problem.joined_queries ? std::vector{*problem.joined_queries} : std::vector{forward.q, problem.d_out};
+  reads.push_back(problem.joined_keys.value_or(forward.k));
+  if (!problem.joined_keys) reads.push_back(forward.v);
+  return with_options(std::move(reads), forward);
 }
 
 /// The cotangents of those `inputs` of `function` that are `varied`.
@@ -95,40 +118,46 @@ class AttentionGradient : public graph::Primitive {
         scheduler.add_scratch({widened(forward.q.dtype), {q[0], q[1], kernels::statistic_count, q[2]}});
     const graph::Use d_out = heads_first(op.inputs.back());
     kernels::AttentionGradient problem{forward, scheduler.operand(d_out), whole(statistics)};
-    std::vector reads = with_options({forward.q, forward.k, forward.v, problem.d_out}, forward);
-    lang::Operand out = forward.out;
-    // Each kernel binds three more.
-    if (scheduler.bindings_left(reads) < 3) {
-      problem.joined_queries = out = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, scheduler);
-      problem.joined_keys = join({op.inputs[1], op.inputs[2]}, scheduler);
-      reads = with_options({*problem.joined_queries, *problem.joined_keys}, forward);
+    // In half precision the keys and the values have few digits to lose.
+    problem.centred = !is_half(forward.q.dtype);
+    if (problem.centred) problem.joined_keys = centre(forward, scheduler);
+    // Each kernel binds three more, and the first one the sinks too.
+    if (scheduler.bindings_left(shared_reads(problem)) < 3 + settings_.has_sinks) {
+      problem.joined_queries = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, scheduler);
+      if (!problem.centred) problem.joined_keys = join({op.inputs[1], op.inputs[2]}, scheduler);
     }
     const double pairs = count_pairs(forward);
     // `terms` are the multiplications for each pair, and `further` is what only some of the kernels read.
-    const auto launch = [&](const char* name, std::vector<int> writes, const lang::Operand& further, std::int64_t terms,
-                            std::function<Grid()> kernel) {
+    const auto launch = [&](const char* name, std::vector<int> writes, const std::vector<lang::Operand>& further,
+                            std::int64_t terms, std::function<Grid()> kernel) {
       graph::Step step{.writes = std::move(writes), .flops = 2 * pairs * terms};
-      step.note_reads(reads);
-      step.note_reads({further});
+      step.note_reads(shared_reads(problem));
+      step.note_reads(further);
       step.set_kernel(name, std::move(kernel));
       scheduler.add(std::move(step));
     };
     const std::int64_t both_dims = q[3] + forward.v.shape[3];
-    const auto is_needed = [&](int result) {
-      return result < std::ssize(op.results) && scheduler.facts(op.results[result]).stored;
-    };
+    const auto is_needed = [&](int result) { return scheduler.facts(op.results[result]).stored; };
 
-    launch("attention_query_gradient", {op.results[0], statistics}, out, both_dims + q[3],
+    std::vector first_reads{problem.joined_queries.value_or(forward.out)};
+    if (forward.sinks) first_reads.push_back(*forward.sinks);
+    launch("attention_query_gradient", {op.results[0], statistics}, first_reads, both_dims + q[3],
            [problem, d_q = heads_first(whole(op.results[0]))] { return kernels::query_gradient(problem, d_q); });
-    if (is_needed(mask_input)) {
-      launch("attention_mask_gradient", {op.results[mask_input]}, problem.statistics, both_dims,
+    if (forward.sinks) {
+      const Strides& strides = problem.statistics.strides;
+      const Layout slopes =
+          Layout::of({1, q[0], q[1], q[2]}, {0, strides[0], strides[1], 1}, kernels::sink_slope * q[2]);
+      add_up(scheduler.operand({statistics, slopes}), op.results.back(), scheduler);
+    }
+    if (has_mask_result(op.results.size()) && is_needed(mask_input)) {
+      launch("attention_mask_gradient", {op.results[mask_input]}, {problem.statistics}, both_dims,
              [problem, d_mask = whole(op.results[mask_input])] { return kernels::mask_gradient(problem, d_mask); });
     }
     if (!is_needed(1) && !is_needed(2)) return;
     const std::int64_t splits = kernels::key_gradient_splits(forward, scheduler.target());
     const lang::Operand d_k = parts_of(op.results[1], splits, scheduler);
     const lang::Operand d_v = parts_of(op.results[2], splits, scheduler);
-    launch("attention_key_gradient", {d_k.slot, d_v.slot}, problem.statistics, 2 * both_dims,
+    launch("attention_key_gradient", {d_k.slot, d_v.slot}, {problem.statistics}, 2 * both_dims,
            [=] { return kernels::key_gradient(problem, heads_first(d_k), heads_first(d_v)); });
     add_up(d_k, op.results[1], scheduler);
     add_up(d_v, op.results[2], scheduler);
@@ -136,10 +165,14 @@ class AttentionGradient : public graph::Primitive {
 
   // The result of attention follows from the other inputs, so its share goes to them.
   std::vector<Tensor> vjp(const Backward& call) const override {
-    const auto gradients = [&](const std::vector<Tensor>& inputs) {
+    const auto gradients = [&](std::vector<Tensor> inputs) {
       const auto attend = [&](const std::vector<Tensor>& x) { return std::vector{compose(settings_, x)}; };
-      std::vector<Tensor> found =
-          pull_back(attend, inputs, kernels::axis_range(0, static_cast<int>(call.results.size())), {inputs.back()});
+      std::vector<int> places = kernels::axis_range(0, mask_input + has_mask_result(call.results.size()));
+      if (settings_.has_sinks) {
+        Tensor& sinks = inputs[places.emplace_back(settings_.sinks_input())];
+        sinks = broadcast_to(expand_dims(astype(sinks, call.results.back().dtype()), 2), call.results.back().shape());
+      }
+      std::vector<Tensor> found = pull_back(attend, inputs, places, {inputs.back()});
       for (int i = 0; i < mask_input; ++i) found[i] = swapaxes(found[i], 1, 2);
       return found;
     };
@@ -154,19 +187,22 @@ class AttentionGradient : public graph::Primitive {
   }
 
   std::vector<Tensor> batch(const Batch& call) const override {
-    const bool with_mask = call.example_results.size() > mask_input;
+    const bool with_mask = has_mask_result(call.example_results.size());
     std::vector<Tensor> results = attention_gradient(settings_, settings_.fold(call, !with_mask), with_mask);
     for (Tensor& result : results) {
-      result =
-          reshape(result, {call.size, result.shape(0) / call.size, result.shape(1), result.shape(2), result.shape(3)});
+      Shape shape = with_batch(call.size, result.shape());
+      shape[1] /= call.size;
+      result = reshape(result, shape);
     }
-    if (with_mask && call.example_results.back().shape(0) == 1) {
-      results.back() = sum(results.back(), {.axis = 1, .keepdims = true});
+    if (with_mask && call.example_results[mask_input].shape(0) == 1) {
+      results[mask_input] = sum(results[mask_input], {.axis = 1, .keepdims = true});
     }
     return results;
   }
 
  private:
+  bool has_mask_result(std::size_t results) const { return results - settings_.has_sinks > mask_input; }
+
   AttentionSettings settings_;
 };
 
@@ -176,6 +212,10 @@ std::vector<Tensor> attention_gradient(const AttentionSettings& settings, const 
                                        bool with_mask) {
   std::vector types{heads_last(inputs[0]), heads_last(inputs[1]), heads_last(inputs[2])};
   if (with_mask) types.push_back({inputs[mask_input].dtype(), inputs[mask_input].shape()});
+  if (settings.has_sinks) {
+    const Tensor& q = inputs[0];
+    types.push_back({widened(q.dtype()), {q.shape(0), q.shape(1), q.shape(2)}});
+  }
   return apply(std::make_shared<AttentionGradient>(settings), inputs, types);
 }
 
