@@ -16,7 +16,8 @@ using ir::Opcode;
 using ir::Value;
 using Values = std::vector<Value>;
 
-bool multiplies_as_it_is(Dtype dtype) { return is_half(dtype) || has_narrow_integer_product(dtype); }
+/// Whether `dot` needs such operands in the dtype of its accumulator.
+bool needs_widening(Dtype dtype) { return is_integer(dtype) ? !has_narrow_integer_product(dtype) : is_float8(dtype); }
 
 class Rewriter {
  public:
@@ -51,7 +52,7 @@ class Rewriter {
       for (std::size_t i = 0; i < results.size(); ++i) replacements_[op.results[i].id] = results[i];
     } else {
       if (code == Opcode::scatter) widen_as_added(op);
-      if (code == Opcode::dot && !multiplies_as_it_is(dtype(op.operands[0]))) {
+      if (code == Opcode::dot && needs_widening(dtype(op.operands[0]))) {
         for (Value& operand : op.operands) operand = cast(operand, dtype(op.result()));
       }
       if (!ir::has_combiner(code)) {
