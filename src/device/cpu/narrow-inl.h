@@ -15,6 +15,7 @@
 
 #include "device/cpu/elementwise-inl.h"
 #include "device/cpu/narrow_product.h"
+#include "device/cpu/product-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tegula::cpu::HWY_NAMESPACE::narrow {
@@ -49,12 +50,16 @@ HWY_INLINE const T* run(const Runs& runs, std::int64_t index) {
   return reinterpret_cast<const T*>(runs.data + index * runs.step);
 }
 
+/// Runs are too short for the processor to prefetch them by itself, so packing asks for them this many ahead.
+inline constexpr std::int64_t lead = 16;
+
 template <class Packed, class T>
 void pack_runs(Word* to, std::int64_t to_step, Runs from, std::int64_t depth) {
   const SpanTag<Packed> tag;
   const std::int64_t length = depth * static_cast<std::int64_t>(sizeof(Word) / sizeof(Packed));
   for (std::int64_t i = 0; i < from.count; ++i) {
     const T* source = run<T>(from, i);
+    prefetch(from.data + (i + lead) * from.step, from.length * size_of<T>);
     auto* row = reinterpret_cast<Packed*>(to + i * to_step);
     std::int64_t p = 0;
     TEGULA_UNROLL(2) for (; p + span <= from.length; p += span) hn::StoreU(load_span<Packed>(source + p), tag, row + p);
@@ -65,7 +70,6 @@ void pack_runs(Word* to, std::int64_t to_step, Runs from, std::int64_t depth) {
 template <class Packed, class T>
 void interleave_runs(Panels to, Runs from, std::int64_t depth) {
   constexpr int per_word = sizeof(Word) / sizeof(Packed);
-  constexpr std::int64_t lead = 16;  // The runs are too short for the processor to prefetch them by itself.
   const SpanTag<Packed> tag;
   for (std::int64_t p = 0; p < depth; ++p) {
     const std::int64_t first = p * per_word;
@@ -91,6 +95,28 @@ void interleave_runs(Panels to, Runs from, std::int64_t depth) {
           return i < from.count ? load_span<Packed>(run<T>(from, i) + left, from.length - left) : hn::Zero(tag);
         });
       }
+    }
+  }
+}
+
+/// Each block of 16 bytes comes from four rows further down.
+template <class D>
+HWY_INLINE hn::Vec<D> load_blocks(D tag, const Word* from, std::int64_t step) {
+  if constexpr (hn::MaxLanes(D()) == 4) {
+    return hn::LoadU(tag, from);
+  } else {
+    constexpr hn::Half<D> half;
+    return hn::Combine(tag, load_blocks(half, from + hn::MaxLanes(half) * step, step), load_blocks(half, from, step));
+  }
+}
+
+inline void transpose_words(Word* to, std::int64_t to_step, const Word* from, std::int64_t from_step, std::int64_t rows,
+                            std::int64_t columns) {
+  const Tag<Word> tag;
+  for (std::int64_t i = 0; i < rows; i += lanes) {
+    for (std::int64_t j = 0; j < columns; j += 4) {
+      const auto row = [&](int r) HWY_ATTR { return load_blocks(tag, from + (i + r) * from_step + j, from_step); };
+      store_transposed(tag, row(0), row(1), row(2), row(3), to + j * to_step + i, to_step);
     }
   }
 }
@@ -130,8 +156,8 @@ HWY_INLINE void inner_products(Word* accumulator, const Word* a, std::int64_t a_
 
 /// A group takes one column from each part of `b`, so that memory is read as a few long streams.
 template <class T>
-HWY_FLATTEN void multiply_by_columns(Word* accumulator, const Word* a, std::int64_t a_step, std::int64_t rows,
-                                     Runs columns) {
+HWY_FLATTEN void multiply_by_columns(const SkinnyProduct& product) {
+  const auto [accumulator, a, a_step, rows, columns] = product;
   constexpr int group = 4;
   const std::int64_t part = columns.count / group;
   for (std::int64_t j = 0; j < part; ++j) {
@@ -148,14 +174,69 @@ HWY_FLATTEN void multiply_by_columns(Word* accumulator, const Word* a, std::int6
   }
 }
 
+/// Takes `height` rows of `b` from `top` on, and `count` of their columns from `left` on, or else a whole span.
+template <int rows, class T, class... Count>
+HWY_INLINE void outer_products(Word* accumulator, const Word* a, std::int64_t a_step, const Runs& b, std::int64_t top,
+                               std::int64_t height, std::int64_t left, Count... count) {
+  const Tag<std::int32_t> tag;
+  const SpanTag<std::int16_t> pairs;
+  Words parts[2 * rows];  // NOLINT(modernize-avoid-c-arrays)
+  TEGULA_UNROLL(4) for (Words& part : parts) part = hn::Zero(tag);
+  for (std::int64_t p = top; p < top + height; p += 2) {
+    // An odd last row comes twice, and meets a zero the second time.
+    const auto even = load_span<std::int16_t>(run<T>(b, p) + left, count...);
+    const auto odd = load_span<std::int16_t>(run<T>(b, std::min(p + 1, b.count - 1)) + left, count...);
+    const Words lower = hn::BitCast(tag, hn::InterleaveWholeLower(pairs, even, odd));
+    const Words upper = hn::BitCast(tag, hn::InterleaveWholeUpper(pairs, even, odd));
+    TEGULA_UNROLL(2) for (int i = 0; i < rows; ++i) {
+      const Words terms = hn::Set(tag, static_cast<std::int32_t>(a[i * a_step + p / 2]));
+      parts[2 * i] = add_int16_pairs(parts[2 * i], terms, lower);
+      parts[2 * i + 1] = add_int16_pairs(parts[2 * i + 1], terms, upper);
+    }
+  }
+  TEGULA_UNROLL(2) for (int i = 0; i < rows; ++i) {
+    auto* to = reinterpret_cast<std::int32_t*>(accumulator + i * b.length + left);
+    TEGULA_UNROLL(2) for (int half = 0; half < 2; ++half, to += lanes) {
+      if constexpr (sizeof...(count) == 0) {
+        hn::StoreU(hn::Add(hn::LoadU(tag, to), parts[2 * i + half]), tag, to);
+      } else {
+        const auto rest = static_cast<std::size_t>(std::max<std::int64_t>(b.length - left - half * lanes, 0));
+        hn::StoreN(hn::Add(hn::LoadN(tag, to, rest), parts[2 * i + half]), tag, to, rest);
+      }
+    }
+  }
+}
+
+template <class T>
+HWY_FLATTEN void multiply_by_rows(const SkinnyProduct& product) {
+  constexpr std::int64_t streams = 16;  // As many rows of `b` as the prefetcher can follow.
+  const auto [accumulator, a, a_step, rows, b] = product;
+  for (std::int64_t top = 0; top < b.count; top += streams) {
+    const std::int64_t height = std::min(streams, b.count - top);
+    for (std::int64_t left = 0; left < b.length; left += span) {
+      const bool whole = left + span <= b.length;
+      std::int64_t i = 0;
+      for (; whole && i + 2 <= rows; i += 2) {
+        outer_products<2, T>(accumulator + i * b.length, a + i * a_step, a_step, b, top, height, left);
+      }
+      for (; i < rows; ++i) {
+        whole ? outer_products<1, T>(accumulator + i * b.length, a + i * a_step, 0, b, top, height, left)
+              : outer_products<1, T>(accumulator + i * b.length, a + i * a_step, 0, b, top, height, left,
+                                     b.length - left);
+      }
+    }
+  }
+}
+
 template <class T>
 OperandLoops loops_to_int16() {
-  return {&pack_runs<std::int16_t, T>, &interleave_runs<std::int16_t, T>, &multiply_by_columns<T>};
+  return {&pack_runs<std::int16_t, T>, &interleave_runs<std::int16_t, T>, &transpose_words, &multiply_by_columns<T>,
+          &multiply_by_rows<T>};
 }
 
 inline OperandLoops operand_loops(Dtype dtype, int packed_itemsize) {
   using Byte = std::uint8_t;
-  if (packed_itemsize == 1) return {&pack_runs<Byte, Byte>, &interleave_runs<Byte, Byte>, nullptr};
+  if (packed_itemsize == 1) return {&pack_runs<Byte, Byte>, &interleave_runs<Byte, Byte>, &transpose_words};
   if (itemsize(dtype) == 2) return loops_to_int16<std::int16_t>();
   return dtype == int8 ? loops_to_int16<std::int8_t>() : loops_to_int16<Byte>();
 }

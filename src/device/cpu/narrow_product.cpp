@@ -17,7 +17,7 @@ constexpr std::int64_t most_rows = 48, most_width = 32, most_columns = 1024;
 constexpr std::int64_t panel_words = 256 * packed_depth;
 
 struct Buffers {
-  std::array<Word, panel_words + most_columns> panels;
+  std::array<Word, panel_words + 2 * most_columns> panels;
   std::array<Word, most_rows * packed_row_step> rows;
   std::array<Word, 2 * most_width * packed_row_step> untransposed;
   std::array<Word, most_rows * packed_depth> gathered;
@@ -26,14 +26,6 @@ struct Buffers {
   std::array<Word, most_columns> excess;
 };
 static_assert(sizeof(Buffers) <= work_bytes);
-
-Strided words(Word* data, std::int64_t row_step, std::int64_t column_step = 1) {
-  return {reinterpret_cast<std::byte*>(data), {row_step * word_bytes, column_step * word_bytes}};
-}
-
-void copy_words(const Strided& to, const Strided& from, std::int64_t rows, std::int64_t columns) {
-  copy(to, from, {2, word_bytes, {rows, columns}});
-}
 
 /// Rows of `a` or columns of `b`, each of `length` elements along k. Steps are in bytes.
 struct Lines {
@@ -67,7 +59,7 @@ void pack_rows(Word* to, std::int64_t to_step, Lines from, std::int64_t depth, c
   if (from.runs_across_k()) {
     constexpr std::int64_t width = 2 * most_width;
     loops.interleave_runs({buffers.untransposed.data(), width, 0}, from.across_k(), depth);
-    return copy_words(words(to, to_step), words(buffers.untransposed.data(), 1, width), from.count, depth);
+    return loops.transpose_words(to, to_step, buffers.untransposed.data(), width, depth, from.count);
   }
   if (!from.runs_along_k()) {
     const Strided dense{reinterpret_cast<std::byte*>(buffers.gathered.data()),
@@ -85,8 +77,7 @@ void pack_panels(const Panels& to, const Lines& from, std::int64_t depth, const 
   for (std::int64_t left = 0; left < from.count; left += to.width) {
     const Lines columns = from.part(left, to.width);
     pack_rows(rows, packed_row_step, columns, depth, loops, buffers);
-    copy_words(words(to.data + left / to.width * to.step, to.width), words(rows, 1, packed_row_step), depth,
-               columns.count);
+    loops.transpose_words(to.data + left / to.width * to.step, to.width, rows, packed_row_step, columns.count, depth);
   }
 }
 
@@ -160,12 +151,14 @@ class NarrowProduct {
     const std::int64_t rows = strip.rows;
     strip.rows = round_up(rows, kernel_.tile_side);
     if (strip.rows == rows && columns == kernel_.width) return kernel_.multiply(strip);
-    const Strided own = words(strip.accumulator, strip.accumulator_step);
+    const Strided own{reinterpret_cast<std::byte*>(strip.accumulator),
+                      {strip.accumulator_step * word_bytes, word_bytes}};
+    const Strided edge{reinterpret_cast<std::byte*>(buffers.edge.data()), {most_width * word_bytes, word_bytes}};
+    const Form form{2, word_bytes, {rows, columns}};
     strip.accumulator = buffers.edge.data(), strip.accumulator_step = most_width;
-    const Strided edge = words(strip.accumulator, strip.accumulator_step);
-    copy_words(edge, own, rows, columns);
+    copy(edge, own, form);
     kernel_.multiply(strip);
-    copy_words(own, edge, rows, columns);
+    copy(own, edge, form);
   }
 
   MicroKernel kernel_;
@@ -174,24 +167,26 @@ class NarrowProduct {
   Loop exclusive_or_, subtract_;
 };
 
-/// Up to this many rows, widening the integers of `b` again for each pair costs less than transposing them.
-constexpr std::int64_t inner_product_rows = 4;
+/// Up to this many rows, widening the integers of `b` again for each pair costs less than packing them.
+constexpr std::int64_t in_place_rows = 4;
 
-/// Reads the columns of `b` where they lie, if each is one run.
-DotLoop inner_products_or(DotLoop packed, const InstructionSet& set, Dtype left, Dtype right) {
+/// Reads `b` where it lies, unless it has gaps.
+DotLoop in_place_or(DotLoop packed, const InstructionSet& set, Dtype left, Dtype right) {
   return [=, packed = std::move(packed), left_loops = set.operand_loops(left, 2),
           right_loops = set.operand_loops(right, 2)](const Product& product) {
     const Lines a = rows_of_a(product, left), b = columns_of_b(product, right);
-    if (!b.runs_along_k()) return packed(product);
-    constexpr std::int64_t step = panel_words / inner_product_rows;
+    if (!b.runs_along_k() && !b.runs_across_k()) return packed(product);
+    constexpr std::int64_t step = panel_words / in_place_rows;
     auto& buffers = element<Buffers>(product.work);
     for (std::int64_t first = 0; first < product.k; first += 2 * step) {
       const Lines rows = a.terms(first, 2 * step);
       for (std::int64_t p = 0; 2 * p < rows.length; p += packed_depth) {
         pack_rows(&buffers.panels[p], step, rows.terms(2 * p, 2 * packed_depth), packed_depth, left_loops, buffers);
       }
-      right_loops.inner_products(&element<Word>(product.sum), buffers.panels.data(), step, product.m,
-                                 b.terms(first, 2 * step).along_k());
+      const Lines columns = b.terms(first, 2 * step);
+      (b.runs_along_k() ? right_loops.multiply_by_columns : right_loops.multiply_by_rows)(
+          {&element<Word>(product.sum), buffers.panels.data(), step, product.m,
+           b.runs_along_k() ? columns.along_k() : columns.across_k()});
     }
   };
 }
@@ -210,7 +205,7 @@ DotLoop find_dot(const InstructionSet& set, Dtype left, Dtype right, std::int64_
   if (kernel.multiply == nullptr) kernel = set.micro_kernel(left, right, set.extensions);
   if (kernel.multiply == nullptr) return find_multiply(set, left);
   DotLoop packed = narrow_product(set, kernel, left, right);
-  return rows <= inner_product_rows ? inner_products_or(std::move(packed), set, left, right) : packed;
+  return rows <= in_place_rows ? in_place_or(std::move(packed), set, left, right) : packed;
 }
 
 }  // namespace tegula::cpu

@@ -49,6 +49,14 @@ struct MicroKernel {
   void (*end)() = [] {};
 };
 
+/// Dense accumulators gain the product of a few rows of int16, which end in zeros, with `b` where it lies.
+struct SkinnyProduct {
+  std::uint32_t* accumulator;
+  const std::uint32_t* a;
+  std::int64_t a_step, rows;
+  Runs b;
+};
+
 /// The loops that read operands of one dtype. The packing ones give each row or column `depth` words, which end in
 /// zeros. They write whole pairs of vectors, so may pass the last word or column.
 struct OperandLoops {
@@ -56,9 +64,12 @@ struct OperandLoops {
   void (*pack_runs)(std::uint32_t* to, std::int64_t to_step, Runs from, std::int64_t depth);
   /// Each run lies across k.
   void (*interleave_runs)(Panels to, Runs from, std::int64_t depth);
-  /// For integers. Adds the products of `rows` rows of int16, which end in zeros, with `columns` where they lie.
-  void (*inner_products)(std::uint32_t* accumulator, const std::uint32_t* a, std::int64_t a_step, std::int64_t rows,
-                         Runs columns);
+  /// Rounds `rows` up to whole vectors, and `columns` to fours.
+  void (*transpose_words)(std::uint32_t* to, std::int64_t to_step, const std::uint32_t* from, std::int64_t from_step,
+                          std::int64_t rows, std::int64_t columns);
+  /// For integers, whose runs are columns or rows of `b`.
+  void (*multiply_by_columns)(const SkinnyProduct& product);
+  void (*multiply_by_rows)(const SkinnyProduct& product);
 };
 
 /// Whether `dot` takes integers of this dtype as they are. The others are first cast to their accumulator's.

@@ -49,17 +49,22 @@ HWY_INLINE hn::Vec<D> widen(D tag, const T* source) {
   }
 }
 
+/// Transposes each block of 4 by 4 in four vectors, and stores those `step` elements apart.
+template <class D, class V = hn::Vec<D>>
+HWY_INLINE void store_transposed(D tag, V a, V b, V c, V d, hn::TFromD<D>* to, std::int64_t step) {
+  const V upper_ac = hn::InterleaveLower(tag, a, c), upper_bd = hn::InterleaveLower(tag, b, d);
+  const V lower_ac = hn::InterleaveUpper(tag, a, c), lower_bd = hn::InterleaveUpper(tag, b, d);
+  hn::StoreU(hn::InterleaveLower(tag, upper_ac, upper_bd), tag, to);
+  hn::StoreU(hn::InterleaveUpper(tag, upper_ac, upper_bd), tag, to + step);
+  hn::StoreU(hn::InterleaveLower(tag, lower_ac, lower_bd), tag, to + 2 * step);
+  hn::StoreU(hn::InterleaveUpper(tag, lower_ac, lower_bd), tag, to + 3 * step);
+}
+
 template <class T>
 HWY_INLINE void pack_transposed_4x4(Matrix<float> to, Matrix<T> from) {
   const hn::FixedTag<float, 4> four;
-  const auto a = widen(four, from.at(0, 0)), b = widen(four, from.at(0, 1));
-  const auto c = widen(four, from.at(0, 2)), d = widen(four, from.at(0, 3));
-  const auto upper_ac = hn::InterleaveLower(four, a, c), upper_bd = hn::InterleaveLower(four, b, d);
-  const auto lower_ac = hn::InterleaveUpper(four, a, c), lower_bd = hn::InterleaveUpper(four, b, d);
-  hn::StoreU(hn::InterleaveLower(four, upper_ac, upper_bd), four, to.at(0, 0));
-  hn::StoreU(hn::InterleaveUpper(four, upper_ac, upper_bd), four, to.at(1, 0));
-  hn::StoreU(hn::InterleaveLower(four, lower_ac, lower_bd), four, to.at(2, 0));
-  hn::StoreU(hn::InterleaveUpper(four, lower_ac, lower_bd), four, to.at(3, 0));
+  store_transposed(four, widen(four, from.at(0, 0)), widen(four, from.at(0, 1)), widen(four, from.at(0, 2)),
+                   widen(four, from.at(0, 3)), to.data, to.row_step);
 }
 
 /// Widens `from` into `to`, whose columns are adjacent.
@@ -151,7 +156,7 @@ Matrix<float> place_for_rows(Matrix<T> a, Matrix<float> spare, std::int64_t n) {
 
 /// What is left to do of a call of `pack`. If `to` is `from`, the rows need only be fetched.
 template <class T>
-struct Packing {
+struct PendingPack {
   Matrix<float> to;
   Matrix<T> from;
   std::int64_t rows, columns;
@@ -201,7 +206,7 @@ HWY_NOINLINE void multiply_strip(Matrix<float> sum, Matrix<float> a, float* pane
 /// and a share of the next panel are fetched, to be packed straight after. A `narrow` panel has two vectors.
 template <class T>
 void multiply_panel(Matrix<float> sum, Matrix<float> a, float* panel, std::int64_t height, std::int64_t depth,
-                    bool narrow, Packing<T>& rest_of_a, Packing<T> next_panel) {
+                    bool narrow, PendingPack<T>& rest_of_a, PendingPack<T> next_panel) {
   const std::int64_t share = round_up(ceil_div(depth, ceil_div(height, panel_rows)), cache_line / sizeof(float));
   // NOLINTNEXTLINE(misc-redundant-expression): with few registers every panel is narrow.
   const auto multiply = narrow ? multiply_strip<2> : multiply_strip<panel_vectors>;
@@ -231,13 +236,13 @@ void multiply_packed(Matrix<float> sum, Matrix<T> a, Matrix<T> b, std::int64_t m
       // NOLINTNEXTLINE(misc-redundant-expression)
       const auto fills_vectors = [](std::int64_t width) { return width >= panel_width || width == 2 * lanes; };
       const auto begin_panel = [&](std::int64_t left) {
-        if (left >= n) return Packing<T>{panels, b, 0, 0};
+        if (left >= n) return PendingPack<T>{panels, b, 0, 0};
         if (!fills_vectors(n - left)) std::fill_n(panel_at(left).data, depth * panel_width, 0.0F);
-        return Packing<T>{panel_at(left), b.from(p, left), depth, std::min(panel_width, n - left)};
+        return PendingPack<T>{panel_at(left), b.from(p, left), depth, std::min(panel_width, n - left)};
       };
       const Matrix<float> rows = place_for_rows(a.from(top, p), block, n);
       const bool one_stream = rows.data != block.data && rows.row_step <= depth;
-      Packing<T> rest_of_a{rows, a.from(top, p), one_stream ? 0 : height, depth};
+      PendingPack<T> rest_of_a{rows, a.from(top, p), one_stream ? 0 : height, depth};
       // A strip of a transposed `a` would use only a part of each cache line.
       rest_of_a.advance(a.column_step == 1 ? panel_rows : height);
       begin_panel(0).advance(depth);
