@@ -110,7 +110,8 @@ void run_onnx(const std::string& path, const std::string& device_name, const Run
   std::set<std::string> taken;
   for (const onnx::TensorInfo& info : model.outputs()) {
     Tensor tensor = outputs.at(info.name);
-    if (tensor.dtype() == bfloat16) tensor = astype(tensor, float32);  // NumPy lacks it.
+    const bool numpy_lacks = is_floating(tensor.dtype()) && tensor.dtype() <= bfloat16 && tensor.dtype() != float16;
+    if (numpy_lacks) tensor = astype(tensor, float32);
     std::string line = describe(info.name, tensor);
     if (arguments.output) {
       const std::string file = std::filesystem::path(*arguments.output) / file_name(info.name, taken);

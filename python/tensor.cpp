@@ -30,6 +30,7 @@ class HostBytes {
 };
 
 nb::object to_numpy(const Tensor& x) {
+  if (x.dtype() == float8_e4m3fn || x.dtype() == float8_e5m2) return to_numpy(astype(x, float32));
   // NumPy has no bfloat16, whose bits are the high half of a float32's.
   const bool widened = x.dtype() == bfloat16;
   nb::object array = nb::module_::import_("numpy").attr("empty")(x.shape(), str(widened ? uint16 : x.dtype()));
@@ -124,7 +125,7 @@ void bind_conversions(nb::class_<Tensor>& tensor) {
                   " -> numpy.typing.NDArray[typing.Any]"))
       // After `__array__`, in whose stub it would hide the module of that name.
       .def("numpy", to_numpy, nb::sig("def numpy(self) -> numpy.typing.NDArray[typing.Any]"),
-           "Waits for the values and copies them to the host. bfloat16 arrives as float32.")
+           "Waits for the values and copies them to the host. bfloat16 and FP8 arrive as float32.")
       .def(
           "tolist", [](const Tensor& x) { return nb::borrow<nb::any>(to_numpy(x).attr("tolist")()); },
           "The values as nested lists.")

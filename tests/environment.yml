@@ -17,4 +17,5 @@ dependencies:
   - typescript
   - pip:
       - gguf
+      - ml_dtypes
       - onnxruntime==1.24.4

@@ -3,7 +3,7 @@ declare global {
   interface GPUDevice {}
 }
 
-/** The array that holds each dtype's elements. A function's float16 and bfloat16 cross as float32. */
+/** The array that holds each dtype's elements. A function's float16, bfloat16 and FP8 cross as float32. */
 export interface Arrays {
   bool: Uint8Array;
   int8: Int8Array;

@@ -36,9 +36,15 @@ enum class Kind : std::uint8_t {
   grid_size,        // immediate: the axis
 
   pack,    // (float32 low, float32 high): each rounded to `format`, a half dtype, in one uint32
-  unpack,  // (uint32): the half of `format` in its low (immediate 0) or high (1) bits, as float32
-  join,    // (uint32 low, uint32 high): the result's 64 bits
-  split,   // (64-bit value): its low (immediate 0) or high (1) uint32
+  unpack,  // (uint32): the half of `format` in its low (immediate 0) or high (1) bits, as float32. If `opcode` is
+           // `bitcast`, a subnormal is never flushed.
+
+  // `Target::converts_float8`, for the `format` of FP8.
+  narrow_to_float8,  // (float32): the nearest code of a finite number, or 0x7f for NaN, as uint32
+  widen_float8,      // (uint32): the two codes in its low (immediate 0) or high (1) half, as two float16 in a uint32
+
+  join,   // (uint32 low, uint32 high): the result's 64 bits
+  split,  // (64-bit value): its low (immediate 0) or high (1) uint32
 
   variable,  // (initial value), which may be left out before an `mma_async` that only writes it
   read,      // (variable): its value now

@@ -5,29 +5,22 @@
 #include <cmath>
 #include <limits>
 
+#include "core/float_format.h"
+
 namespace tegula {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-struct HalfFormat {
-  int fraction_bits;
-  int bias;
-
-  std::uint64_t infinity_bits() const { return std::uint64_t{0x7fff} >> fraction_bits << fraction_bits; }
-};
-
-HalfFormat half_format(Dtype dtype) { return dtype == float16 ? HalfFormat{10, 15} : HalfFormat{7, 127}; }
-
-std::uint64_t encode(double value, HalfFormat format) {
-  if (std::isnan(value)) return 0x7fff;
-  const std::uint64_t sign = std::signbit(value) ? 0x8000 : 0;
-  if (std::isinf(value)) return sign | format.infinity_bits();
+std::uint64_t encode(double value, FloatFormat format) {
+  if (std::isnan(value)) return format.nan();
+  const std::uint64_t sign = std::signbit(value) ? format.sign : 0;
+  if (std::isinf(value)) return sign | format.overflow;
   const int exponent = std::max(std::ilogb(value), 1 - format.bias);
   // The leading one, and any carry out of the rounding, add to the exponent field.
   const double significand = std::nearbyint(std::ldexp(std::abs(value), format.fraction_bits - exponent));
   const std::uint64_t field = static_cast<std::uint64_t>(exponent + format.bias - 1) << format.fraction_bits;
-  return sign | std::min(field + static_cast<std::uint64_t>(significand), format.infinity_bits());
+  return sign | std::min<std::uint64_t>(field + static_cast<std::uint64_t>(significand), format.overflow);
 }
 
 /// An integer too long for a double is rounded to odd, so that the digits which it loses still break a later tie.
@@ -38,11 +31,11 @@ double without_new_ties(Scalar value) {
   return from_bits((bits | ((bits & low) + low)) & ~low, value.dtype()).to<double>();
 }
 
-double decode(std::uint64_t bits, HalfFormat format) {
-  const std::uint64_t magnitude = bits & 0x7fff;
-  if (magnitude > format.infinity_bits()) return std::numeric_limits<double>::quiet_NaN();
-  const double sign = (bits & 0x8000) != 0 ? -1 : 1;
-  if (magnitude == format.infinity_bits()) return sign * infinity;
+double decode(std::uint64_t bits, FloatFormat format) {
+  const std::uint64_t magnitude = bits & format.nan();
+  if (magnitude > format.overflow || magnitude == format.nan()) return std::numeric_limits<double>::quiet_NaN();
+  const double sign = (bits & format.sign) != 0 ? -1 : 1;
+  if (magnitude == format.overflow) return sign * infinity;
   const int field = std::max(static_cast<int>(magnitude >> format.fraction_bits), 1);
   const auto significand = magnitude - (static_cast<std::uint64_t>(field - 1) << format.fraction_bits);
   return sign * std::ldexp(static_cast<double>(significand), field - format.bias - format.fraction_bits);
@@ -63,7 +56,7 @@ std::uint64_t to_bits(Scalar value, Dtype dtype) {
   if (dtype == bool_) return value.to<bool>() ? 1 : 0;
   if (dtype == float64) return std::bit_cast<std::uint64_t>(value.to<double>());
   if (dtype == float32) return std::bit_cast<std::uint32_t>(value.to<float>());
-  if (is_half(dtype)) return encode(without_new_ties(value), half_format(dtype));
+  if (is_narrow_float(dtype)) return encode(without_new_ties(value), FloatFormat::of(dtype));
   if (is_floating(value.dtype())) value = saturate(value.to<double>(), dtype);
   return value.to<std::uint64_t>() & all_ones(dtype);
 }
@@ -72,18 +65,19 @@ Scalar from_bits(std::uint64_t bits, Dtype dtype) {
   if (dtype == bool_) return bits != 0;
   if (dtype == float64) return std::bit_cast<double>(bits);
   if (dtype == float32) return std::bit_cast<float>(static_cast<std::uint32_t>(bits));
-  if (is_half(dtype)) return decode(bits, half_format(dtype));
+  if (is_narrow_float(dtype)) return decode(bits, FloatFormat::of(dtype));
   if (is_unsigned_integer(dtype)) return bits & all_ones(dtype);
   const int spare = 64 - 8 * itemsize(dtype);
   return static_cast<std::int64_t>(bits << spare) >> spare;
 }
 
 Scalar lowest(Dtype dtype) {
-  if (is_floating(dtype)) return -infinity;
+  if (is_floating(dtype)) return -highest(dtype).to<double>();
   return from_bits(is_signed_integer(dtype) ? all_ones(dtype) / 2 + 1 : 0, dtype);
 }
 
 Scalar highest(Dtype dtype) {
+  if (dtype == float8_e4m3fn) return from_bits(FloatFormat::of(dtype).overflow - 1, dtype);
   if (is_floating(dtype)) return infinity;
   return from_bits(is_signed_integer(dtype) ? all_ones(dtype) / 2 : all_ones(dtype), dtype);
 }

@@ -14,12 +14,12 @@ namespace {
 
 using Named = std::map<std::string, Tensor>;
 
-/// JavaScript has no arrays of halves to count on.
-Tensor as_in_javascript(const Tensor& x) { return is_half(x.dtype()) ? astype(x, float32) : x; }
+/// JavaScript has no arrays of narrow floats to count on.
+Tensor as_in_javascript(const Tensor& x) { return is_narrow_float(x.dtype()) ? astype(x, float32) : x; }
 
 web::Port describe(const char* role, const std::string& name, const Tensor& x) {
   require(utf8::valid_prefix(name) == name.size(), "export_web: the name of the ", role, " '", name, "' is not UTF-8");
-  const Dtype dtype = is_half(x.dtype()) ? float32 : x.dtype();
+  const Dtype dtype = is_narrow_float(x.dtype()) ? float32 : x.dtype();
   const std::int64_t bytes = x.size() * itemsize(dtype);
   const auto refuse = [&](const auto&... reason) {
     fail(ErrorCode::unsupported, "export_web: the ", role, " '", name, "' is ", x.dtype(), x.shape(), reason...);
@@ -59,7 +59,7 @@ void export_web(const std::string& folder, const std::function<Named(const Named
     Named named;
     for (auto stand_in = stand_ins.begin(); const auto& [name, input] : inputs) {
       const Tensor& x = *stand_in++;
-      const bool narrows = input.tensor() != nullptr && is_half(input.tensor()->dtype());
+      const bool narrows = input.tensor() != nullptr && is_narrow_float(input.tensor()->dtype());
       named[name] = narrows ? astype(x, input.tensor()->dtype()) : x;
       input_ports.push_back(describe("input", name, named[name]));
     }

@@ -17,6 +17,8 @@
 namespace tegula {
 namespace {
 
+bool numpy_has(Dtype dtype) { return dtype != bfloat16 && !is_float8(dtype); }
+
 constexpr std::string_view magic = "\x93NUMPY";
 constexpr std::uint32_t max_header_size = 1 << 20;
 
@@ -52,8 +54,7 @@ struct Header {
   Dtype dtype() const {
     for (int i = 0; i <= static_cast<int>(float64); ++i) {
       const auto candidate = static_cast<Dtype>(i);
-      if (candidate != bfloat16 && !is_float8(candidate) && type_code(candidate) == descriptor().substr(1))
-        return candidate;
+      if (numpy_has(candidate) && type_code(candidate) == descriptor().substr(1)) return candidate;
     }
     fail(ErrorCode::unsupported, source, ": no dtype holds elements of NumPy's '", descriptor(), "'");
   }
@@ -138,7 +139,8 @@ std::map<std::string, Tensor> read_numpy(const std::string& path, const LoadOpti
 }
 
 void write_npy(const std::string& path, const Tensor& tensor) {
-  if (tensor.dtype() == bfloat16) fail(ErrorCode::unsupported, "save: NumPy's files cannot hold bfloat16: ", path);
+  if (!numpy_has(tensor.dtype()))
+    fail(ErrorCode::unsupported, "save: NumPy's files cannot hold ", tensor.dtype(), ": ", path);
   std::string header = str("{'descr': '", itemsize(tensor.dtype()) == 1 ? '|' : '<', type_code(tensor.dtype()),
                            "', 'fortran_order': False, 'shape': (");
   for (const std::int64_t extent : tensor.shape()) header += str(extent, ", ");

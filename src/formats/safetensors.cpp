@@ -132,6 +132,8 @@ StoredTensors read_sharded(const std::string& index_path, bool mmap) {
 
 std::string safetensors_name(Dtype dtype) {
   if (dtype == bool_) return "BOOL";
+  if (dtype == float8_e4m3fn) return "F8_E4M3";
+  if (dtype == float8_e5m2) return "F8_E5M2";
   const char* kind = dtype == bfloat16 ? "BF" : is_floating(dtype) ? "F" : is_signed_integer(dtype) ? "I" : "U";
   return str(kind, 8 * itemsize(dtype));
 }

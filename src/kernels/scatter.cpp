@@ -52,7 +52,7 @@ Tile Destinations::at(const Tile& start, std::int64_t count) const {
 }
 
 Dtype Scatter::wide_dtype() const {
-  return is_half(target.dtype) ? float32 : itemsize(target.dtype) < 4 ? int32 : target.dtype;
+  return is_narrow_float(target.dtype) ? float32 : itemsize(target.dtype) < 4 ? int32 : target.dtype;
 }
 
 bool suits_atomics(const Scatter& scatter, const Target& target) {

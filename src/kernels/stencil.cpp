@@ -82,8 +82,8 @@ Grid stencil(Stencil problem) {
   const std::vector<Tile> origin = Tiling(shape, extent).origin(block_id(0));
   const Tile &image = origin[0], &filter = origin[1], &channel = origin[2];
 
-  const Dtype dtype = is_half(problem.x.dtype) ? float32 : problem.x.dtype;
-  const Scalar identity = problem.pooling == Pooling::max ? lowest(dtype) : Scalar(0);
+  const Dtype dtype = is_narrow_float(problem.x.dtype) ? float32 : problem.x.dtype;
+  const Scalar identity = problem.pooling == Pooling::max ? lowest(problem.x.dtype) : Scalar(0);
   const auto load_tap = [&](const View& source, const Tile& rows, const Tile& j) {
     const LoadOptions outside{.fill = identity};
     if (target().has_threads() || transposed || across.stride == 1) {

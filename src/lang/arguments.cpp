@@ -63,7 +63,7 @@ Dtype common_dtype(const Recorder& recorder, const char* name, std::span<const R
     }
   }
   if (of_numbers == int64 && std::ranges::all_of(operands, &Recorder::Content::is_number)) return int64;
-  if (has_weak_float && is_half(of_tiles)) return float32;
+  if (has_weak_float && is_narrow_float(of_tiles)) return float32;
   return kind(of_numbers) > kind(of_tiles) ? of_numbers : of_tiles;
 }
 

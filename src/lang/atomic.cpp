@@ -133,8 +133,9 @@ class AtomicRecorder {
     const Dtype dtype = view_.whole.dtype;
     const Atomic::Kind kind = request_.atomic.kind;
     const bool bitwise = kind >= Atomic::bit_and;
-    recorder_.require((is_integer(dtype) && itemsize(dtype) >= 4) || (is_floating(dtype) && !bitwise), request_.name,
-                      ": works on integers of 32 and 64 bits", bitwise ? "" : " and on floats", ", not on ", dtype);
+    const bool suits = is_floating(dtype) ? !bitwise && itemsize(dtype) >= 2 : itemsize(dtype) >= 4;
+    recorder_.require(suits, request_.name, ": works on integers of 32 and 64 bits",
+                      bitwise ? "" : " and on floats of 16 or more", ", not on ", dtype);
     recorder_.require(view_.writable || kind == Atomic::load, request_.name,
                       ": the view is an input, which is read-only");
   }

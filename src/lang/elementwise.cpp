@@ -18,7 +18,7 @@ enum class Domain : std::uint8_t {
   integers,  ///< Bools become int32, and floats are refused.
 };
 
-/// Whether rounding `operand` to the half-precision `dtype` may change it, as it makes 65536 infinite and 1e-8 zero.
+/// Whether rounding `operand` to the narrow float `dtype` may change it, as it makes 65536 infinite and 1e-8 zero.
 bool loses_digits(const Recorder::Content& operand, Dtype dtype) {
   const std::optional<Scalar>& number = operand.number;
   return number &&
@@ -37,7 +37,8 @@ Tile apply_to(Recorder& recorder, Opcode code, Domain domain, std::span<const Re
 
   const Dtype result = is_comparison(code) || code == Opcode::is_nan ? bool_ : dtype;
   const bool is_arithmetic = (code >= Opcode::add && code <= Opcode::power) || code == Opcode::fma;
-  const bool widens = is_arithmetic && is_half(dtype) &&
+  // FP8 would round most thresholds, and make NaN of large ones.
+  const bool widens = (is_float8(dtype) ? !selects : is_arithmetic && is_half(dtype)) &&
                       std::ranges::any_of(operands, [&](const auto& operand) { return loses_digits(operand, dtype); });
   if (widens) dtype = float32;
 
@@ -49,7 +50,8 @@ Tile apply_to(Recorder& recorder, Opcode code, Domain domain, std::span<const Re
     values.push_back(
         recorder.broadcast(recorder.exact_value(operand, selects && values.empty() ? bool_ : dtype), shape));
   }
-  const Value value = recorder.emit(code, std::move(values), {widens ? dtype : result, std::move(shape)});
+  const Value value =
+      recorder.emit(code, std::move(values), {widens && result != bool_ ? dtype : result, std::move(shape)});
   return widens ? astype(recorder.tile(value), result) : recorder.result(value, code, dtype, operands);
 }
 
@@ -94,12 +96,12 @@ Tile compare(Opcode code, Domain domain, const Tile& x, const Tile& y) {
 struct FlooredDivision {
   FlooredDivision(const char* name, const Tile& dividend, const Tile& divisor)
       : dtype(meeting_dtype(name, dividend, divisor)),
-        x(is_half(dtype) ? astype(dividend, float32) : dividend),
-        y(is_half(dtype) ? astype(divisor, float32) : divisor),
+        x(is_narrow_float(dtype) ? astype(dividend, float32) : dividend),
+        y(is_narrow_float(dtype) ? astype(divisor, float32) : divisor),
         rest(x % y),
         signs_differ(is_unsigned_integer(dtype) ? Tile(false) : rest != 0 && (rest < 0) != (y < 0)) {}
 
-  Tile rounded(const Tile& result) const { return is_half(dtype) ? astype(result, dtype) : result; }
+  Tile rounded(const Tile& result) const { return is_narrow_float(dtype) ? astype(result, dtype) : result; }
 
   Dtype dtype;
   Tile x, y, rest, signs_differ;

@@ -26,7 +26,9 @@ std::optional<Bits> fold_float(Opcode code, Dtype dtype, Bits x, Bits y) {
   const auto b = from_bits(y, dtype).to<double>();
   if (is_comparison(code)) return compare(code, a, b);
   const Bits sign = to_bits(-0.0, dtype);
-  const auto rounded = [&](double value) { return to_bits(is_half(dtype) ? static_cast<float>(value) : value, dtype); };
+  const auto rounded = [&](double value) {
+    return to_bits(is_narrow_float(dtype) ? static_cast<float>(value) : value, dtype);
+  };
   switch (code) {
     case Opcode::negate: return x ^ sign;
     case Opcode::abs: return x & ~sign;

@@ -60,7 +60,7 @@ class Loader {
         prefix_(stored_.contains(str(names_.embedding, ".weight")) ? "" : names_.prefix),
         device_(options.device ? *options.device : device()),
         dtype_(options.dtype.value_or(config.dtype.value_or(stored_dtype()))) {
-    if (!is_floating(dtype_) || dtype_ == float64) {
+    if (dtype_ != float32 && dtype_ != float16 && dtype_ != bfloat16) {
       fail(ErrorCode::unsupported, "a model's dtype must be float32, float16 or bfloat16, not ", dtype_);
     }
   }

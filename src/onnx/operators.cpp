@@ -4,6 +4,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "core/float_format.h"
 #include "tegula/ops/elementwise.h"
 #include "tegula/ops/manipulation.h"
 #include "tegula/ops/reduction.h"
@@ -48,7 +49,13 @@ std::map<std::string, Names> supported_operators() {
   return supported;
 }
 
-Tensor wide(const Tensor& x) { return is_half(x.dtype()) ? astype(x, float32) : x; }
+Tensor cast(const Call& call, const Tensor& x, Dtype dtype) {
+  if (!is_float8(dtype) || x.dtype() == dtype || call.integer("saturate", 1) == 0) return astype(x, dtype);
+  const double largest = from_bits(FloatFormat::of(dtype).overflow - 1, dtype).to<double>();
+  return astype(clip(wide(x), {-largest, largest}), dtype);
+}
+
+Tensor wide(const Tensor& x) { return is_narrow_float(x.dtype()) ? astype(x, float32) : x; }
 
 Tensor largest_magnitude(const Tensor& x, const Axes& axes) {
   const Tensor largest = x.size() > 0 ? max(abs(x), {axes, true}) : sum(x, {axes, true});

@@ -57,7 +57,9 @@ struct SpelledOutAttention {
 
 // Shared by the families.
 
-/// Halves as float32, so that a formula rounds only once.
+/// Saturates at the largest FP8, unless the attribute `saturate` is 0.
+Tensor cast(const Call& call, const Tensor& x, Dtype dtype);
+/// Narrow floats as float32, so that a formula rounds only once.
 Tensor wide(const Tensor& x);
 /// What to divide floats by so that their squares stay in range: the largest over `axes`, which it keeps, or else 1.
 Tensor largest_magnitude(const Tensor& x, const Axes& axes);

@@ -303,9 +303,9 @@ File parse(std::span<const std::byte> bytes, const std::string& source, Origin o
 
 std::optional<Dtype> to_dtype(std::int64_t element_type) {
   constexpr std::optional<Dtype> none;
-  constexpr auto dtypes =
-      std::to_array<std::optional<Dtype>>({none, float32, uint8, int8, uint16, int16, int32, int64, none, bool_,
-                                           float16, float64, uint32, uint64, none, none, bfloat16});
+  constexpr auto dtypes = std::to_array<std::optional<Dtype>>(
+      {none,    float32, uint8,  int8,   uint16, int16, int32,    int64,         none, bool_,
+       float16, float64, uint32, uint64, none,   none,  bfloat16, float8_e4m3fn, none, float8_e5m2});
   return element_type >= 0 && element_type < std::ssize(dtypes) ? dtypes[element_type] : none;
 }
 

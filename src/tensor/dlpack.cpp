@@ -21,6 +21,8 @@ DLDataType to_dlpack_dtype(Dtype dtype) {
   DLDataTypeCode code = is_floating(dtype) ? kDLFloat : is_signed_integer(dtype) ? kDLInt : kDLUInt;
   if (dtype == bool_) code = kDLBool;
   if (dtype == bfloat16) code = kDLBfloat;
+  if (dtype == float8_e4m3fn) code = kDLFloat8_e4m3fn;
+  if (dtype == float8_e5m2) code = kDLFloat8_e5m2;
   return {static_cast<std::uint8_t>(code), static_cast<std::uint8_t>(8 * itemsize(dtype)), 1};
 }
 

@@ -26,7 +26,7 @@ enum class Domain : std::uint8_t {
 std::vector<Tensor> meet(std::string_view name, Domain domain, const std::vector<TensorLike>& operands);
 
 /// The dtype that `dtype` is computed in.
-constexpr Dtype widened(Dtype dtype) { return is_half(dtype) ? float32 : dtype; }
+constexpr Dtype widened(Dtype dtype) { return is_narrow_float(dtype) ? float32 : dtype; }
 /// The dtype of a result that must be a float.
 constexpr Dtype floating(Dtype dtype) { return is_floating(dtype) ? dtype : float32; }
 /// The dtype of a sum or a product of many.

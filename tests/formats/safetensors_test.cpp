@@ -58,8 +58,8 @@ TEST(Safetensors, RefusesHeadersThatLie) {
   for (const auto& [content, problem] : cases) {
     EXPECT_TRUE(fails_with(invalid_file, problem, [&] { read_safetensors(folder.write("w.safetensors", content)); }));
   }
-  const std::string float8 = folder.write("w.safetensors", file_of({entry("w", "F8_E4M3", {1}, {0, 1})}, "a"));
-  EXPECT_TRUE(fails_with(unsupported, "F8_E4M3", [&] { read_safetensors(float8); }));
+  const std::string float8 = folder.write("w.safetensors", file_of({entry("w", "F8_E8M0", {1}, {0, 1})}, "a"));
+  EXPECT_TRUE(fails_with(unsupported, "F8_E8M0", [&] { read_safetensors(float8); }));
 }
 
 TEST(Safetensors, RefusesEveryTruncation) {

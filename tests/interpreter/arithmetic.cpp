@@ -1,5 +1,6 @@
 #include "interpreter/arithmetic.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <cmath>
@@ -62,6 +63,11 @@ float widen(Bits bits, Dtype dtype) {
   if (dtype == bfloat16) return std::bit_cast<float>(static_cast<std::uint32_t>(bits << 16));
   static const std::vector<float> values = values_of(float16);
   return values[bits & 0xffff];
+}
+
+Bits saturate_to_float8(Bits value, Dtype dtype) {
+  const double largest = dtype == float8_e4m3fn ? 448 : 57344;
+  return to_bits(std::clamp(from_bits(value, float32).to<double>(), -largest, largest), dtype);
 }
 
 Bits after_atomic(ir::Atomic::Kind kind, Dtype dtype, Bits old, Bits value, Bits expected) {

@@ -171,6 +171,11 @@ Bits Machine::value_of(Thread& thread, const Instruction& it) {
     case Kind::grid_size: return std::array{launch_.grid.x, launch_.grid.y, launch_.grid.z}[immediate];
     case Kind::pack: return narrow(x[0]) | narrow(x[1]) << 16;
     case Kind::unpack: return std::bit_cast<std::uint32_t>(widen(x[0] >> 16 * immediate, it.format));
+    case Kind::narrow_to_float8: return saturate_to_float8(x[0], it.format);
+    case Kind::widen_float8: {
+      const auto half = [&](Bits byte) { return to_bits(from_bits(x[0] >> 8 * byte & 0xff, it.format), float16); };
+      return half(2 * immediate) | half(2 * immediate + 1) << 16;
+    }
     case Kind::join: return x[0] | x[1] << 32;
     case Kind::split: return x[0] >> 32 * immediate & UINT32_MAX;
     case Kind::variable: return it.arguments.empty() ? UINT32_MAX : x[0];

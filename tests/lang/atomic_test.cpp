@@ -28,7 +28,7 @@ TEST(Atomics, ExtentsMustAgree) {
 TEST(Atomics, DtypesAndOptionsMustSuit) {
   using enum MemoryOrder;
   refuses([] { atomic_add(cells({}, int8), 1); },
-          "atomic_add: works on integers of 32 and 64 bits and on floats, not on int8");
+          "atomic_add: works on integers of 32 and 64 bits and on floats of 16 or more, not on int8");
   refuses([] { atomic_xor(cells({}, float32), 1); }, "atomic_xor: works on integers of 32 and 64 bits, not on float32");
   refuses([] { atomic_min(input(dense(0, int32, {})), 1); }, "atomic_min: the view is an input, which is read-only");
   refuses([] { atomic_max(cells(), 1, {.use_tma = true}); }, "atomic_max: only additions take use_tma");

@@ -133,11 +133,14 @@ def test_every_dtype_with_every_combination(device):
     for dtype in tg.Dtype:
         if dtype == tg.float64 and not device.target.has_float64:
             continue
-        host = np.float32 if dtype == tg.bfloat16 else dtype.name
+        host = np.float32 if dtype in (tg.bfloat16, tg.float8_e4m3fn, tg.float8_e5m2) else dtype.name
         t, u = (generator(n).integers(-1, 2, n).astype(host) for n in (40, 301))
         target, updates = (tg.astype(x, dtype) for x in on(device, t, u))
         for function in [*UFUNCS, tg.scatter]:
-            assert_equal(function(target, *on(device, indices), updates), expected(function, t, indices, u), dtype)
+            want = expected(function, t, indices, u)
+            if "float8" in dtype.name:
+                want = put(want, dtype, device)[1]
+            assert_equal(function(target, *on(device, indices), updates), want, dtype)
 
 
 @cases("dtype", [tg.bfloat16, tg.float64])

@@ -176,7 +176,7 @@ def _refuse_value(what: str, advice: str) -> NoReturn:
 
 def _divide(x: TileLike, y: TileLike) -> Tile:
     pin()
-    if not _lang.common_dtype(handle(x), handle(y)).name.endswith(("float16", "float32", "float64")):
+    if "float" not in _lang.common_dtype(handle(x), handle(y)).name:
         x = elementwise("multiply", x, 1.0)
     return elementwise("divide", x, y)
 

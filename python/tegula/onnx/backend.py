@@ -17,6 +17,12 @@ from .._core import Device, Dtype, ErrorCode, Tensor
 from .._error import Error
 from . import Model, load
 
+_NUMPY_LACKS = {
+    Dtype.bfloat16: onnx.TensorProto.BFLOAT16,
+    Dtype.float8_e4m3fn: onnx.TensorProto.FLOAT8E4M3FN,
+    Dtype.float8_e5m2: onnx.TensorProto.FLOAT8E5M2,
+}
+
 
 def _open(device: Device | str) -> Device:
     return _core.device(device.lower()) if isinstance(device, str) else device
@@ -24,8 +30,8 @@ def _open(device: Device | str) -> Device:
 
 def _to_numpy(tensor: Tensor) -> NDArray[Any]:
     array = tensor.numpy()
-    is_bfloat16 = tensor.dtype == Dtype.bfloat16
-    return array.astype(helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16)) if is_bfloat16 else array
+    element_type = _NUMPY_LACKS.get(tensor.dtype)
+    return array if element_type is None else array.astype(helper.tensor_dtype_to_np_dtype(element_type))
 
 
 class TegulaRep(BackendRep):

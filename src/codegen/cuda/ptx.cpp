@@ -121,6 +121,13 @@ std::string pure_text(const Instruction& it, const Program& program) {
   if (it.kind == Kind::unpack && it.format == float16) {
     return str("{ .reg .b16 h0, h1; mov.b32 {h0, h1}, %1; cvt.f32.f16 %0, h", it.immediate, "; }");
   }
+  const char* float8_pair = it.format == float8_e4m3fn ? "e4m3x2" : "e5m2x2";
+  if (it.kind == Kind::narrow_to_float8) {
+    return str("{ .reg .b16 h; cvt.rn.satfinite.", float8_pair, ".f32 h, 0f00000000, %1; cvt.u32.u16 %0, h; }");
+  }
+  if (it.kind == Kind::widen_float8) {
+    return str("{ .reg .b16 h0, h1; mov.b32 {h0, h1}, %1; cvt.rn.f16x2.", float8_pair, " %0, h", it.immediate, "; }");
+  }
   if (it.kind != Kind::compute || program.dtype(it.results[0]) != float32) return {};
   switch (it.opcode) {
     case Opcode::fast_exp2: return "ex2.approx.ftz.f32 %0, %1;";

@@ -4,7 +4,6 @@
 #include <map>
 
 #include "codegen/lower/elements.h"
-#include "core/bits.h"
 #include "core/extent.h"
 
 namespace tegula::codegen {
@@ -23,7 +22,7 @@ Regs combine(Emitter& out, const ir::Kernel& kernel, const ir::Region& combiner,
     const Dtype to = kernel.type(op.result()).dtype;
     regs[op.result()] =
         op.code == Opcode::constant
-            ? out.constant(from_bits(op.attributes[0], to), register_dtype(to))
+            ? constant_element(out, op.attributes[0], to)
             : compute_element(out, op.code, kernel.type(op.operands.back()).dtype, to, find(op.operands));
   }
   return find(combiner.yields);

@@ -11,12 +11,12 @@ namespace tegula::codegen {
 using ir::Opcode;
 using ir::Value;
 
-// Half precision travels packed: in half the registers, and without waiting for a load in order to widen it.
+// Narrow floats travel packed: in fewer registers, and without waiting for a load in order to widen them.
 Regs Lowering::carried_regs(const Carrier& carrier, Value value) {
   if (carrier.fetched) return {shared_.at(value).slot};
   const Dtype dtype = type(carrier.result).dtype;
   Regs regs = get(value, layouts_[carrier.result.id]).regs;
-  return is_half(dtype) ? to_words(out_, regs, dtype) : regs;
+  return is_narrow_float(dtype) ? to_words(out_, regs, dtype) : regs;
 }
 
 std::vector<Lowering::Carrier> Lowering::open_carriers(const ir::Op& op, std::span<const Value> initial) {
@@ -26,8 +26,8 @@ std::vector<Lowering::Carrier> Lowering::open_carriers(const ir::Op& op, std::sp
     const Dtype dtype = type(carrier.result).dtype;
     if (initial.empty()) {
       const int count = layouts_[carrier.result.id].register_count();
-      carrier.variables.assign(is_half(dtype) ? (count + 1) / 2 : count,
-                               out_.constant(0, is_half(dtype) ? uint32 : register_dtype(dtype)));
+      carrier.variables.assign(is_narrow_float(dtype) ? (count * itemsize(dtype) + 3) / 4 : count,
+                               out_.constant(0, is_narrow_float(dtype) ? uint32 : register_dtype(dtype)));
     } else {
       carrier.fetched = find_shared(initial[i]);
       carrier.variables = carried_regs(carrier, initial[i]);
@@ -48,7 +48,7 @@ void Lowering::read_carriers(const std::vector<Carrier>& carriers, std::span<con
     if (carrier.fetched) {
       shared_[values[i]] = {carrier.fetched->arrangement, carrier.fetched->allocation, regs[0]};
     } else {
-      set(values[i], {layout, is_half(dtype) ? from_words(out_, regs, dtype, layout.register_count()) : regs});
+      set(values[i], {layout, is_narrow_float(dtype) ? from_words(out_, regs, dtype, layout.register_count()) : regs});
     }
   }
 }

@@ -1,5 +1,8 @@
 #include "codegen/lower/elements.h"
 
+#include <algorithm>
+
+#include "codegen/lower/float8.h"
 #include "core/bits.h"
 
 namespace tegula::codegen {
@@ -61,8 +64,47 @@ Reg extract(Emitter& out, Reg word, int index, Dtype dtype) {
   return dtype == bool_ ? out.compute(Opcode::not_equal, field, 0) : field;
 }
 
+struct Byte {
+  Reg word;
+  int index = 0;
+
+  friend bool operator==(const Byte&, const Byte&) = default;
+};
+
+/// Where `extract` found an unsigned byte. Any other is the first of its own register.
+Byte origin_of(const Emitter& out, Reg element) {
+  const auto made_by = [&](Reg reg, Opcode opcode) {
+    const Instruction* made = out.made_by(reg, Kind::compute);
+    return made != nullptr && made->opcode == opcode ? made : nullptr;
+  };
+  const Instruction* masked = made_by(element, Opcode::bit_and);
+  if (masked == nullptr || out.bits(masked->arguments[1]) != 0xff) return {element};
+  const Instruction* shifted = made_by(masked->arguments[0], Opcode::shift_right);
+  const std::uint64_t distance = shifted != nullptr ? out.bits(shifted->arguments[1]).value_or(0) : 0;
+  if (distance == 0 || distance % 8 != 0 || distance >= 32) return {masked->arguments[0]};
+  return {shifted->arguments[0], static_cast<int>(distance / 8)};
+}
+
+/// Up to four codes of FP8. Those that lie as they were loaded cost nothing.
+Reg join_codes(Emitter& out, std::span<const Reg> codes) {
+  const Reg first = origin_of(out, codes[0]).word;
+  bool in_place = true;
+  for (int i = 0; i < std::ssize(codes); ++i) in_place &= origin_of(out, codes[i]) == Byte{first, i};
+  if (in_place) return first;
+  Reg word = codes[0];
+  for (int i = 1; i < std::ssize(codes); ++i)
+    word = out.compute(Opcode::bit_or, {word, out.compute(Opcode::shift_left, codes[i], 8 * i)});
+  return word;
+}
+
+Reg widen_float8(Emitter& out, Reg code, Dtype dtype) {
+  const auto [word, index] = origin_of(out, code);
+  return decode_float8(out, word, index, dtype);
+}
+
 /// Rounds or wraps the result of an operation to `dtype`.
 Reg narrow(Emitter& out, Reg value, Dtype dtype) {
+  if (is_float8(dtype)) return encode_float8(out, value, dtype);
   if (is_half(dtype)) return unpack(out, pack_alone(out, value, dtype), 0, dtype);
   return is_integer(dtype) && itemsize(dtype) < 4 ? extract(out, value, 0, dtype) : value;
 }
@@ -74,11 +116,11 @@ Reg round_to_odd(Emitter& out, Reg bits, int dropped) {
   return out.compute(Opcode::bit_and, out.compute(Opcode::bit_or, {bits, carry}), ~low);
 }
 
-/// A number that rounds to `half` as `value` does, and is not rounded on its way through float32.
-Reg shorten(Emitter& out, Reg value, Dtype from, Dtype half) {
+/// A number that rounds to the narrow float `to` as `value` does, and is not rounded on its way through float32.
+Reg shorten(Emitter& out, Reg value, Dtype from, Dtype to) {
   if (from == float64) return out.bitcast(round_to_odd(out, out.bitcast(value, uint64), 40), float64);
-  // An integer that float32 would round is infinite as a float16.
-  if (!is_integer(from) || half == float16) return value;
+  // An integer that float32 would round overflows the others.
+  if (!is_integer(from) || to != bfloat16) return value;
   // Each step leaves from 11 to 24 digits of the numbers that the next does not take.
   for (int dropped = 14; dropped + 10 < 8 * itemsize(from); dropped += 14) {
     const Reg is_short =
@@ -90,6 +132,11 @@ Reg shorten(Emitter& out, Reg value, Dtype from, Dtype half) {
 
 Reg cast(Emitter& out, Reg value, Dtype from, Dtype to) {
   if (from == to) return value;
+  if (is_float8(from)) {
+    const Reg wide = widen_float8(out, value, from);
+    return is_half(to) ? wide : cast(out, wide, float32, to);  // Half precision holds all of FP8.
+  }
+  if (is_float8(to)) return narrow(out, cast(out, shorten(out, value, from, to), from, float32), to);
   if (to == bool_) return out.compute(Opcode::not_equal, value, 0);
   const Dtype held = register_dtype(to);
   if (from == bool_) return out.select(value, out.constant(1, held), out.constant(0, held));
@@ -104,6 +151,13 @@ bool is_exact(Opcode opcode, Dtype dtype) {
   return is_floating(dtype) && opcode <= Opcode::trunc;
 }
 
+Reg compute_float8(Emitter& out, Opcode opcode, Dtype from, Dtype to, Regs operands) {
+  if (opcode == Opcode::negate) return out.compute(Opcode::bit_xor, operands[0], 0x80);
+  if (opcode == Opcode::abs) return out.compute(Opcode::bit_and, operands[0], 0x7f);
+  for (Reg& operand : operands) operand = widen_float8(out, operand, from);
+  return narrow(out, out.compute(opcode, operands), to);
+}
+
 }  // namespace
 
 Dtype register_dtype(Dtype dtype) {
@@ -112,12 +166,17 @@ Dtype register_dtype(Dtype dtype) {
   return is_signed_integer(dtype) ? int32 : uint32;
 }
 
+Reg constant_element(Emitter& out, std::uint64_t bits, Dtype dtype) {
+  return out.constant(is_float8(dtype) ? Scalar(bits) : from_bits(bits, dtype), register_dtype(dtype));
+}
+
 Reg compute_element(Emitter& out, Opcode opcode, Dtype from, Dtype to, const Regs& operands) {
   if (opcode == Opcode::cast) return cast(out, operands[0], from, to);
   if (opcode == Opcode::bitcast) {
     if (to == float16) return unpack(out, to_words(out, operands, from)[0], 0, to, opcode);
     return itemsize(to) >= 4 ? out.bitcast(operands[0], to) : from_words(out, to_words(out, operands, from), to, 1)[0];
   }
+  if (is_float8(from) && opcode != Opcode::select) return compute_float8(out, opcode, from, to, operands);
   const Reg result = out.compute(opcode, operands);
   return is_exact(opcode, to) ? result : narrow(out, result, to);
 }
@@ -133,6 +192,9 @@ Regs to_words(Emitter& out, std::span<const Reg> elements, Dtype dtype) {
     } else if (is_half(dtype)) {
       if (i % 2 == 1) words.push_back(pack(out, elements[i - 1], elements[i], dtype));
       if (elements.size() == 1) words.push_back(pack_alone(out, elements[0], dtype));
+    } else if (is_float8(dtype)) {
+      if (i % 4 == 0)
+        words.push_back(join_codes(out, elements.subspan(i, std::min<std::size_t>(elements.size() - i, 4))));
     } else {
       const int shift = static_cast<int>(i) * size % 4 * 8;
       if (shift == 0) words.push_back(out.constant(0, uint32));

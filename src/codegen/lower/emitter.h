@@ -16,8 +16,9 @@ using Regs = std::vector<Reg>;
 
 class Emitter {
  public:
-  explicit Emitter(Program& program) : program_(program), open_(1) {}
+  Emitter(Program& program, const Target& target) : program_(program), target_(target), open_(1) {}
 
+  const Target& target() const { return target_; }
   Dtype dtype(Reg reg) const { return program_.dtype(reg); }
   /// The instruction that made `reg`, if it is a `kind` without effects. It moves when more is emitted.
   const Instruction* made_by(Reg reg, Kind kind) const;
@@ -74,6 +75,7 @@ class Emitter {
   Block record(const std::function<void()>& body);
 
   Program& program_;
+  const Target& target_;
   std::vector<Scope> open_;
   std::vector<std::optional<Instruction>> definitions_;
 };

@@ -4,7 +4,6 @@
 
 #include "codegen/concurrency.h"
 #include "codegen/lower/elements.h"
-#include "core/bits.h"
 #include "core/extent.h"
 #include "core/text.h"
 
@@ -36,7 +35,7 @@ Lowering::Lowering(const ir::Kernel& kernel, const ThreadBlock& block, const Rin
       layouts_(assign_layouts(kernel, facts_, block)),
       program_{
           .threads = block.threads, .consumers = block.threads, .buffers = kernel.buffers, .scalars = kernel.scalars},
-      out_(program_),
+      out_(program_, target),
       memory_(out_, target, uses_warpgroups(kernel, block)) {}
 
 Program Lowering::run() {
@@ -172,7 +171,7 @@ Reg Lowering::lower_source(const ir::Op& op) {
                                     : out_.constant(1);
   };
   switch (op.code) {
-    case Opcode::constant: return out_.constant(from_bits(attribute, dtype), register_dtype(dtype));
+    case Opcode::constant: return constant_element(out_, attribute, dtype);
     case Opcode::parameter: {
       const bool wide = itemsize(dtype) == 8;
       const Reg bits = out_.value({.kind = Kind::parameter, .immediate = attribute}, wide ? uint64 : uint32);

@@ -80,7 +80,8 @@ class Printer {
         return str("pack_", instruction.format, '(', argument(0), ") | (pack_", instruction.format, '(', argument(1),
                    ") << 16u)");
       case Kind::unpack:
-        if (instruction.opcode == ir::Opcode::bitcast) return str("float16_from_bits(", argument(0), ')');
+        if (instruction.opcode == ir::Opcode::bitcast)
+          return str("float16_from_bits(", argument(0), immediate == 0 ? ")" : " >> 16u)");
         if (instruction.format == float16) return str("unpack2x16float(", argument(0), ").", "xy"[immediate]);
         return str("bitcast<f32>(", argument(0), immediate == 0 ? " << 16u)" : " & 0xffff0000u)");
       case Kind::join: return Expressions::from_words(str("vec2u(", argument(0), ", ", argument(1), ')'), dtype());

@@ -15,6 +15,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "core/float_format.h"
 #include "device/cpu/loops.h"
 
 #define TEGULA_UNROLL(times) HWY_PRAGMA(GCC unroll times)
@@ -213,6 +214,45 @@ Loop half_loop(bool widening) {
   return lift<Half, float>([](Floats a) HWY_ATTR { return hn::DemoteTo(Tag<Half>(), a); });
 }
 
+/// By way of a float16 whose exponent keeps the code's bias.
+template <Dtype dtype>
+HWY_INLINE Floats decode_float8(Vector<std::uint8_t> codes) {
+  constexpr Tag<std::uint16_t> tag;
+  auto bits = hn::ShiftLeft<8>(hn::PromoteTo(tag, codes));
+  if constexpr (dtype == float8_e4m3fn) {
+    const auto magnitude = hn::And(hn::ShiftRight<1>(bits), hn::Set(tag, 0x3f80));
+    // Only a NaN carries into the exponent's fifth bit.
+    const auto nan = hn::And(hn::Add(magnitude, hn::Set(tag, 0x80)), hn::Set(tag, 0x4000));
+    bits = hn::Or3(hn::And(bits, hn::Set(tag, 0x8000)), magnitude, nan);
+  }
+  const Floats wide = promote(Tag<float>(), hn::BitCast(Tag<hwy::float16_t>(), bits));
+  return dtype == float8_e4m3fn ? hn::Mul(wide, splat(256)) : wide;
+}
+
+template <Dtype dtype>
+HWY_INLINE Vector<std::uint8_t> encode_float8(Floats x) {
+  constexpr FloatFormat format = FloatFormat::of(dtype);
+  constexpr int dropped = 23 - format.fraction_bits;
+  constexpr Tag<std::int32_t> tag;
+  const auto size = hn::BitCast(tag, hn::Abs(x));
+  // Adding a power of two whose last digit is worth the code's rounds to even, and leaves the significand there.
+  const auto exponent = hn::Clamp(hn::ShiftRight<23>(size), hn::Set(tag, 128 - format.bias), hn::Set(tag, 127 + 16));
+  const auto rounder = hn::ShiftLeft<23>(hn::Add(exponent, hn::Set(tag, dropped)));
+  const auto significand = hn::Sub(hn::BitCast(tag, hn::Add(hn::Abs(x), hn::BitCast(Tag<float>(), rounder))), rounder);
+  const auto field = hn::ShiftLeft<format.fraction_bits>(hn::Sub(exponent, hn::Set(tag, 128 - format.bias)));
+  const auto magnitude = hn::Min(hn::Add(field, significand), hn::Set(tag, format.overflow));
+  const auto code = hn::OrAnd(magnitude, hn::ShiftRight<24>(hn::BitCast(tag, x)), hn::Set(tag, format.sign));
+  const auto is_nan = hn::RebindMask(tag, hn::IsNaN(x));
+  return hn::U8FromU32(hn::BitCast(Tag<Word>(), hn::IfThenElse(is_nan, hn::Set(tag, format.nan()), code)));
+}
+
+template <Dtype dtype>
+Loop float8_loop(bool widening) {
+  if (widening)
+    return lift<float, std::uint8_t>([](Vector<std::uint8_t> a) HWY_ATTR { return decode_float8<dtype>(a); });
+  return lift<std::uint8_t, float>([](Floats a) HWY_ATTR { return encode_float8<dtype>(a); });
+}
+
 inline void repeat_word(void* out, const void* a, const void* /*b*/, const void* /*c*/, std::int64_t count) {
   const Word word = *static_cast<const Word*>(a);
   auto* words = static_cast<Word*>(out);
@@ -285,6 +325,8 @@ inline Loop vector_loop(ir::Opcode code, Dtype from, Dtype to) {
     if (from != float32 && to != float32) return nullptr;
     if (from == float16 || to == float16) return half_loop<hwy::float16_t>(to == float32);
     if (from == bfloat16 || to == bfloat16) return half_loop<hwy::bfloat16_t>(to == float32);
+    if (from == float8_e4m3fn || to == float8_e4m3fn) return float8_loop<float8_e4m3fn>(to == float32);
+    if (from == float8_e5m2 || to == float8_e5m2) return float8_loop<float8_e5m2>(to == float32);
     return nullptr;
   }
   if (code == ir::Opcode::bitcast && itemsize(from) == sizeof(Word))

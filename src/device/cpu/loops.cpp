@@ -9,6 +9,7 @@
 #include <limits>
 #include <type_traits>
 
+#include "core/bits.h"
 #include "core/text.h"
 
 namespace tegula::cpu {
@@ -177,6 +178,8 @@ Loop cast_loop(Dtype to) {
   if constexpr (std::is_integral_v<T>) {
     return with_word(itemsize(to), []<class To>(To) { return lift<To, T>([](T a) { return a; }); });
   } else {
+    if (to == float8_e4m3fn) return lift<std::uint8_t, T>([](T a) { return to_bits(a, float8_e4m3fn); });
+    if (to == float8_e5m2) return lift<std::uint8_t, T>([](T a) { return to_bits(a, float8_e5m2); });
     if (to == float16) return lift<Half, T>([](T a) { return std::bit_cast<Half>(hwy::F16FromF32(round_to_odd(a))); });
     return with_integer(to, []<class To>(To) { return lift<To, T>([](T a) { return saturate<To>(a); }); });
   }

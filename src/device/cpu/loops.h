@@ -60,8 +60,8 @@ struct InstructionSet {
 /// The best that this processor has, or the one that the library was built to assume.
 InstructionSet instruction_set(bool baseline);
 
-/// The best loop for `count` elements. That of `broadcast` repeats its operand's first element. Halves have only that,
-/// `select`, `bitcast`, and casts to float32 and from wider floats.
+/// The best loop for `count` elements. That of `broadcast` repeats its operand's first element. Narrow floats have only
+/// that, `select`, `bitcast`, and casts to float32 and from wider floats.
 Loop find_loop(const InstructionSet& set, ir::Opcode code, Dtype from, Dtype to, std::int64_t count);
 Multiply find_multiply(const InstructionSet& set, Dtype operands);
 

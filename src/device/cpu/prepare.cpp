@@ -113,19 +113,21 @@ class Rewriter {
   }
 
   Value widened(Opcode code, Dtype to, Values operands) {
-    const bool widens = is_half(dtype(operands.back())) && code != Opcode::select && code != Opcode::bitcast;
+    const bool widens = is_narrow_float(dtype(operands.back())) && code != Opcode::select && code != Opcode::bitcast;
     if (widens) {
       for (Value& operand : operands) operand = cast(operand, float32);
     }
-    ir::Type type{widens && is_half(to) ? float32 : to, shape(operands[0])};
+    ir::Type type{widens && is_narrow_float(to) ? float32 : to, shape(operands[0])};
     return cast(emit(code, std::move(type), std::move(operands)), to);
   }
 
   Value cast(Value value, Dtype to) {
     const Dtype from = dtype(value);
     if (from == to) return value;
-    // Each detour is exact within the half's range, so the value is still rounded once.
-    if (is_half(from) && to != float32) {
+    // Each detour is exact within the narrow float's range, so the value is still rounded once.
+    if (is_narrow_float(from) && to != float32) {
+      value = cast(value, float32);
+    } else if (is_float8(to) && !is_floating(from)) {
       value = cast(value, float32);
     } else if (is_half(to) && !is_floating(from) && (itemsize(from) < 8 || to == float16)) {
       value = cast(value, itemsize(from) <= 2 ? float32 : float64);

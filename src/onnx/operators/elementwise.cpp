@@ -122,12 +122,12 @@ constexpr Operator rows[] = {
     {"BitwiseNot", unary<bitwise_invert>},
     {"BitwiseOr", binary<bitwise_or>},
     {"BitwiseXor", binary<bitwise_xor>},
-    {"Cast", [](Call& call) -> Values { return {astype(call[0], call.dtype("to"))}; }, "round_mode saturate to"},
+    {"Cast", [](Call& call) -> Values { return {cast(call, call[0], call.dtype("to"))}; }, "round_mode saturate to"},
     {"CastLike",
      [](Call& call) -> Values {
        // The second input gives only its dtype, so a known number stays known.
        if (call.value(0).dtype() == call.value(1).dtype()) return {call.value(0)};
-       return {astype(call[0], call.value(1).dtype())};
+       return {cast(call, call[0], call.value(1).dtype())};
      },
      "round_mode saturate"},
     {"Ceil", unary<ceil>},

@@ -1,4 +1,5 @@
-// Linear quantisation to integers of 8 bits or more.
+// Linear quantisation to FP8, and to integers of 8 bits or more.
+#include "core/bits.h"
 #include "onnx/operators.h"
 #include "tegula/ops.h"
 
@@ -25,11 +26,12 @@ Values quantize(Call& call) {
   const Dtype dtype = call.has(2) ? call.value(2).dtype() : call.dtype("output_dtype", uint8);
   const Dtype precision = call.dtype("precision", call.value(1).dtype());
   const Tensor steps = astype(call[0], precision) / astype(parameter(call, 1), precision);
+  if (is_float8(dtype)) return {cast(call, call.has(2) ? wide(steps) + parameter(call, 2) : steps, dtype)};
   return {quantized(steps, call.has(2) ? TensorLike(parameter(call, 2)) : 0, dtype)};
 }
 
 Values dequantize(Call& call) {
-  Tensor steps = astype(call[0], int32);
+  Tensor steps = astype(call[0], is_float8(call[0].dtype()) ? float32 : int32);
   if (call.has(2)) steps = steps - parameter(call, 2);
   return {astype(steps * wide(parameter(call, 1)), call.dtype("output_dtype", call.value(1).dtype()))};
 }
@@ -53,6 +55,10 @@ Tensor integer_product(const Call& call, int a, int a_zero, int b, int b_zero) {
 }
 
 Values quantized_product(Call& call) {
+  for (const int input : {0, 3, 7}) {
+    const Dtype dtype = call.value(input).dtype();
+    if (!is_integer(dtype)) refuse("an operand of ", dtype);
+  }
   const Tensor scale = wide(of_rows(call[1])) * wide(call[4]) / wide(call[6]);
   return {quantized(integer_product(call, 0, 2, 3, 5) * scale, call[7], call.value(7).dtype())};
 }
@@ -78,7 +84,6 @@ constexpr Operator rows[] = {
     {"MatMulInteger", [](Call& call) -> Values { return {integer_product(call, 0, 2, 1, 3)}; }},
     {"QLinearConv", quantized_convolution, convolution_attributes},
     {"QLinearMatMul", quantized_product},
-    // `saturate` bears only on the 8-bit floats.
     {"QuantizeLinear", quantize, "axis block_size output_dtype precision saturate"},
 };
 

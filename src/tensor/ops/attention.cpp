@@ -185,7 +185,8 @@ void require_shapes(const Tensor& q, const Tensor& k, const Tensor& v) {
 Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
   require_shapes(q, k, v);
   for (const Tensor& x : {q, k, v}) require(is_floating(x.dtype()), "attention: needs floats, not ", x.dtype());
-  std::vector<Tensor> inputs = meet("attention", Domain::floats, {q, k, v});
+  // The weights are rounded to the dtype of the operands, which FP8 is too coarse for.
+  std::vector<Tensor> inputs = meet("attention", Domain::floats, {is_float8(q.dtype()) ? astype(q, float32) : q, k, v});
   if (const std::optional<Tensor>& mask = options.mask) {
     require(!is_integer(mask->dtype()), "attention: the mask must be bools or floats, not ", mask->dtype());
     broadcast("attention: the mask", *mask, {q.shape(0), q.shape(1), q.shape(2), k.shape(2)});

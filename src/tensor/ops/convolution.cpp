@@ -214,7 +214,11 @@ Tensor convolve(const SlidingCall& call, const Tensor& x, const Tensor& w, const
   std::vector<Tensor> given{call.to_images(x), w};
   if (bias) given.push_back(*bias);
   common_device(name, given);
-  const std::vector<Tensor> operands = meet(name, Domain::numbers, {given.begin(), given.end()});
+  std::vector<Tensor> operands = meet(name, Domain::numbers, {given.begin(), given.end()});
+  const Dtype dtype = operands[0].dtype();
+  if (is_float8(dtype)) {  // Too coarse to round the sums to before the bias is added.
+    for (Tensor& operand : operands) operand = astype(operand, float32);
+  }
   const Tensor& images = operands[0];
 
   demand(w.ndim() == call.rank + 2, str("w needs ", call.rank + 2, " axes"));
@@ -243,7 +247,7 @@ Tensor convolve(const SlidingCall& call, const Tensor& x, const Tensor& w, const
 
   const Tensor sums = reshape(convolve_groups(images, weights, {down.slide, across.slide, transposed}, shape),
                               {shape[0], filters, down.length, across.length});
-  return call.from_images(bias ? sums + reshape(operands[2], {filters, 1, 1}) : sums, x);
+  return call.from_images(astype(bias ? sums + reshape(operands[2], {filters, 1, 1}) : sums, dtype), x);
 }
 
 }  // namespace

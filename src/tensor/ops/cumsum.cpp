@@ -11,7 +11,9 @@ namespace tegula {
 using namespace tensor;
 
 void tensor::add_cumsum(Launches& launches, const lang::Operand& input, const lang::Operand& output) {
-  kernels::Cumsum cumsum{input, itemsize(output.dtype) >= 4 ? output.dtype : is_half(output.dtype) ? float32 : int32};
+  kernels::Cumsum cumsum{input, itemsize(output.dtype) >= 4     ? output.dtype
+                                : is_narrow_float(output.dtype) ? float32
+                                                                : int32};
   cumsum.splits = choose_splits(cumsum, launches.target());
   std::optional<lang::Operand> offsets;
   if (cumsum.splits > 1) {

@@ -115,7 +115,11 @@ Tensor einsum(std::string_view subscripts, const std::vector<Tensor>& operands) 
   std::vector<Term> terms;
   std::string all;
   std::size_t start = 0;
-  for (const Tensor& operand : meet("einsum", Domain::any, {operands.begin(), operands.end()})) {
+  const std::vector<Tensor> met = meet("einsum", Domain::any, {operands.begin(), operands.end()});
+  const Dtype dtype = met.front().dtype();
+  for (const Tensor& narrow : met) {
+    // FP8 is too coarse for partial results.
+    const Tensor operand = is_float8(dtype) ? astype(narrow, float32) : narrow;
     const std::size_t end = std::min(text.find(',', start), arrow);
     const std::string given = text.substr(std::min(start, end), end - std::min(start, end));
     const std::string labels = spell_out(subscripts, given, operand.ndim() + 3 - std::ssize(given));
@@ -146,7 +150,8 @@ Tensor einsum(std::string_view subscripts, const std::vector<Tensor>& operands) 
     for (std::size_t later = i + 1; later < terms.size(); ++later) needed += terms[later].labels;
     product = multiplied(product, terms[i], needed);
   }
-  return summed_but_for(product, result).arranged(result);
+  const Tensor sums = summed_but_for(product, result).arranged(result);
+  return is_float8(dtype) ? astype(sums, dtype) : sums;
 }
 
 }  // namespace tegula

@@ -50,7 +50,7 @@ class Elementwise : public graph::Primitive {
 
  private:
   Tensor times_slope(const Tensor& g, const std::vector<Tensor>& inputs, int input, const Tensor& y) const {
-    const auto wide = [](const Tensor& x) { return is_half(x.dtype()) ? recall(x) : x; };
+    const auto wide = [](const Tensor& x) { return is_narrow_float(x.dtype()) ? recall(x) : x; };
     Point at{inputs, wide(y), wide(g), input};
     for (Tensor& x : at.inputs) x = wide(x);
     const Tensor product = slope_(at);
@@ -130,14 +130,17 @@ Tensor tensor::unary(const char* name, Domain domain, const Tensor& x, Unary fun
   return weak_if(is_weak(x), elementwise(name, {input}, input.dtype(), {compute, cost}, slope));
 }
 
+std::vector<Tensor> tensor::meet_in_float32(const char* name, Domain domain, const TensorLike& x, const TensorLike& y) {
+  const auto widen = [](const TensorLike& z) { return is_weak(z) ? z : astype(*z.tensor(), float32); };
+  return meet(name, domain, {widen(x), widen(y)});
+}
+
 Tensor tensor::binary(const char* name, Domain domain, const TensorLike& x, const TensorLike& y, Binary function,
                       Slope slope, int cost) {
   std::vector<Tensor> inputs = meet(name, domain, {x, y});
   const Dtype dtype = domain == Domain::comparable ? bool_ : inputs.front().dtype();
-  if (is_half(dtype) && is_weak(x) != is_weak(y)) {
-    // The number is not rounded to a half, in which 65536 would be infinite and 1e-8 zero.
-    const auto widen = [](const TensorLike& z) { return is_weak(z) ? z : astype(*z.tensor(), float32); };
-    inputs = meet(name, domain, {widen(x), widen(y)});
+  if ((is_half(dtype) || is_float8(inputs.front().dtype())) && is_weak(x) != is_weak(y)) {
+    inputs = meet_in_float32(name, domain, x, y);
   }
   const auto compute = [function, dtype](const std::vector<Tile>& tiles) {
     return lang::astype(function(tiles[0], tiles[1]), dtype);

@@ -9,7 +9,7 @@
 
 namespace tegula::tensor {
 
-/// Where a slope is taken. Halves have been widened.
+/// Where a slope is taken. Narrow floats have been widened.
 struct Point {
   std::vector<Tensor> inputs;
   Tensor y;  ///< The result.
@@ -29,12 +29,15 @@ Tensor elementwise(std::string name, const std::vector<Tensor>& inputs, Dtype dt
 
 using Unary = lang::Tile (*)(const lang::Tile&);
 
-/// An operator of one operand. Halves are computed in float32, and rounded once.
+/// An operator of one operand. Narrow floats are computed in float32, and rounded once.
 Tensor unary(const char* name, Domain domain, const Tensor& x, Unary function, Slope slope = nullptr, int cost = 1);
 /// One that converts bools and integers to float32, and is not worth computing twice.
 inline Tensor real(const char* name, const Tensor& x, Unary function, Slope slope) {
   return unary(name, Domain::floats, x, function, slope, graph::dear);
 }
+
+/// A narrow float and a weak number, which is not rounded first: 65536 would be infinite as a float16 and 1e-8 zero.
+std::vector<Tensor> meet_in_float32(const char* name, Domain domain, const TensorLike& x, const TensorLike& y);
 
 using Binary = lang::Tile (*)(const lang::Tile&, const lang::Tile&);
 

@@ -127,7 +127,7 @@ std::pair<Tensor, Tensor> eigh(const Tensor& a, const EighOptions& options) {
   Shape values_shape = batch_shape("eigh", a);
   const std::int64_t n = a.shape(-1);
   require(a.shape(-2) == n, "eigh: a must be square in its last two axes, but has shape ", a.shape());
-  if (is_half(a.dtype())) fail(ErrorCode::unsupported, "eigh: a must be float32 or float64, not ", a.dtype());
+  if (is_narrow_float(a.dtype())) fail(ErrorCode::unsupported, "eigh: a must be float32 or float64, not ", a.dtype());
   const std::int64_t batch = element_count(values_shape);
   values_shape.push_back(n);
   const Tensor lower = reshape(options.uplo == Triangle::lower ? a : matrix_transpose(a), {batch, n, n});

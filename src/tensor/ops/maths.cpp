@@ -17,11 +17,14 @@ namespace {
 
 using Tiles = std::vector<Tile>;
 
-/// Halves are computed in float32, and rounded once.
+/// Narrow floats are computed in float32, and rounded once.
 Tensor compose(const char* name, const std::vector<TensorLike>& operands, Tile (*function)(const Tiles&), Slope slope,
                Domain domain = Domain::floats) {
-  const std::vector<Tensor> inputs = meet(name, domain, operands);
+  std::vector<Tensor> inputs = meet(name, domain, operands);
   const Dtype dtype = inputs.front().dtype();
+  if (is_float8(dtype) && is_weak(operands.front()) != is_weak(operands.back())) {
+    inputs = meet_in_float32(name, domain, operands.front(), operands.back());
+  }
   const auto compute = [function, dtype](Tiles tiles) {
     for (Tile& tile : tiles) tile = lang::astype(tile, widened(dtype));
     return lang::astype(function(tiles), dtype);

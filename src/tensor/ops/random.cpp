@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "core/extent.h"
+#include "core/float_format.h"
 #include "core/text.h"
 #include "tegula/launch.h"
 #include "tegula/ops.h"
@@ -143,7 +144,7 @@ Tensor bits(const Tensor& key, const Shape& shape, const TensorOptions& options)
 Tensor uniform(const Tensor& key, const Shape& shape, const TensorOptions& options) {
   const Dtype dtype = floating_dtype("uniform", options);
   // With more digits than the dtype has, some values would round up to 1.
-  const int digits = dtype == bfloat16 ? 8 : dtype == float16 ? 11 : 24;
+  const int digits = is_narrow_float(dtype) ? FloatFormat::of(dtype).fraction_bits + 1 : 24;
   return draw("uniform", key, shape, dtype, options.device, [&](const Words& words) {
     return dtype == float64 ? fraction(join(words), 53, float64) : fraction(words[0] ^ words[1], digits, float32);
   });
