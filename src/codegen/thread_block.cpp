@@ -8,13 +8,17 @@
 namespace tegula::codegen {
 namespace {
 
+/// For a thread. With more, registers spill.
+constexpr std::int64_t most_accumulators = 128;
+
 /// The instruction of one subgroup that can make the product, or null.
 const MatrixInstruction* subgroup_instruction(const ir::Kernel& kernel, const ir::Op& dot, const ThreadBlock& block) {
   const ir::Type& a = kernel.type(dot.operands[0]);
   const ir::Type& c = kernel.type(dot.result());
+  const auto allowed = static_cast<Precision>(dot.attributes.empty() ? 0 : dot.attributes[0]);
   const auto found = std::ranges::find_if(block.instructions, [&](const MatrixInstruction& mma) {
     return mma.scope == MatrixUnit::warp && mma.left == a.dtype && mma.right == kernel.type(dot.operands[1]).dtype &&
-           mma.accumulator == c.dtype && a.shape[1] >= mma.k && std::min(c.shape[0], c.shape[1]) >= side_of(mma);
+           mma.accumulator == c.dtype && mma.precision <= allowed && a.shape[1] >= mma.k && std::min(c.shape[0], c.shape[1]) >= side_of(mma);
   });
   return found == block.instructions.end() ? nullptr : &*found;
 }
@@ -23,11 +27,12 @@ std::int64_t threads_for(const ir::Kernel& kernel, const ir::Op& dot, const Thre
   const Shape& shape = kernel.type(dot.result()).shape;
   const MatrixInstruction* mma = subgroup_instruction(kernel, dot, block);
   if (mma == nullptr) return element_count(shape) / 16;
-  const bool by_rows = block.chained || std::ranges::any_of(block.instructions, [&](const MatrixInstruction& other) {
-                         return other.scope == MatrixUnit::warpgroup && shape[0] >= other.m;
-                       });
-  return std::max<std::int64_t>(by_rows ? shape[0] / mma->m * mma->threads() : element_count(shape) / 32,
-                                mma->threads());
+  const bool by_warpgroups = std::ranges::any_of(block.instructions, [&](const MatrixInstruction& other) {
+    return other.scope == MatrixUnit::warpgroup && shape[0] >= other.m;
+  });
+  const std::int64_t by_rows = shape[0] / mma->m * mma->threads();
+  if (by_warpgroups) return std::max(by_rows, element_count(shape) / most_accumulators);
+  return std::max<std::int64_t>(block.chained ? by_rows : element_count(shape) / 32, mma->threads());
 }
 
 /// Gives the threads that are left the highest bits of whichever axis has most, leaving each axis `least`.
@@ -97,19 +102,30 @@ ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target) 
 const MatrixInstruction* ThreadBlock::instruction_for(const ir::Kernel& kernel, const ir::Op& dot) const {
   const MatrixInstruction* mma = subgroup_instruction(kernel, dot, *this);
   if (mma == nullptr || threads < mma->threads()) return nullptr;
-  // One or two warpgroups, each with rows of its own and all the columns.
+  // One or two warpgroups, each with rows of its own, or if there are too few, with half of the columns.
   const Shape& shape = kernel.type(dot.result()).shape;
-  const auto wider = std::ranges::find_if(instructions, [&](const MatrixInstruction& other) {
+  const MatrixInstruction* widest = mma;
+  for (const MatrixInstruction& other : instructions) {
     const int groups = threads / other.threads();
-    return other.scope == MatrixUnit::warpgroup && other.left == mma->left && other.right == mma->right &&
-           other.n == shape[1] && (groups == 1 || groups == 2) && shape[0] >= groups * other.m;
-  });
-  return wider == instructions.end() ? mma : &*wider;
+    if (other.scope != MatrixUnit::warpgroup || other.left != mma->left || other.right != mma->right ||
+        (groups != 1 && groups != 2) || shape[0] < other.m) {
+      continue;
+    }
+    const std::int64_t columns = shape[0] >= groups * other.m ? shape[1] : shape[1] / groups;
+    if (other.n > widest->n && other.n <= columns) widest = &other;
+  }
+  return widest;
 }
 
 MatrixUnit ThreadBlock::unit_for(const ir::Kernel& kernel, const ir::Op& dot) const {
   const MatrixInstruction* mma = instruction_for(kernel, dot);
   return mma == nullptr ? MatrixUnit::none : mma->scope;
+}
+
+bool ThreadBlock::splits_columns(const ir::Kernel& kernel, const ir::Op& dot) const {
+  const MatrixInstruction* mma = instruction_for(kernel, dot);
+  return mma != nullptr && mma->scope == MatrixUnit::warpgroup && threads > mma->threads() &&
+         kernel.type(dot.result()).shape[0] == mma->m;
 }
 
 Layout ThreadBlock::accumulator_layout(const ir::Kernel& kernel, const ir::Op& dot) const {
@@ -119,7 +135,10 @@ Layout ThreadBlock::accumulator_layout(const ir::Kernel& kernel, const ir::Op& d
 
   const AxisBits rows(shape, 0);
   Layout layout{index_bits(shape), thread_bits(mma->c, shape)};
-  if (mma->scope == MatrixUnit::warpgroup || chained) {
+  if (splits_columns(kernel, dot)) {
+    const AxisBits columns(shape, 1);
+    layout.threads.push_back(columns[columns.count - 1]);
+  } else if (mma->scope == MatrixUnit::warpgroup || chained) {
     for (int row = exact_log2(mma->m); std::ssize(layout.threads) < exact_log2(threads); ++row) {
       layout.threads.push_back(rows[row]);
     }

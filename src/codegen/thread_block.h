@@ -26,6 +26,8 @@ struct ThreadBlock {
   /// Null if each thread multiplies for itself.
   const MatrixInstruction* instruction_for(const ir::Kernel& kernel, const ir::Op& dot) const;
   MatrixUnit unit_for(const ir::Kernel& kernel, const ir::Op& dot) const;
+  /// Whether two warpgroups share the rows of the accumulator, and hold half of its columns each.
+  bool splits_columns(const ir::Kernel& kernel, const ir::Op& dot) const;
   Layout accumulator_layout(const ir::Kernel& kernel, const ir::Op& dot) const;
   /// Of operand 0 or 1, as the threads need it.
   Layout operand_layout(const ir::Kernel& kernel, const ir::Op& dot, int operand) const;

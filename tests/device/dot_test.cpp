@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "device/harness.h"
+#include "lang/accumulator.h"
 
 namespace tegula::lang::test {
 namespace {
@@ -15,6 +16,8 @@ struct Product {
   bool turn_b = false;
   int shift = 0;  ///< Elements by which the operands miss their alignment.
   Hints hints;
+  Precision precision = Precision::full;
+  std::optional<Dtype> right;  ///< If it differs.
 };
 
 /// The elements of `a · b`.
@@ -40,19 +43,20 @@ void multiply(Kernel& test, const Product& product) {
   const Shape& tile = product.tile;
   const Shape& size = product.size.empty() ? tile : product.size;
   SCOPED_TRACE(str(product.dtype, " ", size, " in tiles of ", tile));
+  const Dtype wide = ir::accumulator_dtype(product.dtype);
   const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool turn, int seed) {
-    return test.array(product.dtype, {rows * columns + product.shift}, noise(seed))
+    return test.array(seed == 2 ? product.right.value_or(product.dtype) : product.dtype, {rows * columns + product.shift}, noise(seed))
         .strided({rows, columns}, turn ? Strides{1, rows} : Strides{columns, 1}, product.shift);
   };
   const Array a = matrix(size[0], size[2], product.turn_a, 1), b = matrix(size[2], size[1], product.turn_b, 2);
-  const Array c = test.blank(product.dtype, {size[0], size[1]});
+  const Array c = test.blank(itemsize(product.dtype) == 1 ? wide : product.dtype, {size[0], size[1]});
   test.run({ceil_div(size[0], tile[0]), ceil_div(size[1], tile[1])}, [&] {
     hint(product.hints);
     const Tile row = block_id(0) * tile[0], column = block_id(1) * tile[1];
-    Tile total = full({tile[0], tile[1]}, 1, is_half(product.dtype) ? float32 : product.dtype);
+    Tile total = full({tile[0], tile[1]}, 1, wide);
     const auto step = [&](const Tile& k) {
       total = dot(load_matrix(a, product.turn_a, row, k, {tile[0], tile[2]}),
-                  load_matrix(b, product.turn_b, k, column, {tile[2], tile[1]}), total);
+                  load_matrix(b, product.turn_b, k, column, {tile[2], tile[1]}), total, product.precision);
     };
     if (product.size.empty()) {
       step(0);
@@ -104,6 +108,27 @@ TEST_P(Kernel, MultipliesRaggedAndMisalignedOperands) {
   multiply(*this, {.dtype = float16, .tile = {64, 64, 32}, .size = {64, 64, 96}, .shift = 1});
   multiply(*this, {.dtype = float32, .tile = {32, 32, 16}, .size = {45, 37, 41}, .shift = 3});
   multiply(*this, {bfloat16, {64, 64, 32}, {64, 64, 0}});
+}
+
+TEST_P(Kernel, MultipliesBytes) {
+  multiply(*this, {int8, {128, 64, 128}, {130, 64, 272}, false, true});
+  multiply(*this, {.dtype = uint8, .tile = {32, 32, 32}, .size = {32, 48, 80}, .right = int8});
+  multiply(*this, {.dtype = int8, .tile = {64, 16, 64}, .size = {67, 30, 77}, .turn_a = true, .right = uint8});
+}
+
+TEST_P(Kernel, MultipliesFloat32AsTf32OnRequest) {
+  multiply(*this, {.tile = {64, 64, 32}, .size = {70, 64, 104}, .turn_b = true, .precision = Precision::tf32});
+  multiply(*this, {.tile = {32, 16, 8}, .size = {32, 16, 20}, .turn_a = true, .precision = Precision::tf32});
+}
+
+TEST_P(Kernel, SplitsAnAccumulatorBetweenWarpgroups) {
+  if (GetParam().name != "cuda") GTEST_SKIP() << "only Hopper has warpgroups";
+  multiply(*this, {bfloat16, {64, 512, 16}, {64, 512, 48}});
+  for (const std::int64_t n : {32, 64, 128}) {
+    for (const bool turn : {false, true}) {
+      multiply(*this, {.dtype = float16, .tile = {64, n, 32}, .size = {60, n, 96}, .turn_b = turn, .hints = {.threads = 256}});
+    }
+  }
 }
 
 TEST_P(Kernel, MultipliesTheSameUnderAnyHints) {

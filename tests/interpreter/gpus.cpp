@@ -10,7 +10,7 @@ namespace {
 constexpr auto row = FragmentLayout::row;
 constexpr auto column = FragmentLayout::column;
 
-/// A GPU that has `mma` for both kinds of half precision.
+/// A GPU that has `mma` for half precision and int8.
 Target with(MatrixInstruction mma) {
   mma.flops = 1e14;
   Target target{.execution = Execution::threads,
@@ -24,8 +24,9 @@ Target with(MatrixInstruction mma) {
                 .matrix_unit = MatrixUnit::warp,
                 .can_sleep = true,
                 .converts_half = true};
-  for (const Dtype dtype : {float16, bfloat16}) {
+  for (const Dtype dtype : {float16, bfloat16, int8}) {
     mma.left = mma.right = dtype;
+    mma.accumulator = dtype == int8 ? int32 : float32;
     target.matrix_instructions.push_back(mma);
   }
   return target;

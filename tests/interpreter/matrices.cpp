@@ -1,17 +1,31 @@
-// The matrix instructions, on operands of 16 bits. Each subgroup of a warpgroup makes its own rows.
+// The matrix instructions. Each subgroup of a warpgroup makes its own rows.
 #include <bit>
 #include <cstring>
 #include <numeric>
 
+#include "core/bits.h"
 #include "core/text.h"
 #include "interpreter/machine.h"
 
 namespace tegula::interpreter {
 namespace {
 
-constexpr int element_bytes = 2;
-constexpr int run_elements = 8;  // Neighbours in shared memory.
+constexpr int run_elements = 8;  // Of 16 bits, side by side in shared memory.
 using Run = std::array<std::uint16_t, run_elements>;
+
+/// Element `index` of a word, as a matrix unit sees it.
+float operand_value(Bits word, int index, Dtype dtype) {
+  const int width = 8 * itemsize(dtype);
+  const Bits bits = word >> (index * width % 32) & ((Bits{1} << width) - 1);
+  if (is_half(dtype)) return widen(bits, dtype);
+  return from_bits(dtype == float32 ? bits & 0xffffe000 : bits, dtype).to<float>();
+}
+
+/// As the accumulator keeps it.
+Bits accumulated(double sum, const MatrixInstruction& mma) {
+  if (mma.accumulator == int32) return static_cast<std::uint32_t>(static_cast<std::int64_t>(sum));
+  return std::bit_cast<std::uint32_t>(static_cast<float>(sum)) & (mma.most_terms > 0 ? 0xfffffc00 : ~0U);
+}
 
 }  // namespace
 
@@ -33,26 +47,28 @@ void Machine::load_matrices(std::span<Thread> lanes, const Instruction& it) {
   }
 }
 
-void Machine::read_operand(Thread& thread, const MatrixInstruction& mma, Bits descriptor, bool transposed, int first,
+void Machine::read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed, int first,
                            int count, std::span<float> operand) {
   const auto field = [&](int bit) { return static_cast<std::int64_t>(descriptor >> bit & 0x3fff) * 16; };
   const std::int64_t start = field(0), to_next_panel = field(16), to_next_eight_rows = field(32);
   const int row_bytes = 256 >> (descriptor >> 62);
+  if (transposed && mma.needs_k_contiguous) fail(ErrorCode::internal, "a transposed operand of ", dtype);
+  const int element_bytes = itemsize(dtype), length = 16 / element_bytes;
   const auto read_run = [&](int outer, int k) {
     const int row = transposed ? k : outer;
     const int column_bytes = (transposed ? outer : k) * element_bytes;
     const std::int64_t address = start + row / 8 * to_next_eight_rows + row % 8 * row_bytes +
                                  column_bytes / row_bytes * to_next_panel + column_bytes % row_bytes;
-    Run run;
+    std::array<std::uint32_t, 4> run{};
     std::memcpy(run.data(),
                 shared_.access(swizzle(address, row_bytes) - shared_start, sizeof(Run), Use::read,
                                thread.open_group(Agent::products), thread.knowledge),
                 sizeof(Run));
-    for (int i = 0; i < run_elements; ++i)
-      operand[outer * mma.k + k + i * (transposed ? mma.k : 1)] = widen(run[i], mma.left);
+    for (int i = 0; i < length; ++i)
+      operand[outer * mma.k + k + i * (transposed ? mma.k : 1)] = operand_value(run[i * element_bytes / 4], i, dtype);
   };
-  for (int outer = first; outer < first + count; outer += transposed ? run_elements : 1) {
-    for (int k = 0; k < mma.k; k += transposed ? 1 : run_elements) read_run(outer, k);
+  for (int outer = first; outer < first + count; outer += transposed ? length : 1) {
+    for (int k = 0; k < mma.k; k += transposed ? 1 : length) read_run(outer, k);
   }
 }
 
@@ -65,36 +81,36 @@ void Machine::multiply(std::span<Thread> lanes, const Instruction& it) {
   // Both have k last.
   std::vector<float> a(mma.m * mma.k), b(mma.n * mma.k);
   std::size_t next = mma.c.element_count();
-  const auto unpack = [&](const FragmentLayout& layout, int k_axis, std::vector<float>& operand) {
+  const auto unpack = [&](const FragmentLayout& layout, Dtype dtype, int k_axis, std::vector<float>& operand) {
     for (Thread& lane : lanes) {
       for (int i = 0; i < layout.element_count(); ++i) {
         const std::array position = layout.position(lane.index, i);
         operand[position[1 - k_axis] * mma.k + position[k_axis]] =
-            widen(lane.argument(it, next + i / 2) >> 16 * (i % 2), mma.left);
+            operand_value(lane.argument(it, next + i * itemsize(dtype) / 4), i, dtype);
       }
     }
-    next += layout.element_count() / 2;
+    next += layout.element_count() * itemsize(dtype) / 4;
   };
   if (product.a_is_shared) {
-    read_operand(lanes[0], mma, lanes[0].argument(it, next++), product.a_transposed,
+    read_operand(lanes[0], mma, mma.left, lanes[0].argument(it, next++), product.a_transposed,
                  mma.c.position(lanes[0].index, 0)[0], mma.m * lanes_ / mma.threads(), a);
   } else {
-    unpack(mma.a, 1, a);
+    unpack(mma.a, mma.left, 1, a);
   }
   if (asynchronous) {
-    read_operand(lanes[0], mma, lanes[0].argument(it, next), product.b_transposed, 0, mma.n, b);
+    read_operand(lanes[0], mma, mma.right, lanes[0].argument(it, next), product.b_transposed, 0, mma.n, b);
   } else {
-    unpack(mma.b, 0, b);
+    unpack(mma.b, mma.right, 0, b);
   }
 
   for (int i = 0; i < mma.c.element_count(); ++i) {
     for (Thread& lane : lanes) {
       const auto [row, column] = mma.c.position(lane.index, i);
       Bits& bits = lane.argument(it, i);
-      const double before = product.accumulates ? std::bit_cast<float>(static_cast<std::uint32_t>(bits)) : 0;
+      const double before = product.accumulates ? from_bits(bits, mma.accumulator).to<double>() : 0;
       const auto left = a.begin() + row * mma.k;
       const double after = std::inner_product(left, left + mma.k, b.begin() + column * mma.k, before);
-      bits = std::bit_cast<std::uint32_t>(static_cast<float>(after));
+      bits = accumulated(after, mma);
     }
     if (asynchronous)
       subgroups_[lanes[0].index / lanes_].accumulators[it.arguments[i]] = lanes[0].open_group(Agent::products).time;

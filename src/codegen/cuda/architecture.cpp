@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "core/bits.h"
 #include "core/extent.h"
 #include "core/text.h"
 
@@ -16,6 +17,7 @@ constexpr std::int64_t kibibyte = 1024;
 constexpr std::int64_t baseline_shared_bytes = 99 * kibibyte;
 
 bool uses_hopper(const Architecture& architecture) { return architecture.capability == 90 && !architecture.baseline; }
+bool has_float8(const Architecture& architecture) { return architecture.capability >= 89 && !architecture.baseline; }
 
 /// `mma.sync`. Whatever the dtype, a row of an operand is 32 bytes, of which a thread holds two words.
 MatrixInstruction mma(Dtype left, Dtype right, double half_flops) {
@@ -32,6 +34,7 @@ MatrixInstruction mma(Dtype left, Dtype right, double half_flops) {
                            .c = {{column(1), column(2), row(0), row(1), row(2)}, {column(0), row(3)}},
                            .has_matrix_loads = true,
                            .needs_k_contiguous = itemsize(left) != 2,
+ .most_terms = is_float8(left) ? 128 : 0,  // It keeps about 14 bits.
                            .flops = half_flops * 2 / itemsize(left)};
   for (int bit = 0; bit < word; ++bit) {
     result.a.elements.push_back(column(bit));
@@ -54,13 +57,18 @@ MatrixInstruction wgmma(MatrixInstruction group, int n) {
 }
 
 std::vector<MatrixInstruction> matrix_instructions(const Architecture& architecture, double half_flops) {
-  const std::vector<std::pair<Dtype, Dtype>> operands = {{float16, float16}, {bfloat16, bfloat16}};
+  std::vector<std::pair<Dtype, Dtype>> operands = {{float16, float16}, {bfloat16, bfloat16}, {float32, float32}};
+  const auto add_pairs = [&](Dtype a, Dtype b) { operands.insert(operands.end(), {{a, a}, {a, b}, {b, a}, {b, b}}); };
+  add_pairs(int8, uint8);
+  if (has_float8(architecture)) add_pairs(float8_e4m3fn, float8_e5m2);
   // Hopper's warps reach only part of what its warpgroups do.
   const double warp_flops = architecture.capability == 90 ? 0.62 * half_flops : half_flops;
   std::vector<MatrixInstruction> table;
   for (const auto& [left, right] : operands) {
     table.push_back(mma(left, right, warp_flops));
-    for (int n = 16; uses_hopper(architecture) && n <= 256; n *= 2) {
+    // A wider FP8 result would not fit in registers beside the float32 total that it is added to.
+    const int widest = is_float8(left) ? 128 : 256;
+    for (int n = 16; uses_hopper(architecture) && n <= widest; n *= 2) {
       table.push_back(wgmma(mma(left, right, half_flops), n));
     }
   }
@@ -96,7 +104,7 @@ Target Architecture::target(const Card& card) const {
           .vector_atomics = hopper,
           .can_sleep = true,
           .converts_half = true,
-          .converts_float8 = capability >= 89 && !baseline};
+          .converts_float8 = has_float8(*this)};
 }
 
 Target Architecture::target() const {

@@ -96,23 +96,38 @@ std::string tensor_copy(const Instruction& it, std::size_t map) {
   return str(verb, ".shared::cluster.global.mbarrier::complete_tx::bytes [%0], ", tensor, ", [%1];");
 }
 
+const char* operand_name(Dtype dtype) {
+  switch (dtype) {
+    case int8: return "s8";
+    case uint8: return "u8";
+    case float8_e4m3fn: return "e4m3";
+    case float8_e5m2: return "e5m2";
+    case float32: return "tf32";
+    default: return type_name(dtype);
+  }
+}
+
 Ptx matrix_product(const Instruction& it) {
   const MatrixProduct& product = it.matrix;
   const MatrixInstruction& mma = *product.instruction;
   const std::string shape = str('m', mma.m, 'n', mma.n, 'k', mma.k);
-  const std::string types = str(type_name(mma.accumulator), '.', type_name(mma.left), '.', type_name(mma.right));
+  const char* accumulator = is_floating(mma.accumulator) ? "f32" : "s32";
+  const std::string types = str(accumulator, '.', operand_name(mma.left), '.', operand_name(mma.right));
   const std::size_t c = mma.c.element_count();
   const std::size_t a = product.a_is_shared ? 1 : mma.a.element_count() * itemsize(mma.left) / 4;
   if (it.kind == Kind::mma) {
-    return {str("mma.sync.aligned.", shape, ".row.col.", types, '.', type_name(mma.accumulator), ' ',
-                operand_list(0, c), ", ", operand_list(c, a), ", ", operand_list(c + a, it.arguments.size() - c - a),
-                ", ", operand_list(0, c), ';'),
+    return {str("mma.sync.aligned.", shape, ".row.col.", types, '.', accumulator, ' ', operand_list(0, c), ", ",
+                operand_list(c, a), ", ", operand_list(c + a, it.arguments.size() - c - a), ", ", operand_list(0, c),
+                ';'),
             c};
   }
-  return {str("wgmma.mma_async.sync.aligned.", shape, '.', types, ' ', operand_list(0, c), ", ",
-              product.a_is_shared ? str('%', c) : operand_list(c, a), ", %", c + a, ", ", product.accumulates,
-              ", 1, 1, ", product.a_is_shared ? str(product.a_transposed, ", ") : "", product.b_transposed, ';'),
-          c};
+  std::string text = str("wgmma.mma_async.sync.aligned.", shape, '.', types, ' ', operand_list(0, c), ", ",
+                         product.a_is_shared ? str('%', c) : operand_list(c, a), ", %", c + a, ", ", product.accumulates);
+  if (is_floating(mma.left)) text += ", 1, 1";  // The operands' signs.
+  if (!mma.needs_k_contiguous) {
+    text += str(product.a_is_shared ? str(", ", product.a_transposed) : "", ", ", product.b_transposed);
+  }
+  return {text + ';', c};
 }
 
 /// The text of an instruction whose result follows from its arguments, or none.

@@ -3,7 +3,6 @@
 
 #include "codegen/lower/lowering.h"
 #include "codegen/lower/products.h"
-#include "core/bits.h"
 
 namespace tegula::codegen {
 
@@ -28,11 +27,17 @@ void Lowering::lower_stage(const ir::Op& op) {
                             ? Layout::blocked(tile.shape, 1, 16 / itemsize(tile.dtype), block_.threads)
                             : layouts_[source.id];
   shared_[op.result()] = memory_.put(get(source, writer), arrangement_of(op.result()));
+  memory_.publish();
 }
 
 Arrangement Lowering::arrangement_of(Value staged) const {
   const ir::Type& tile = type(staged);
-  return is_half(tile.dtype) ? Arrangement::panels(tile) : Arrangement::for_reader(tile.dtype, layouts_[staged.id]);
+  bool for_matrix_unit = false;
+  ir::walk(kernel_.body, [&](const ir::Op& op) {
+    for_matrix_unit |= op.code == Opcode::dot && block_.unit_for(kernel_, op) != MatrixUnit::none &&
+                       (facts_.untransposed(op.operands[0]) == staged || facts_.untransposed(op.operands[1]) == staged);
+  });
+  return for_matrix_unit ? Arrangement::panels(tile) : Arrangement::for_reader(tile.dtype, layouts_[staged.id]);
 }
 
 void Lowering::lower_fetch(const ir::Op& op) {
@@ -129,6 +134,8 @@ void Lowering::lower_dot(const ir::Op& op) {
   accumulators = get(op.operands[2], product.accumulator.layout).regs;
   if (unit == MatrixUnit::none)
     return set(op.result(), {product.accumulator.layout, multiply_by_threads(out_, memory_, product)});
+  if (product.instruction->most_terms > 0)
+    return set(op.result(), {product.accumulator.layout, multiply_and_promote(out_, memory_, product, warpgroup_)});
   const bool from_zero = unit == MatrixUnit::warpgroup && facts_.constant(op.operands[2]) == 0;
   for (Reg& accumulator : accumulators)
     accumulator = from_zero ? out_.effect({Kind::variable}, 1, out_.dtype(accumulator))[0] : out_.variable(accumulator);
@@ -158,6 +165,7 @@ bool Lowering::overlaps_steps(const ir::Op& loop) const {
       return facts_.defined_by(facts_.untransposed(operand), Opcode::await) != nullptr;
     });
     if (!accumulator || !awaited || block_.unit_for(kernel_, op) != MatrixUnit::warpgroup ||
+        block_.instruction_for(kernel_, op)->most_terms > 0 ||
         layouts_[loop.results[*accumulator].id] != block_.accumulator_layout(kernel_, op)) {
       return false;
     }

@@ -55,14 +55,16 @@ bool is_contiguous(const SharedTile& tile, const AxisBits& axis) {
   return tile.arrangement.steps[axis[0]] == itemsize(tile.arrangement.dtype);
 }
 
-/// Loads the 16 by 16 square at `element` as four 8 by 8 matrices, going down its rows first.
+/// Loads 16 by 32 bytes along k, at `element`, as four matrices of 8 by 16 bytes, going down its rows first.
 Regs load_matrices(Emitter& out, SharedMemory& memory, const SharedTile& tile, Layout layout, const Shape& shape,
                    int k_axis, std::int64_t element) {
   const bool transposed = !is_contiguous(tile, AxisBits(shape, k_axis));
-  // Each lane names one run of eight neighbours.
+  // Each lane names one run of 16 bytes.
   const AxisBits runs(shape, transposed ? k_axis : 1 - k_axis);
-  std::ranges::copy(std::array{runs[0], runs[1], runs[2], AxisBits(shape, 0)[3], AxisBits(shape, 1)[3]},
-                    layout.threads.begin());
+  const auto next_matrix = [&](int axis) {
+    return AxisBits(shape, axis)[axis == k_axis ? exact_log2(16 / itemsize(tile.arrangement.dtype)) : 3];
+  };
+  std::ranges::copy(std::array{runs[0], runs[1], runs[2], next_matrix(0), next_matrix(1)}, layout.threads.begin());
   const Reg address = memory.pointer(tile, layout, element);
   return out.effect({.kind = Kind::load_matrices, .arguments = {address}, .immediate = transposed ? 1 : 0}, 4);
 }
@@ -91,7 +93,7 @@ Regs load_right(Emitter& out, SharedMemory& memory, const Product& product, std:
     const Regs fragment = fragment_at(mma.b, k, j, product.n, [&](std::int64_t index) { return reader.at(index); });
     elements.insert(elements.end(), fragment.begin(), fragment.end());
   }
-  return to_words(out, elements, product.dtype);
+  return to_words(out, elements, mma.right);
 }
 
 /// Tells `wgmma` how to walk an operand that lies in panels.
@@ -122,6 +124,81 @@ class Descriptor {
   bool transposed_;
   Reg low_, high_;
 };
+
+/// Some of a thread's fragments of the accumulator, by their corners, and a range of k.
+struct Part {
+  std::vector<std::int64_t> rows, columns;
+  std::int64_t begin = 0, end = 0;
+
+  static Part whole(const Product& product) {
+    return {positions(product, 0, product.instruction->m), positions(product, 1, product.instruction->n), 0, product.k};
+  }
+};
+
+void multiply_part_by_subgroups(Emitter& out, SharedMemory& memory, const Product& product, const Part& part) {
+  const MatrixInstruction& mma = *product.instruction;
+  const int fragments = side_of(mma) / mma.n;
+  for (std::int64_t k = part.begin; k < part.end; k += mma.k) {
+    std::vector<Regs> a;
+    a.reserve(part.rows.size());
+    for (const std::int64_t row : part.rows) a.push_back(load_left(out, memory, product, row, k));
+    for (const std::int64_t column : part.columns) {
+      if (column % side_of(mma) != 0) continue;
+      const Regs b = load_right(out, memory, product, k, column);
+      const std::int64_t words = std::ssize(b) / fragments;
+      for (std::size_t i = 0; i < a.size(); ++i) {
+        for (std::int64_t j = 0; j < fragments; ++j) {
+          Regs arguments = accumulator_at(product, part.rows[i], column + j * mma.n);
+          arguments.insert(arguments.end(), a[i].begin(), a[i].end());
+          arguments.insert(arguments.end(), b.begin() + j * words, b.begin() + (j + 1) * words);
+          out.effect({.kind = Kind::mma, .arguments = std::move(arguments), .matrix = {&mma}});
+        }
+      }
+    }
+  }
+}
+
+void start_part_by_warpgroup(Emitter& out, SharedMemory& memory, const Product& product, const Part& part, Reg group,
+                             bool accumulate) {
+  const MatrixInstruction& mma = *product.instruction;
+  // The bit of the operand's index, if any, that a second warpgroup has set.
+  const auto descriptor = [&](const SharedTile& tile, const Layout& layout, const Shape& shape, int k_axis) {
+    const int bit = 1 << layout.threads.size() > mma.threads() ? layout.threads.back() : no_bit;
+    const Reg offset = out.compute(Opcode::multiply, group, bit == no_bit ? 0 : tile.arrangement.steps[bit]);
+    return Descriptor(out, memory, tile, shape, k_axis, offset);
+  };
+  const Descriptor b = descriptor(product.b, product.b_layout, {product.k, product.n}, 0);
+  std::optional<Descriptor> a;
+  if (const SharedTile* staged = std::get_if<SharedTile>(&product.a)) {
+    a.emplace(descriptor(*staged, product.a_layout, {product.m, product.k}, 1));
+  }
+
+  // Every register that the instructions read is ready before the fence, or ptxas would run them one at a time.
+  std::vector<Instruction> steps;
+  Regs accumulators;
+  for (std::int64_t k = part.begin; k < part.end; k += mma.k) {
+    for (const std::int64_t row : part.rows) {
+      for (const std::int64_t column : part.columns) {
+        Regs arguments = accumulator_at(product, row, column);
+        if (k == part.begin) accumulators.insert(accumulators.end(), arguments.begin(), arguments.end());
+        const Regs left = a ? Regs{a->at(row * product.k + k)} : packed_left(out, product, row, k);
+        arguments.insert(arguments.end(), left.begin(), left.end());
+        arguments.push_back(b.at(k * product.n + column));
+        const MatrixProduct matrix{.instruction = &mma,
+                                   .accumulates = accumulate || k > part.begin,
+                                   .a_is_shared = a.has_value(),
+                                   .a_transposed = a && a->transposed(),
+                                   .b_transposed = b.transposed()};
+        steps.push_back({.kind = Kind::mma_async, .arguments = std::move(arguments), .matrix = matrix});
+      }
+    }
+  }
+  std::ranges::sort(accumulators);
+  pin(out, accumulators);
+  out.command(Kind::mma_fence);
+  for (Instruction& step : steps) out.effect(std::move(step));
+  out.command(Kind::mma_commit);
+}
 
 /// Adds the first `terms` terms to each of `accumulators`.
 Regs multiply_run(Emitter& out, SharedMemory& memory, const Product& product, const SharedTile& a_tile,
@@ -204,59 +281,64 @@ Regs multiply_in_pieces(Emitter& out, SharedMemory& memory, Product product, con
 }
 
 void multiply_by_subgroups(Emitter& out, SharedMemory& memory, const Product& product) {
-  const MatrixInstruction& mma = *product.instruction;
   before_reading_operands(memory, product);
-  const std::vector<std::int64_t> rows = positions(product, 0, mma.m);
-  const int parts = side_of(mma) / mma.n;
-  for (std::int64_t k = 0; k < product.k; k += mma.k) {
-    std::vector<Regs> a;
-    a.reserve(rows.size());
-    for (const std::int64_t row : rows) a.push_back(load_left(out, memory, product, row, k));
-    for (const std::int64_t column : positions(product, 1, side_of(mma))) {
-      const Regs b = load_right(out, memory, product, k, column);
-      const std::int64_t words = std::ssize(b) / parts;
-      for (std::size_t i = 0; i < rows.size(); ++i) {
-        for (std::int64_t part = 0; part < parts; ++part) {
-          Regs arguments = accumulator_at(product, rows[i], column + part * mma.n);
-          arguments.insert(arguments.end(), a[i].begin(), a[i].end());
-          arguments.insert(arguments.end(), b.begin() + part * words, b.begin() + (part + 1) * words);
-          out.effect({.kind = Kind::mma, .arguments = std::move(arguments), .matrix = {&mma}});
-        }
-      }
-    }
-  }
+  multiply_part_by_subgroups(out, memory, product, Part::whole(product));
 }
 
 void start_warpgroup_product(Emitter& out, SharedMemory& memory, const Product& product, Reg group, bool accumulate) {
+  before_reading_operands(memory, product);
+  start_part_by_warpgroup(out, memory, product, Part::whole(product), group, accumulate);
+}
+
+Regs multiply_and_promote(Emitter& out, SharedMemory& memory, const Product& product, Reg group) {
   const MatrixInstruction& mma = *product.instruction;
   before_reading_operands(memory, product);
-  const Descriptor b(out, memory, product.b, {product.k, product.n}, 0, out.constant(0));
-  std::optional<Descriptor> a;
-  if (const SharedTile* staged = std::get_if<SharedTile>(&product.a)) {
-    const Reg offset = out.compute(Opcode::multiply, group, staged->arrangement.offset(mma.m * product.k));
-    a.emplace(out, memory, *staged, Shape{product.m, product.k}, 1, offset);
-  }
+  const bool asynchronous = mma.scope == MatrixUnit::warpgroup;
+  Fragment total = product.accumulator;
+  const auto add = [&](const Part& part) {
+    Product partial = product;
+    std::vector<int> places;
+    for (const std::int64_t row : part.rows) {
+      for (const std::int64_t column : part.columns) {
+        for (int index = 0; index < mma.c.element_count(); ++index) {
+          const auto [i, j] = mma.c.position(0, index);
+          places.push_back(total.layout.register_of((row + i) * product.n + column + j));
+        }
+      }
+    }
+    Regs variables;
+    for (const int place : places) {
+      variables.push_back(asynchronous ? out.effect({Kind::variable}, 1, mma.accumulator)[0]
+                                       : out.variable(out.constant(0, mma.accumulator)));
+      partial.accumulator.regs[place] = variables.back();
+    }
+    if (asynchronous) {
+      start_part_by_warpgroup(out, memory, partial, part, group, false);
+      wait_for_warpgroup(out, 0);
+      pin(out, variables);
+    } else {
+      multiply_part_by_subgroups(out, memory, partial, part);
+    }
+    Regs sums;
+    for (std::size_t i = 0; i < places.size(); ++i) {
+      sums.push_back(out.variable(out.add(total.regs[places[i]], out.read(variables[i]))));
+    }
+    // The additions come before the next part starts, so that it can take the same registers.
+    if (asynchronous) pin(out, sums);
+    for (std::size_t i = 0; i < places.size(); ++i) total.regs[places[i]] = out.read(sums[i]);
+  };
 
-  // Every register that the instructions read is ready before the fence, or ptxas would run them one at a time.
-  std::vector<Instruction> steps;
-  for (std::int64_t k = 0; k < product.k; k += mma.k) {
-    for (const std::int64_t row : positions(product, 0, mma.m)) {
-      Regs arguments = accumulator_at(product, row, 0);
-      const Regs left = a ? Regs{a->at(row * product.k + k)} : packed_left(out, product, row, k);
-      arguments.insert(arguments.end(), left.begin(), left.end());
-      arguments.push_back(b.at(k * product.n));
-      const MatrixProduct matrix{.instruction = &mma,
-                                 .accumulates = accumulate || k > 0,
-                                 .a_is_shared = a.has_value(),
-                                 .a_transposed = a && a->transposed(),
-                                 .b_transposed = b.transposed()};
-      steps.push_back({.kind = Kind::mma_async, .arguments = std::move(arguments), .matrix = matrix});
+  const Part whole = Part::whole(product);
+  const std::ptrdiff_t together = asynchronous ? 1 : std::ssize(whole.columns);
+  for (std::int64_t k = 0; k < product.k; k += mma.most_terms) {
+    const std::int64_t end = std::min(k + mma.most_terms, product.k);
+    for (const std::int64_t row : whole.rows) {
+      for (auto column = whole.columns.begin(); column != whole.columns.end(); column += together) {
+        add({{row}, {column, column + together}, k, end});
+      }
     }
   }
-  pin(out, product.accumulator.regs);
-  out.command(Kind::mma_fence);
-  for (Instruction& step : steps) out.effect(std::move(step));
-  out.command(Kind::mma_commit);
+  return total.regs;
 }
 
 void wait_for_warpgroup(Emitter& out, int pending) { out.command(Kind::mma_wait, {}, pending); }

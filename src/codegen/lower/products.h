@@ -32,6 +32,9 @@ void multiply_by_subgroups(Emitter& out, SharedMemory& memory, const Product& pr
 /// Starts `wgmma`. `group` numbers this thread's warpgroup. Without `accumulate`, the accumulator's variables are only
 /// written.
 void start_warpgroup_product(Emitter& out, SharedMemory& memory, const Product& product, Reg group, bool accumulate);
+/// For an instruction whose accumulator is good for only so many terms. Each run of them starts from zero, and is then
+/// added to the plain values of `product.accumulator`.
+Regs multiply_and_promote(Emitter& out, SharedMemory& memory, const Product& product, Reg group);
 /// Waits until at most `pending` products are under way.
 void wait_for_warpgroup(Emitter& out, int pending);
 /// Keeps the CUDA compiler from moving a use of `variables` across this point.

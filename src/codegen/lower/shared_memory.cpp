@@ -120,7 +120,7 @@ Arrangement Arrangement::panels(const ir::Type& matrix) {
   const int row_bits = exact_log2(matrix.shape[0]);
   const auto beyond_panel = arrangement.steps.begin() + exact_log2(panel_columns(matrix));
   std::rotate(beyond_panel, beyond_panel + row_bits, arrangement.steps.end());
-  const std::int64_t vectors_in_row = panel_columns(matrix) * itemsize(matrix.dtype) / vector_bytes;
+  const std::int64_t vectors_in_row = ceil_div(panel_columns(matrix) * itemsize(matrix.dtype), vector_bytes);
   for (std::int64_t& step : arrangement.steps) step ^= step / bank_row_bytes % vectors_in_row * vector_bytes;
   return arrangement;
 }
@@ -208,7 +208,6 @@ SharedTile SharedMemory::put(const Fragment& fragment, const Arrangement& arrang
                   out_.constant(0)};
   before_write(tile.allocation);
   out_.if_(owner ? *owner : is_owner(out_, fragment.layout), [&] { write(tile, fragment); });
-  if (itemsize(arrangement.dtype) == 2) publish();
   writes_.push_back(tile.allocation);
   return tile;
 }

@@ -41,17 +41,19 @@ class Stager {
  private:
   void stage_dot(const ir::Op& dot) {
     Rewriter out(kernel_, open_.back()->ops, dot.location);
-    const bool by_unit = block_.unit_for(kernel_, dot) != MatrixUnit::none;
+    const MatrixInstruction* mma = block_.instruction_for(kernel_, dot);
+    const bool by_unit = mma != nullptr;
     const Dtype wide = out.type(dot.result()).dtype;
     const auto operand = [&](int index) {
       const Value value = dot.operands[index];
-      if (by_unit && index == 0 && facts_.follows_dot(value)) return value;
+      if (by_unit && index == 0 && facts_.follows_dot(value) && !block_.splits_columns(kernel_, dot)) return value;
+      if (by_unit && mma->needs_k_contiguous) return stage_along_k(value, index, out, dot.location);
       if (!by_unit && in_pieces_) return out.cast(value, wide);
       if (!by_unit && index == 1 && turns_in_registers(value, wide)) return stage_as_it_is(value, wide, dot.location);
       return stage(value, by_unit ? out.type(value).dtype : wide, out, dot.location);
     };
     const std::vector<Value> operands = {operand(0), operand(1), dot.operands[2]};
-    out.keep({.code = Opcode::dot, .operands = operands, .results = dot.results, .location = dot.location});
+    out.keep({.code = Opcode::dot, .operands = operands, .results = dot.results, .attributes = dot.attributes, .location = dot.location});
   }
 
   /// Threads multiply fastest by a right operand whose rows are adjacent. One that is loaded by columns can be staged
@@ -69,6 +71,19 @@ class Stager {
       return transpose->attributes[0] == 0 ? staged : here.transpose(staged);
     }
     return stage_as_it_is(value, dtype, location);
+  }
+
+  /// With k last, whichever way it was loaded.
+  Value stage_along_k(Value value, int operand, Rewriter& here, ir::Location location) {
+    const Dtype dtype = here.type(value).dtype;
+    if (operand == 0) return stage_as_it_is(value, dtype, location);
+    const ir::Op* transpose = facts_.defined_by(value, Opcode::transpose);
+    if (transpose != nullptr && transpose->attributes[0] == 1) {
+      return here.transpose(stage_as_it_is(transpose->operands[0], dtype, location));
+    }
+    Rewriter out(kernel_, open_[depths_[value.id]]->ops, location);
+    const Value turned = out.transpose(value);
+    return here.transpose(out.make(Opcode::stage, out.type(turned), {turned}));
   }
 
   Value stage_as_it_is(Value value, Dtype dtype, ir::Location location) {
