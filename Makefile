@@ -77,6 +77,7 @@ bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
 	.deps/bin/cmake --build --preset tests -j $(JOBS)
 	@.deps/bin/python scripts/link_package.py build/python
 	.deps/bin/python bench/run.py --output build/bench $(ARGS)
+	$(if $(ARGS),,.deps/bin/python bench/sweep.py)
 	$(if $(ARGS),,.deps/bin/python bench/decode.py)
 
 clean:  ## Remove what was built; .deps stays

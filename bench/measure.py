@@ -56,7 +56,9 @@ def cuda_clock(work: Callable[[], object]) -> float:
     return float(start.elapsed_time(stop)) / 1e3
 
 
-def timer(clock: Clock, function: Callable[..., object], sets: Iterable[Sequence[object]]) -> Callable[[], float]:
+def timer(
+    clock: Clock, function: Callable[..., object], sets: Iterable[Sequence[object]], seconds: float = SECONDS_PER_TIMING
+) -> Callable[[], float]:
     """Gives the seconds of one call, from as many in a row as fill a timing."""
     turns = itertools.cycle(sets)
 
@@ -68,7 +70,7 @@ def timer(clock: Clock, function: Callable[..., object], sets: Iterable[Sequence
         return clock(work) / count
 
     time_calls(3)
-    return functools.partial(time_calls, max(1, round(SECONDS_PER_TIMING / time_calls(2))))
+    return functools.partial(time_calls, max(1, round(seconds / time_calls(2))))
 
 
 class Trial:

@@ -46,7 +46,7 @@ class Row:
     peak_bytes: dict[str, int]
 
 
-def make_row(workload: Workload, timing: Timing, hardware: str, halves: bool, earlier: list[Row]) -> Row:
+def make_row(workload: Workload, timing: Timing, hardware: str, matrix_bytes: int, earlier: list[Row]) -> Row:
     peer = min(workload.peers, key=timing.peers.__getitem__, default=None)
     ratio = timing.peers[peer] / timing.seconds if peer else None
     teraflops, gigabytes = workload.flops / timing.seconds / 1e12, workload.bytes / timing.seconds / 1e9
@@ -66,7 +66,9 @@ def make_row(workload: Workload, timing: Timing, hardware: str, halves: bool, ea
 
     roofline = None
     if (limit := next((limit for name, limit in ROOFLINES.items() if name in hardware), None)) is not None:
-        flops = limit.half_flops if halves and workload.device == "cuda" else limit.float32_flops
+        flops = (
+            2 * limit.half_flops / matrix_bytes if matrix_bytes and workload.device == "cuda" else limit.float32_flops
+        )
         roofline = max(workload.flops / flops, workload.bytes / limit.bytes) / timing.seconds or None
     rate = f"{teraflops:.3g} TFLOP/s" if workload.flops else f"{gigabytes:.0f} GB/s" if workload.bytes else ""
     return Row(

@@ -66,8 +66,8 @@ def prepare(workload: Workload, arguments: argparse.Namespace) -> Trial | str:
 
 
 def add_row(trial: Trial, rows: list[report.Row]) -> None:
-    halves = trial.workload.halves or trial.theirs[0][0].dtype.itemsize == 2
-    rows.append(report.make_row(trial.workload, trial.time(), trial.device.description, halves, rows))
+    matrix_bytes = 2 if trial.theirs[0][0].dtype.itemsize == 2 else trial.workload.matrix_bytes
+    rows.append(report.make_row(trial.workload, trial.time(), trial.device.description, matrix_bytes, rows))
     print(report.table_line(rows[-1]), flush=True)
 
 

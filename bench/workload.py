@@ -39,7 +39,7 @@ class Workload:
     staged: bool = False
     beside: Mapping[str, Callable[..., object]] = field(default_factory=dict)  # Peers that are shown, and do not count.
     shows_memory: bool = False  # The most that each side holds, from its preparation through two calls.
-    halves: bool = False  # It multiplies halves, whatever its first operand is.
+    matrix_bytes: int = 0  # Of the elements that its matrix units take, unless its first operand has half precision.
 
 
 def normal(dtype: torch.dtype, *shapes: tuple[int, ...]) -> Operands:

@@ -215,8 +215,16 @@ void bind_operators(nb::module_& module, nb::class_<Tensor>& tensor) {
   bind_indexing(module);
   bind_reductions(module, tensor);
   bind_layers(module);
-  module.def("matmul", matmul, "x1"_a, "x2"_a, WithoutGil(), "As NumPy's. Halves accumulate in float32.");
-  tensor.def("__matmul__", matmul, nb::is_operator(), WithoutGil());
+  module.def(
+      "matmul",
+      [](const Tensor& a, const Tensor& b, std::optional<Dtype> dtype, const std::string& precision) {
+        return matmul(a, b, {dtype, parse_precision(precision)});
+      },
+      "x1"_a, "x2"_a, nb::kw_only(), "dtype"_a = nb::none(), "precision"_a = "full", WithoutGil(),
+      "As NumPy's, with a result of `dtype`. Narrow floats accumulate in float32, and short integers in int32. With "
+      "`precision='tf32'`, matrix units may take float32 operands, and use only their first 11 bits.");
+  tensor.def(
+      "__matmul__", [](const Tensor& a, const Tensor& b) { return matmul(a, b); }, nb::is_operator(), WithoutGil());
   module.def(
       "grouped_matmul",
       [](const Tensor& x, const Tensor& w, const Tensor& ids, const std::string& mode) {

@@ -141,5 +141,5 @@ def workloads(size: Size) -> Iterator[Workload]:
         staged=True,
         beside={"torch.compile": model.peer(compiled=True)},
         shows_memory=True,
-        halves=True,
+        matrix_bytes=2,
     )

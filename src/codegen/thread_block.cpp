@@ -18,7 +18,8 @@ const MatrixInstruction* subgroup_instruction(const ir::Kernel& kernel, const ir
   const auto allowed = static_cast<Precision>(dot.attributes.empty() ? 0 : dot.attributes[0]);
   const auto found = std::ranges::find_if(block.instructions, [&](const MatrixInstruction& mma) {
     return mma.scope == MatrixUnit::warp && mma.left == a.dtype && mma.right == kernel.type(dot.operands[1]).dtype &&
-           mma.accumulator == c.dtype && mma.precision <= allowed && a.shape[1] >= mma.k && std::min(c.shape[0], c.shape[1]) >= side_of(mma);
+           mma.accumulator == c.dtype && mma.precision <= allowed && a.shape[1] >= mma.k &&
+           std::min(c.shape[0], c.shape[1]) >= side_of(mma);
   });
   return found == block.instructions.end() ? nullptr : &*found;
 }

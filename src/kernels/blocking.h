@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "lang/trace.h"
@@ -17,13 +18,21 @@ struct ProductSizes {
   bool k_is_contiguous = false;  ///< In the right operand.
   bool aligned = false;          ///< The rows of both operands start on 16 bytes.
   bool has_prologue = false;     ///< Each block computes the left operand anew.
+  std::optional<Dtype> right;    ///< Of the right operand in memory, if it is not `dtype`.
+  Precision precision = Precision::full;
+  /// Among how many blocks each sum is split, or 0 for whatever is fastest.
+  std::int64_t splits = 1;
 };
 
 /// A block sums an [m, n] tile, `k` terms a step.
 struct ProductBlocking {
   std::int64_t m = 1, n = 1, k = 1;
   lang::Hints hints;
+  std::int64_t splits = 1;
 };
+
+/// The target's instruction for such a product, or null.
+const MatrixInstruction* matrix_instruction_for(const ProductSizes& sizes, const Target& target);
 
 ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target);
 

@@ -13,12 +13,12 @@ namespace {
 
 using namespace lang;
 
-std::vector<Tile> batch_position(const Operand& a) {
-  std::vector<Tile> position(a.shape.size() - 2, 0);
+std::vector<Tile> batch_position(const Shape& batch) {
+  std::vector<Tile> position(batch.size(), 0);
   if (position.empty()) return position;
   Tile rest = block_id(1);
   for (std::size_t axis = position.size() - 1; axis > 0; --axis) {
-    const Tile size = index_parameter(a.shape[axis]);
+    const Tile size = index_parameter(batch[axis]);
     position[axis] = rest % size;
     rest = rest / size;
   }
@@ -28,38 +28,50 @@ std::vector<Tile> batch_position(const Operand& a) {
 
 }  // namespace
 
+ProductSizes Matmul::sizes(const Target& target) const {
+  const Operand& first = b.front();
+  const bool bytes = itemsize(a.dtype) == 1 && itemsize(first.dtype) == 1;
+  const Dtype dtype = packed || bytes ? a.dtype : result_type(a.dtype, first.dtype);
+  ProductSizes sizes{.m = a.shape.end()[-2],
+                     .n = first.shape.back(),
+                     .k = first.shape.end()[-2],
+                     .batch = element_count({first.shape.begin(), first.shape.end() - 2}),
+                     .products = std::ssize(b),
+                     .dtype = dtype,
+                     .k_is_contiguous = first.strides.end()[-2] == 1,
+                     .aligned = has_aligned_rows(a) && std::ranges::all_of(b, has_aligned_rows),
+                     .has_prologue = static_cast<bool>(prologue),
+                     .right = packed ? dtype : first.dtype,
+                     .precision = precision,
+                     .splits = splits};
+  // What a matrix unit cannot take as it lies passes through registers, as misaligned rows do.
+  if (const MatrixInstruction* mma = sizes.m == 1 ? nullptr : matrix_instruction_for(sizes, target)) {
+    const bool along_k = sizes.k_is_contiguous && a.strides.back() == 1;
+    sizes.aligned &= a.dtype == mma->left && first.dtype == mma->right && (along_k || !mma->needs_k_contiguous);
+  }
+  return sizes;
+}
+
 Grid matmul(const Matmul& problem) {
-  const Operand& first = problem.b.front();
-  const std::size_t rank = first.shape.size();
-  const ProductSizes sizes{
-      .m = problem.a.shape[rank - 2],
-      .n = first.shape[rank - 1],
-      .k = first.shape[rank - 2],
-      .batch = element_count({first.shape.begin(), first.shape.end() - 2}),
-      .products = std::ssize(problem.b),
-      .dtype = problem.a.dtype,
-      .k_is_contiguous = first.strides[rank - 2] == 1,
-      .aligned = has_aligned_rows(problem.a) && std::ranges::all_of(problem.b, has_aligned_rows),
-      .has_prologue = static_cast<bool>(problem.prologue),
-  };
+  const ProductSizes sizes = problem.sizes(target());
   const std::optional<Passes> passes = choose_passes(sizes, problem.packed, target());
   ProductBlocking tile = passes ? passes->tile : choose_blocking(sizes, problem.packed, target());
   if (!passes) {
-    if (!is_thin(sizes.m)) tile.m = tunable("m", tile.m);
+    if (!is_thin(tile.m)) tile.m = tunable("m", tile.m);
     tile.n = tunable("n", tile.n);
     tile.k = tunable("k", tile.k);
   }
   const std::int64_t rows = ceil_div(sizes.m, tile.m);
   const std::int64_t columns = ceil_div(sizes.n, tile.n);
   hint(tile.hints);
-  hint({.prefetch = is_thin(sizes.m)});
+  hint({.prefetch = is_thin(tile.m)});
 
   const auto [tile_row, tile_column] =
-      is_thin(sizes.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))
-                                    : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
+      is_thin(tile.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))
+                                   : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
   const Tile row = tile_row * tile.m;
   const Tile column = tile_column * tile.n;
-  const std::vector<Tile> batch = batch_position(problem.a);
+  const std::vector<Tile> batch = batch_position({problem.a.shape.begin(), problem.a.shape.end() - 2});
   const auto at = [&](const Tile& i, const Tile& j) {
     std::vector<Tile> origin = batch;
     origin.insert(origin.end(), {i, j});
@@ -73,9 +85,9 @@ Grid matmul(const Matmul& problem) {
   if (problem.prologue) {
     a = [&, computed = problem.prologue({at(row, 0), {tile.m, tile.k}})](const Window& window) {
       // Beside packed weights, the mask would be a noticeable part of the work.
-      if (problem.packed && problem.packed->length % tile.k == 0) return astype(computed(window), sizes.dtype);
+      if (problem.packed && problem.packed->length % tile.k == 0) return astype(computed(window), problem.a.dtype);
       const Tile inside = window.origin.back() + iota({1, tile.k}, 1) < depth;
-      return where(inside, astype(computed(window), sizes.dtype), 0);
+      return where(inside, astype(computed(window), problem.a.dtype), 0);
     };
   } else {
     a = [view = input(problem.a)](const Window& window) { return load(view, window.origin, window.extent); };
@@ -83,18 +95,52 @@ Grid matmul(const Matmul& problem) {
 
   std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, ir::accumulator_dtype(sizes.dtype)));
   const auto step = [&](const Tile& k) {
-    b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums);
+    b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums, problem.precision);
   };
   if (passes) {
     sums = b.multiply_in_passes([&] { return a({at(row, 0), {tile.m, tile.k}}); }, *passes, at(0, column));
   } else if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
     // Beside packed weights even a loop of one step is felt, unless the step is long.
     step(0);
+  } else if (problem.splits > 1) {
+    const Tile share = index_parameter(ceil_div(ceil_div(sizes.k, tile.k), problem.splits)) * tile.k;
+    const Tile first = block_id(2) * share;
+    // A last share may begin beyond the end, and must still fit the indices.
+    index_parameter(sizes.k + problem.splits * tile.k);
+    for (const Tile k : range(first, minimum(first + share, depth), tile.k)) step(k);
   } else {
     for (const Tile k : range(0, depth, tile.k)) step(k);
   }
-  problem.epilogue({at(row, column), {tile.m, tile.n}}, sums);
-  return {rows * columns, sizes.batch};
+  std::vector<Tile> origin = at(row, column);
+  if (problem.splits > 1) origin.insert(origin.end() - 2, block_id(2));
+  problem.epilogue({origin, {tile.m, tile.n}}, sums);
+  return {rows * columns, sizes.batch, problem.splits};
+}
+
+Grid add_parts(const std::vector<Operand>& parts, const Epilogue& epilogue) {
+  const Shape& shape = parts.front().shape;
+  const std::int64_t splits = shape.end()[-3], m = shape.end()[-2], n = shape.back();
+  // A block loads many parts at once, since it waits for each load.
+  const std::int64_t depth = std::min<std::int64_t>(ceil_pow2(splits), 32);
+  const std::int64_t area = std::max<std::int64_t>(2 * target().tile_elements() / depth, 1);
+  const std::int64_t width = std::min(ceil_pow2(n), area), height = std::min(ceil_pow2(m), area / width);
+  const Tile columns = index_parameter(ceil_div(n, width));
+  std::vector<Tile> origin = batch_position({shape.begin(), shape.end() - 3});
+  origin.insert(origin.end(), {block_id(0) / columns * height, block_id(0) % columns * width});
+
+  std::vector<Tile> sums;
+  for (const Operand& operand : parts) {
+    const View view = input(operand);
+    Tile total = zeros({depth, height, width}, operand.dtype);
+    for (const Tile split : range(0, view.shape(-3), depth)) {
+      std::vector<Tile> from = origin;
+      from.insert(from.end() - 2, split);
+      total += load(view, from, total.shape());
+    }
+    sums.push_back(astype(sum(total, {.axis = 0}), operand.dtype));
+  }
+  epilogue({origin, {height, width}}, sums);
+  return {ceil_div(m, height) * ceil_div(n, width), element_count({shape.begin(), shape.end() - 3})};
 }
 
 }  // namespace tegula::kernels

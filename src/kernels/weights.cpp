@@ -103,7 +103,7 @@ std::vector<PackedTile> Weights::load_packed(const std::vector<Tile>& origin, st
 }
 
 void Weights::multiply(const std::function<Tile()>& left, std::int64_t k, const std::vector<Tile>& origin,
-                       std::vector<Tile>& sums) const {
+                       std::vector<Tile>& sums, Precision precision) const {
   const std::int64_t n = sums.front().shape(1);
   std::vector<Tile> plain;
   plain.reserve(views_.size());
@@ -112,7 +112,7 @@ void Weights::multiply(const std::function<Tile()>& left, std::int64_t k, const 
 
   const Tile a = left();
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    sums[i] = packed_ ? dot_packed(a, packed[i], sums[i]) : dot(a, plain[i], sums[i]);
+    sums[i] = packed_ ? dot_packed(a, packed[i], sums[i]) : dot(a, plain[i], sums[i], precision);
   }
 }
 

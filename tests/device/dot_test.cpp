@@ -45,7 +45,9 @@ void multiply(Kernel& test, const Product& product) {
   SCOPED_TRACE(str(product.dtype, " ", size, " in tiles of ", tile));
   const Dtype wide = ir::accumulator_dtype(product.dtype);
   const auto matrix = [&](std::int64_t rows, std::int64_t columns, bool turn, int seed) {
-    return test.array(seed == 2 ? product.right.value_or(product.dtype) : product.dtype, {rows * columns + product.shift}, noise(seed))
+    return test
+        .array(seed == 2 ? product.right.value_or(product.dtype) : product.dtype, {rows * columns + product.shift},
+               noise(seed))
         .strided({rows, columns}, turn ? Strides{1, rows} : Strides{columns, 1}, product.shift);
   };
   const Array a = matrix(size[0], size[2], product.turn_a, 1), b = matrix(size[2], size[1], product.turn_b, 2);
@@ -122,11 +124,12 @@ TEST_P(Kernel, MultipliesFloat32AsTf32OnRequest) {
 }
 
 TEST_P(Kernel, SplitsAnAccumulatorBetweenWarpgroups) {
-  if (GetParam().name != "cuda") GTEST_SKIP() << "only Hopper has warpgroups";
+  if (GetParam().name != std::string_view("cuda")) GTEST_SKIP() << "only Hopper has warpgroups";
   multiply(*this, {bfloat16, {64, 512, 16}, {64, 512, 48}});
   for (const std::int64_t n : {32, 64, 128}) {
     for (const bool turn : {false, true}) {
-      multiply(*this, {.dtype = float16, .tile = {64, n, 32}, .size = {60, n, 96}, .turn_b = turn, .hints = {.threads = 256}});
+      multiply(*this,
+               {.dtype = float16, .tile = {64, n, 32}, .size = {60, n, 96}, .turn_b = turn, .hints = {.threads = 256}});
     }
   }
 }

@@ -104,8 +104,8 @@ class Machine {
   void load_matrices(std::span<Thread> lanes, const Instruction& it);
   void multiply(std::span<Thread> lanes, const Instruction& it);
   /// `count` rows or columns of an operand from `first` on, each `k` long, into `operand`.
-  void read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed, int first,
-                    int count, std::span<float> operand);
+  void read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed,
+                    int first, int count, std::span<float> operand);
   void require_settled(const Thread& thread, codegen::Reg variable) const;
 
   const codegen::Program& program_;

@@ -47,8 +47,8 @@ void Machine::load_matrices(std::span<Thread> lanes, const Instruction& it) {
   }
 }
 
-void Machine::read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed, int first,
-                           int count, std::span<float> operand) {
+void Machine::read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed,
+                           int first, int count, std::span<float> operand) {
   const auto field = [&](int bit) { return static_cast<std::int64_t>(descriptor >> bit & 0x3fff) * 16; };
   const std::int64_t start = field(0), to_next_panel = field(16), to_next_eight_rows = field(32);
   const int row_bytes = 256 >> (descriptor >> 62);

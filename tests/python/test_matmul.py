@@ -117,6 +117,72 @@ def test_with_its_neighbours_fused(device, rows, dtype):
     assert_close(tg.relu((x * 2) @ y.T + z), np.maximum((a * 2) @ b.T + c, 0), dtype)
 
 
+@cases("left, right", [(np.int8, np.int8), (np.uint8, np.int8)])
+@cases("m, k, n, layout", [(130, 272, 72, "nt"), (67, 45, 33, "tn"), (2, 300, 40, "nt")])
+def test_bytes_are_multiplied_exactly(device, m, k, n, layout, left, right):
+    def some(shape, dtype, transposed):
+        limits = np.iinfo(dtype)
+        values = generator().integers(limits.min, limits.max, shape[::-1] if transposed else shape, dtype, True)
+        x = tg.asarray(values, device=device)
+        return (x.T, values.T) if transposed else (x, values)
+
+    (x, a), (y, b) = some((m, k), left, layout[0] == "t"), some((k, n), right, layout[1] == "t")
+    assert_equal(tg.matmul(x, y, dtype=tg.int32), a.astype(np.int32) @ b.astype(np.int32))
+
+
+@cases("dtype", [tg.int64, tg.float32])
+def test_a_wide_result_does_not_wrap(device, dtype):
+    x = tg.asarray(np.full((1, 1 << 17), -128, np.int8), device=device)
+    assert tg.matmul(x, x.T, dtype=dtype).item() == 1 << 31
+    assert (tg.astype(x, dtype) @ tg.astype(x.T, dtype)).item() == 1 << 31
+    y = tg.asarray(np.full((1, 2), 1 << 20, np.int32), device=device)
+    assert tg.matmul(y, y.T, dtype=dtype).item() == 1 << 41
+
+
+def test_a_float32_result_of_half_precision_is_not_rounded(device):
+    (x, a), (y, b) = normal((70, 96), tg.bfloat16, device), normal((96, 40), tg.bfloat16, device, seed=1)
+    assert_close(tg.matmul(x, y, dtype=tg.float32), a @ b, tg.float32)
+    slope = tg.grad(lambda x: tg.sum(tg.matmul(x, y, dtype=tg.float32)))(x)
+    assert_close(slope, np.ones((70, 40)) @ b.T, tg.bfloat16)
+    assert_close(tg.vmap(lambda row: tg.matmul(row, y, dtype=tg.float32))(x), a @ b, tg.float32)
+
+
+@cases("layout", ["nt", "tn"])
+def test_tf32_keeps_eleven_bits(device, layout):
+    x, a = operand((136, 72), tg.float32, device, layout[0] == "t", 0)
+    y, b = operand((72, 104), tg.float32, device, layout[1] == "t", 1)
+    assert np.linalg.norm(tg.matmul(x, y, precision="tf32").numpy() - a @ b) < 1e-3 * np.linalg.norm(a @ b)
+
+
+@cases(
+    "left, right, wide",
+    [(tg.int8, tg.uint8, tg.int32), (tg.float16, tg.float16, tg.float32), (tg.float16, tg.int8, tg.float16)],
+)
+def test_a_widening_cast_is_not_stored(device, left, right, wide):
+    a, b = generator().integers(0, 9, (2, 24, 64))
+    x, y = (tg.asarray(values, dtype=dtype, device=device) for values, dtype in [(a, left), (b, right)])
+    product = tg.jit(lambda x, y: tg.astype(x, wide) @ tg.astype(y, wide).T)
+    assert_equal(product(x, y), a @ b.T, wide)
+    assert product.explain(x, y).launches == 1
+
+
+@cases("dtype", [tg.float32, tg.float16])
+@cases("shape", [(20, 4100, 24), (2, 1, 9000, 5)])
+def test_long_sums_are_split_among_blocks(device, shape, dtype):
+    *batch, m, k, n = shape
+    (x, a), (y, b) = normal((*batch, m, k), dtype, device), normal((*batch, k, n), dtype, device, seed=1)
+    assert_close(tg.relu(x @ y + 1), np.maximum(a @ b + 1, 0), dtype)
+    assert "add_parts" in str(tg.jit(tg.matmul).explain(x, y, emit="cuda"))
+
+
+def test_what_a_product_cannot_be_is_refused(device):
+    x = tg.ones((2, 2), device=device)
+    with raises("invalid_argument", "float32 cannot have the dtype int32"):
+        tg.matmul(x, x, dtype=tg.int32)
+    with raises("invalid_argument", "precision must be 'full' or 'tf32', not 'high'"):
+        tg.matmul(x, x, precision="high")
+
+
 def test_a_mismatch_names_both_shapes(device):
     with raises("invalid_argument", r"matmul.*\[2, 3\].*\[4, 5\]"):
         tg.zeros((2, 3), device=device) @ tg.zeros((4, 5), device=device)

@@ -68,6 +68,14 @@ def test_profiling_hides_no_error(device):
         taken.numpy()
 
 
+def test_the_sweep_checks_and_times_each_family():
+    script = Path(__file__).parents[2] / "bench/sweep.py"
+    run = subprocess.run(
+        [sys.executable, script, "--small", "--cases", "6"], check=True, capture_output=True, text=True
+    )
+    assert all(f"| {family} | 6 |" in run.stdout for family in ["products", "attention", "convolutions", "rows"])
+
+
 def test_the_benchmark_checks_times_and_reports_every_row(tmp_path):
     script = Path(__file__).parents[2] / "bench/run.py"
     subprocess.run([sys.executable, script, "--small", "--output", tmp_path], check=True)

@@ -34,7 +34,7 @@ MatrixInstruction mma(Dtype left, Dtype right, double half_flops) {
                            .c = {{column(1), column(2), row(0), row(1), row(2)}, {column(0), row(3)}},
                            .has_matrix_loads = true,
                            .needs_k_contiguous = itemsize(left) != 2,
- .most_terms = is_float8(left) ? 128 : 0,  // It keeps about 14 bits.
+                           .most_terms = is_float8(left) ? 128 : 0,  // It keeps about 14 bits.
                            .flops = half_flops * 2 / itemsize(left)};
   for (int bit = 0; bit < word; ++bit) {
     result.a.elements.push_back(column(bit));

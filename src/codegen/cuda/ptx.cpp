@@ -116,13 +116,14 @@ Ptx matrix_product(const Instruction& it) {
   const std::size_t c = mma.c.element_count();
   const std::size_t a = product.a_is_shared ? 1 : mma.a.element_count() * itemsize(mma.left) / 4;
   if (it.kind == Kind::mma) {
-    return {str("mma.sync.aligned.", shape, ".row.col.", types, '.', accumulator, ' ', operand_list(0, c), ", ",
-                operand_list(c, a), ", ", operand_list(c + a, it.arguments.size() - c - a), ", ", operand_list(0, c),
-                ';'),
-            c};
+    return {
+        str("mma.sync.aligned.", shape, ".row.col.", types, '.', accumulator, ' ', operand_list(0, c), ", ",
+            operand_list(c, a), ", ", operand_list(c + a, it.arguments.size() - c - a), ", ", operand_list(0, c), ';'),
+        c};
   }
-  std::string text = str("wgmma.mma_async.sync.aligned.", shape, '.', types, ' ', operand_list(0, c), ", ",
-                         product.a_is_shared ? str('%', c) : operand_list(c, a), ", %", c + a, ", ", product.accumulates);
+  std::string text =
+      str("wgmma.mma_async.sync.aligned.", shape, '.', types, ' ', operand_list(0, c), ", ",
+          product.a_is_shared ? str('%', c) : operand_list(c, a), ", %", c + a, ", ", product.accumulates);
   if (is_floating(mma.left)) text += ", 1, 1";  // The operands' signs.
   if (!mma.needs_k_contiguous) {
     text += str(product.a_is_shared ? str(", ", product.a_transposed) : "", ", ", product.b_transposed);

@@ -66,7 +66,8 @@ class Assigner {
     const auto& [dtype, shape] = kernel_.type(tile);
     const ir::Op* cast = facts_.defined_by(tile, Opcode::cast);
     const ir::Op* transpose = facts_.defined_by(cast != nullptr ? cast->operands[0] : tile, Opcode::transpose);
-    if (transpose == nullptr || itemsize(dtype) == 2 || itemsize(dtype) == 8) return row_major(tile, 16 / itemsize(dtype));
+    if (transpose == nullptr || itemsize(dtype) == 2 || itemsize(dtype) == 8)
+      return row_major(tile, 16 / itemsize(dtype));
 
     // Neighbouring threads take turns between the axes, so as to read whole sectors and write to different banks.
     const AxisBits rows(shape, 0);

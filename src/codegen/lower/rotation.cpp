@@ -64,8 +64,8 @@ std::optional<Lowering::Rotation> Lowering::find_rotation(const ir::Op& loop) co
   for (std::size_t i = 0; i < dots.size(); ++i) {
     const Value right = dots[i]->operands[1];
     if (std::ranges::count(body.ops, dots[i]->results, &ir::Op::results) != 1 ||
-        block_.unit_for(kernel_, *dots[i]) != MatrixUnit::warpgroup || !is_half(type(right).dtype) || facts_.untransposed(right) != awaited[i] ||
-        facts_.uses(right) != 1 || facts_.uses(awaited[i]) != 1) {
+        block_.unit_for(kernel_, *dots[i]) != MatrixUnit::warpgroup || !is_half(type(right).dtype) ||
+        facts_.untransposed(right) != awaited[i] || facts_.uses(right) != 1 || facts_.uses(awaited[i]) != 1) {
       return {};
     }
   }

@@ -53,7 +53,11 @@ class Stager {
       return stage(value, by_unit ? out.type(value).dtype : wide, out, dot.location);
     };
     const std::vector<Value> operands = {operand(0), operand(1), dot.operands[2]};
-    out.keep({.code = Opcode::dot, .operands = operands, .results = dot.results, .attributes = dot.attributes, .location = dot.location});
+    out.keep({.code = Opcode::dot,
+              .operands = operands,
+              .results = dot.results,
+              .attributes = dot.attributes,
+              .location = dot.location});
   }
 
   /// Threads multiply fastest by a right operand whose rows are adjacent. One that is loaded by columns can be staged

@@ -4,7 +4,6 @@
 #include <optional>
 #include <utility>
 
-#include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/blocking.h"
 #include "kernels/pad.h"
@@ -13,10 +12,12 @@
 namespace tegula::tensor {
 namespace {
 
-bool are_siblings(const graph::Op& op, graph::Op other) {
+bool are_siblings(const graph::Op& op, graph::Op other, const graph::Scheduler& scheduler) {
   if (other.primitive->name() != op.primitive->name() || other.primitive->parameters() != op.primitive->parameters()) {
     return false;
   }
+  const auto differ = [&](int a, int b) { return scheduler.type(a).dtype != scheduler.type(b).dtype; };
+  if (differ(op.inputs[1].value, other.inputs[1].value) || differ(op.results[0], other.results[0])) return false;
   other.inputs[1].value = op.inputs[1].value;
   other.inputs[1].layout.offset = op.inputs[1].layout.offset;
   return other.inputs == op.inputs;
@@ -25,21 +26,22 @@ bool are_siblings(const graph::Op& op, graph::Op other) {
 const graph::Op* find_sibling(const graph::Op& op, const graph::Scheduler& scheduler) {
   for (const int value : scheduler.read_together(op.results.front())) {
     const int place = scheduler.facts(value).producer;
-    if (place >= 0 && value != op.results.front() && are_siblings(op, scheduler.op(place))) return &scheduler.op(place);
+    if (place >= 0 && value != op.results.front() && are_siblings(op, scheduler.op(place), scheduler))
+      return &scheduler.op(place);
   }
   return nullptr;
 }
 
-/// A copy of an operand's matrices, as it lies in memory: without what broadcasting repeats, and transposed if they
-/// are.
+bool is_transposed(const lang::Operand& x) { return x.strides.end()[-2] == 1 && x.strides.back() != 1; }
+
+/// A copy of an operand's matrices, by rows or else `transposed`, without what broadcasting repeats.
 struct AlignedCopy {
   lang::Operand* operand;
   lang::Operand source;
   Shape shape;
   bool transposed;
 
-  explicit AlignedCopy(lang::Operand& x)
-      : operand(&x), source(x), transposed(x.strides.end()[-2] == 1 && x.strides.back() != 1) {
+  AlignedCopy(lang::Operand& x, bool by_columns) : operand(&x), source(x), transposed(by_columns) {
     if (transposed) transpose(source);
     for (std::size_t axis = 0; axis + 2 < x.shape.size(); ++axis) {
       if (x.strides[axis] == 0) source.shape[axis] = 1;
@@ -88,27 +90,32 @@ ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vec
 }
 
 void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, std::int64_t rows, double terms,
-                    graph::Scheduler& scheduler) {
+                    graph::Scheduler& scheduler, Precision precision) {
   const Target& target = scheduler.target();
   // Below this, a product takes no longer than a launch.
   if (!target.has_threads() || kernels::is_thin(rows) ||
       terms < std::max(target.rates.launch_seconds * target.rates.flops / 2, 0x1p22))
     return;
   std::vector<AlignedCopy> copies;
-  if (!kernels::has_aligned_rows(left)) copies.emplace_back(left);
+  const MatrixInstruction* mma = kernels::matrix_instruction_for(
+      {.dtype = left.dtype, .right = weights.front().dtype, .precision = precision}, target);
+  const bool along_k = mma != nullptr && mma->needs_k_contiguous;
+  if (!kernels::has_aligned_rows(left) || (along_k && left.strides.back() != 1)) {
+    copies.emplace_back(left, !along_k && is_transposed(left));
+  }
   // Siblings keep one shape.
-  if (!std::ranges::all_of(weights, kernels::has_aligned_rows)) {
-    for (lang::Operand& weight : weights) copies.emplace_back(weight);
+  if (!std::ranges::all_of(weights, kernels::has_aligned_rows) || (along_k && weights.front().strides.end()[-2] != 1)) {
+    for (lang::Operand& weight : weights) copies.emplace_back(weight, along_k || is_transposed(weight));
   }
   double copied = 0;
   for (const AlignedCopy& copy : copies) {
     const std::int64_t elements = element_count(copy.shape);
-    if (elements * itemsize(left.dtype) > std::min(target.max_binding_bytes, target.max_buffer_bytes) / 2) return;
+    if (elements * itemsize(copy.source.dtype) > std::min(target.max_binding_bytes, target.max_buffer_bytes) / 2)
+      return;
     copied += static_cast<double>(elements);
   }
   // A matrix unit is several times slower without alignment, and multiply-adds only a little.
-  const bool by_unit = target.matrix_instruction(left.dtype, left.dtype) != nullptr;
-  if (terms < copied * (by_unit || !target.hides_latency() ? 32 : 512)) return;
+  if (terms < copied * (mma != nullptr || !target.hides_latency() ? 32 : 512)) return;
   for (const AlignedCopy& copy : copies) copy.schedule(scheduler);
 }
 

@@ -45,10 +45,11 @@ struct ProductStep {
 ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vector<lang::Operand>& others,
                          graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed = {});
 
-/// Where it pays, adds launches that copy operands whose rows are not whole aligned vectors, and puts the copies in
-/// their places. A copy's rows are longer, and end in zeros. The product has `terms` multiplications, `rows` at a time.
+/// Where it pays, adds launches that copy operands whose rows are not whole aligned vectors, or lie the wrong way
+/// for the matrix unit, and puts the copies in their places.
+/// A copy's rows are longer, and end in zeros. The product has `terms` multiplications, `rows` at a time.
 void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, std::int64_t rows, double terms,
-                    graph::Scheduler& scheduler);
+                    graph::Scheduler& scheduler, Precision precision = Precision::full);
 
 /// Writes sums through `map`, rounded to `dtype` as if they had been stored, so that fusion changes no bits. Make it
 /// within `lang::trace`, outside control flow.

@@ -1,0 +1,59 @@
+#include "kernels/schedule/cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/extent.h"
+
+namespace tegula::kernels {
+namespace {
+
+// These differ little between GPUs.
+constexpr std::int64_t registers_a_unit = 65536, most_registers = 255;
+constexpr double memory_latency = 7e-7;
+/// Shared memory moves half a byte in the time of one operation.
+constexpr double shared_bytes_a_flop = 0.5;
+/// While others idle, a compute unit can take this many times its share of the cache's bandwidth.
+constexpr double greatest_share = 1.5;
+
+/// Of two things that go on side by side. Where they take about as long, they get in each other's way.
+double overlapped(double a, double b) { return std::pow(std::pow(a, 4) + std::pow(b, 4), 0.25); }
+
+}  // namespace
+
+std::int64_t resident_blocks(const Work& work, const Target& target) {
+  if (work.registers > most_registers || work.threads > target.max_threads) return 0;
+  return std::min({target.local_bytes / std::max<std::int64_t>(work.shared_bytes, 1),
+                   registers_a_unit / (std::int64_t{work.registers} * work.threads),
+                   std::max<std::int64_t>(target.resident_threads / work.threads, 1)});
+}
+
+double estimate_seconds(const Work& work, const Target& target) {
+  const Rates& rates = target.rates;
+  const double units = target.compute_units;
+  const auto turns = static_cast<double>(ceil_div(work.blocks, target.compute_units));
+  const double together = std::min(static_cast<double>(resident_blocks(work, target)), turns);
+  if (together == 0) return INFINITY;
+
+  // What one block keeps its compute unit busy for.
+  const double busy_share = static_cast<double>(work.blocks) / (turns * units);
+  const double unit_bandwidth = rates.cache_bandwidth / units * std::min(1 / busy_share, greatest_share);
+  const double arithmetic = std::max(work.matrix_seconds, work.flops / rates.flops) * units;
+  const double computing = overlapped(arithmetic, work.shared_traffic / shared_bytes_a_flop / rates.flops * units);
+  const double step = overlapped(computing, work.loaded_bytes / unit_bandwidth);
+  const double storing = work.stored_bytes / unit_bandwidth;
+  const auto steps = static_cast<double>(work.steps);
+  const double throughput = turns * (steps * step + storing);
+
+  // What it waits for, which only the blocks beside it can fill.
+  const double waiting_step = std::max(step, memory_latency / work.steps_ahead) + rates.barrier_seconds;
+  const double latency = std::ceil(turns / together) * (memory_latency + steps * waiting_step + storing);
+
+  return rates.launch_seconds + overlapped(std::max(throughput, latency), work.memory_bytes / rates.bandwidth);
+}
+
+double streaming_seconds(double bytes, const Target& target) {
+  return target.rates.launch_seconds + bytes / target.rates.bandwidth;
+}
+
+}  // namespace tegula::kernels

@@ -1,0 +1,225 @@
+#include "kernels/schedule/product.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "core/extent.h"
+#include "kernels/schedule/cost.h"
+#include "lang/accumulator.h"
+
+namespace tegula::kernels {
+namespace {
+
+/// Those of a thread that hold no elements, but addresses and the like.
+constexpr int spare_registers = 32;
+/// The cache serves runs of this many bytes, so no step takes fewer of a row.
+constexpr std::int64_t sector_bytes = 32;
+
+std::int64_t fit(std::int64_t size, std::int64_t least, std::int64_t most) {
+  return std::clamp(ceil_pow2(size), std::min(least, most), most);
+}
+
+class Candidates {
+ public:
+  Candidates(const ProductSizes& sizes, const Target& target)
+      : sizes_(sizes),
+        target_(target),
+        mma_(matrix_instruction_for(sizes, target)),
+        element_bytes_(itemsize(mma_ != nullptr ? sizes.dtype : ir::accumulator_dtype(sizes.dtype))),
+        accumulator_words_(itemsize(ir::accumulator_dtype(sizes.dtype)) / 4) {}
+
+  std::vector<RankedBlocking> all() {
+    if (is_thin(sizes_.m)) add_skinny();
+    if (is_thin(sizes_.m) && (sizes_.m == 1 || sizes_.has_prologue || mma_ == nullptr || !sizes_.aligned))
+      return found_;
+    if (mma_ == nullptr) {
+      add_multiply_adds();
+    } else if (mma_->scope == MatrixUnit::warpgroup) {
+      add_warpgroups();
+    } else {
+      add_subgroups();
+    }
+    return found_;
+  }
+
+ private:
+  /// Calls `add` for each tile between two, with no side that is twice what the product needs.
+  void for_each_tile(const Shape& least, const Shape& most, const auto& add) const {
+    const std::int64_t widest = fit(sizes_.n, least[1], std::max(least[1], most[1] / ceil_pow2(sizes_.products)));
+    for (std::int64_t m = fit(sizes_.m, least[0], most[0]); m >= least[0]; m /= 2) {
+      for (std::int64_t n = widest; n >= least[1]; n /= 2) add(m, n);
+    }
+  }
+
+  /// The same for the lengths of a step, from `shortest` on. Operands that pass through registers take only that.
+  void for_each_step(std::int64_t shortest, const auto& add) const {
+    add(shortest);
+    for (std::int64_t k = 2 * shortest; sizes_.aligned && k <= 4 * shortest && 2 * k <= sizes_.k; k *= 2) add(k);
+  }
+
+  Work work_of(const ProductBlocking& tile) const {
+    const std::int64_t n = tile.n * sizes_.products;
+    const auto result_bytes = static_cast<double>(itemsize(sizes_.dtype));
+    const int staged = sizes_.aligned && target_.async_copy ? std::max(tile.hints.stages, 3) : 1;
+    const std::int64_t step_bytes = (tile.m + n) * tile.k * element_bytes_;
+    const std::int64_t held = tile.m * n * accumulator_words_ + (staged == 1 ? step_bytes / 4 : 0);
+    return {
+        .threads = tile.hints.threads,
+        .registers = static_cast<int>(held / tile.hints.threads) + spare_registers,
+        .shared_bytes = staged * step_bytes,
+        .loaded_bytes = static_cast<double>(tile.k * (std::min(tile.m, sizes_.m) * itemsize(sizes_.dtype) +
+                                                      std::min(tile.n, sizes_.n) * sizes_.products * right_bytes())),
+        .steps_ahead = std::max(staged - 1.0, 1.0),
+        .stored_bytes = static_cast<double>(std::min(tile.m, sizes_.m) * n) * result_bytes};
+  }
+
+  int right_bytes() const { return itemsize(sizes_.right.value_or(sizes_.dtype)); }
+
+  double flops_of(const ProductBlocking& tile) const {
+    return 2.0 * static_cast<double>(tile.m * tile.n * tile.k * sizes_.products);
+  }
+
+  /// Adds `tile` with each split of k that could pay.
+  void add(ProductBlocking tile, Work work) {
+    if (resident_blocks(work, target_) == 0) return;
+    const std::int64_t tiles = sizes_.batch * ceil_div(sizes_.m, tile.m) * ceil_div(sizes_.n, tile.n);
+    const std::int64_t steps = std::max<std::int64_t>(ceil_div(sizes_.k, tile.k), 1);
+    const auto batch = static_cast<double>(sizes_.batch), depth = static_cast<double>(sizes_.k);
+    const double results = batch * static_cast<double>(sizes_.m * sizes_.n * sizes_.products);
+    work.memory_bytes =
+        batch * depth *
+            static_cast<double>(sizes_.m * itemsize(sizes_.dtype) + sizes_.n * sizes_.products * right_bytes()) +
+        results * itemsize(sizes_.dtype);
+    const double whole_stores = work.stored_bytes, part_bytes = 4.0 * accumulator_words_;
+    const auto add_split = [&](std::int64_t splits) {
+      tile.splits = splits;
+      work.blocks = tiles * splits;
+      work.steps = ceil_div(steps, splits);
+      work.stored_bytes = splits > 1 ? whole_stores / itemsize(sizes_.dtype) * part_bytes : whole_stores;
+      const double adding =
+          splits > 1 ? streaming_seconds(results * part_bytes * static_cast<double>(splits), target_) : 0;
+      found_.push_back({tile, estimate_seconds(work, target_) + adding});
+    };
+    if (sizes_.splits > 0) return add_split(sizes_.splits);
+    add_split(1);
+    // As many as fill the device a whole number of times.
+    for (std::int64_t turns = 1; turns <= 8; ++turns) {
+      const std::int64_t splits = std::min(turns * target_.compute_units / tiles, steps / 2);
+      if (splits > tile.splits) add_split(splits);
+    }
+  }
+
+  // Long runs along the contiguous axis of `b`, straight into registers.
+  void add_skinny() {
+    const ProductBlocking tile = skinny_blocking();
+    Work work = work_of(tile);
+    const std::int64_t weights = tile.n * tile.k * sizes_.products;
+    work.registers = spare_registers + static_cast<int>((weights + tile.m * tile.k) / tile.hints.threads);
+    work.registers = std::min(work.registers, 255);
+    work.shared_bytes = 0;
+    work.steps_ahead = 1;
+    work.flops = flops_of(tile) + 2.0 * static_cast<double>(weights + tile.m * tile.k);
+    add(tile, work);
+  }
+
+  ProductBlocking skinny_blocking() const {
+    const std::int64_t m = ceil_pow2(sizes_.m);
+    const std::int64_t vector = std::min(16 / right_bytes(), 8);
+    if (!sizes_.k_is_contiguous)
+      return {m, 32, std::max<std::int64_t>(256 / m, 64), {.threads = target_.block_threads}};
+    // Each element of a misaligned row is a load of its own, which takes a register until it arrives.
+    const std::int64_t run = sizes_.aligned ? vector : std::min<std::int64_t>(vector, 4);
+    const std::int64_t k = fit(sizes_.k, 32 * run, target_.block_threads * run);
+    const lang::Hints hints{.threads = static_cast<int>(k / run)};
+    // A thread has a few loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A
+    // prologue is repeated for fewer rows then, which is too expensive where half precision is rounded by hand.
+    if (m == 1 && sizes_.aligned && sizes_.k >= 2 * k) {
+      if (target_.converts_half) return {1, 2, 2 * k, hints};
+      if (!sizes_.has_prologue) return {1, 2, k, hints};
+    }
+    const std::int64_t rows = sizes_.aligned || itemsize(sizes_.dtype) < 4 ? 4 : 8;
+    return {m, std::max<std::int64_t>(rows / (m * sizes_.products), 2), k, hints};
+  }
+
+  // Up to 64 accumulators to a thread, in blocks small enough that several share a compute unit.
+  void add_multiply_adds() {
+    for_each_tile({16, 32}, {64, 128 / accumulator_words_}, [&](std::int64_t m, std::int64_t n) {
+      for_each_step(16, [&](std::int64_t k) {
+        const ProductBlocking tile{m, n, k, {.threads = m * n < 1024 ? 64 : 128}};
+        Work work = work_of(tile);
+        const std::int64_t own = m * n * sizes_.products / work.threads;
+        if (own * k > target_.max_unroll) return;
+        const std::int64_t side = floor_pow2(static_cast<std::int64_t>(std::sqrt(own)));
+        // A thread reads a row and a column of its own share, and every read serves two threads.
+        const auto read = static_cast<double>(work.threads * k * (side + own / side) * element_bytes_);
+        work.flops = flops_of(tile) + read / 8;
+        work.shared_traffic = read / 2 + work.loaded_bytes;
+        work.registers += static_cast<int>(2 * (side + own / side));
+        add(tile, work);
+      });
+    });
+  }
+
+  // Each subgroup reads the operands of its own square of the tile.
+  void add_subgroups() {
+    const std::int64_t least = std::max({mma_->m, mma_->n, 16});
+    const std::int64_t widest = sizes_.aligned ? 256 : 64;
+    for_each_tile({least, 32}, {128, widest}, [&](std::int64_t m, std::int64_t n) {
+      for_each_step(std::max<std::int64_t>(2 * sector_bytes / element_bytes_, mma_->k), [&](std::int64_t k) {
+        for (const int subgroups : {4, 8}) {
+          const std::int64_t own = m * n * sizes_.products / subgroups;
+          if (own < least * least * sizes_.products || own > 128 * mma_->threads()) continue;
+          const ProductBlocking tile{
+              m, n, k, {.threads = subgroups * mma_->threads(), .stages = k * element_bytes_ > 64 ? 3 : 4}};
+          Work work = work_of(tile);
+          const std::int64_t side = std::min(m, floor_pow2(static_cast<std::int64_t>(std::sqrt(own))));
+          const std::int64_t edge_bytes = (side + own / side) * element_bytes_;
+          work.matrix_seconds = flops_of(tile) / mma_->flops;
+          work.shared_traffic = static_cast<double>(subgroups * k * edge_bytes) + work.loaded_bytes;
+          work.registers += static_cast<int>(2 * edge_bytes * mma_->k / 4 / mma_->threads());
+          add(tile, work);
+        }
+      });
+    });
+  }
+
+  // Each instruction reads its rows of the left operand, and all of the right one.
+  void add_warpgroups() {
+    const std::int64_t most_bytes = sizes_.aligned ? 4 * sector_bytes : 2 * sector_bytes;
+    // Operands that pass through registers leave fewer for the accumulator.
+    const Shape largest = !sizes_.aligned ? Shape{128, 64} : mma_->most_terms > 0 ? Shape{256, 128} : Shape{128, 256};
+    for_each_tile({mma_->m, sizes_.aligned ? 16 : 64}, largest, [&](std::int64_t m, std::int64_t n) {
+      for_each_step(most_bytes / element_bytes_, [&](std::int64_t k) {
+        const int groups = m > mma_->m ? 2 : 1;
+        const lang::Hints hints{.threads = groups * mma_->threads(), .stages = 4, .persistent = sizes_.aligned};
+        const ProductBlocking tile{m, n, k, hints};
+        Work work = work_of(tile);
+        if (sizes_.aligned) {
+          // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
+          work.threads += mma_->threads();
+          work.registers = std::min(work.registers, 168);
+        }
+        work.matrix_seconds = flops_of(tile) / mma_->flops;
+        work.shared_traffic = static_cast<double>(m / mma_->m * (mma_->m + n) * sizes_.products * k * element_bytes_);
+        add(tile, work);
+      });
+    });
+  }
+
+  const ProductSizes& sizes_;
+  const Target& target_;
+  const MatrixInstruction* mma_;
+  int element_bytes_;  // In shared memory.
+  int accumulator_words_;
+  std::vector<RankedBlocking> found_;
+};
+
+}  // namespace
+
+std::vector<RankedBlocking> rank_blockings(const ProductSizes& sizes, const Target& target) {
+  std::vector<RankedBlocking> ranked = Candidates(sizes, target).all();
+  std::ranges::stable_sort(ranked, {}, &RankedBlocking::seconds);
+  return ranked;
+}
+
+}  // namespace tegula::kernels
