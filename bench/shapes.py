@@ -25,6 +25,16 @@ class Case:
 WIDTHS = [320, 384, 512, 640, 768, 896, 1024, 1152, 1280, 1536, 2048, 2560, 2880, 3072, 3584, 4096, 5120, 7168, 8192]
 VOCABULARIES = [30522, 32000, 50257, 128256, 151936]
 LENGTHS = [50, 77, 128, 197, 257, 448, 577, 1024, 1370, 1500, 2048, 4096]
+# The channels that go with each side.
+FEATURE_MAPS = {
+    112: [32, 64],
+    64: [128, 320, 640],
+    56: [64, 96, 128],
+    32: [320, 640],
+    28: [128, 192, 256],
+    14: [256, 384, 512],
+    7: [512, 768, 1024],
+}
 
 
 def log_uniform(random: Random, least: int, most: int) -> int:
@@ -80,10 +90,7 @@ def attention(random: Random, size: Size) -> Case:
 
 def convolution(random: Random, size: Size) -> Case:
     """With the channels last."""
-    side, widths = random.choice(
-        [(112, [32, 64]), (64, [128, 320, 640]), (56, [64, 96, 128]), (28, [128, 192, 256]), (14, [256, 384, 512])]
-        + [(32, [320, 640]), (7, [512, 768, 1024])]
-    )
+    side, widths = random.choice(list(FEATURE_MAPS.items()))
     channels, way = size(random.choice(widths)), random.choice(["dense"] * 4 + ["grouped", "depthwise", "backward"])
     filters = channels * random.choice([1, 1, 2]) if way in ("dense", "backward") else channels
     taps = random.choice([3, 5, 7] if way == "depthwise" else [3] if way == "grouped" else [1, 3, 3])
@@ -94,15 +101,15 @@ def convolution(random: Random, size: Size) -> Case:
     def ours(x: tg.Tensor, w: tg.Tensor) -> tg.Tensor:
         first = (0, 3, 1, 2)
         y = tg.conv2d(tg.permute_dims(x, first), tg.permute_dims(w, first), **options)
-        return tg.copy(tg.permute_dims(y, (0, 2, 3, 1)))
+        return tg.reshape(tg.permute_dims(y, (0, 2, 3, 1)), (-1,))  # Which puts them last in memory too.
 
     def peer(x: torch.Tensor, w: torch.Tensor) -> torch.Tensor:
-        return F.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), **options).permute(0, 2, 3, 1)
+        return F.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), **options).permute(0, 2, 3, 1).flatten()
 
     x, w = (batch, side, side, channels), (filters, taps, taps, channels // groups)
     case = Case(f"{way}, {list(x)} by {list(w)}, stride {options['stride']}", half(random), [x, w], ours, peer)
     result = (side - 1) // options["stride"] + 1
-    return with_gradients(case, (batch, result, result, filters)) if way == "backward" else case
+    return with_gradients(case, (batch * result * result * filters,)) if way == "backward" else case
 
 
 def rows(random: Random, size: Size) -> Case:
