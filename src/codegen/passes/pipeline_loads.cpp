@@ -81,7 +81,13 @@ class Pipeliner {
       for (const int operand : {0, 1}) read_by_warps_.insert(facts_.untransposed(op.operands[operand]));
     });
     // Without a hint, leave some room for the tiles that change layout.
-    const std::int64_t room = kernel.hints.stages > 0 ? target.local_bytes - 1024 : target.local_bytes * 3 / 4;
+    std::int64_t room = kernel.hints.stages > 0 ? target.local_bytes - 1024 : target.local_bytes * 3 / 4;
+    // What is staged outside all loops is there only once.
+    for (const ir::Op& op : original_.body.ops) {
+      const std::int64_t once = op.code == Opcode::stage ? bytes_of(original_.type(op.result())) : 0;
+      room -= once;
+      staged_bytes_ -= once;
+    }
     const int wanted = kernel.hints.stages > 0 ? kernel.hints.stages : 3;
     stages_ = static_cast<int>(std::clamp<std::int64_t>(room / std::max<std::int64_t>(staged_bytes_, 1), 1, wanted));
   }
