@@ -7,15 +7,19 @@ Where that cannot hold, as after a softmax, a value carries a bound on its error
 import contextlib
 import functools
 
+import ml_dtypes
 import numpy as np
 
 SIGNED = ["int8", "int16", "int32", "int64"]
 UNSIGNED = ["uint8", "uint16", "uint32", "uint64"]
 INTEGERS = SIGNED + UNSIGNED
 HALVES = ["float16", "bfloat16"]
-FLOATS = [*HALVES, "float32", "float64"]
+FLOAT8 = ["float8_e4m3fn", "float8_e5m2"]
+NARROW = FLOAT8 + HALVES
+FLOATS = [*NARROW, "float32", "float64"]
 DTYPES = ["bool", *INTEGERS, *FLOATS]
 TOLERANCE = {"float16": 2e-3, "bfloat16": 1e-2, "float32": 1e-5, "float64": 1e-12}
+TOLERANCE |= {dtype: float(ml_dtypes.finfo(dtype).eps) for dtype in FLOAT8}
 
 # Multiples of the one that stay below the other fit the 24 bits of a float32.
 GRAIN, LARGEST = 2.0**-6, 2.0**17
@@ -110,7 +114,9 @@ def compute(function, operands, dtype, *, continuous=False, rounds=False, adds=F
     if exact:
         return Array(values, dtype)
     require(continuous and dtype in FLOATS and values.size and all(np.isfinite(x).all() for x in arguments))
-    return Array(values, dtype, _slack(function, operands, values, TOLERANCE[dtype]))
+    slack = _slack(function, operands, values, TOLERANCE[dtype])
+    require(np.isfinite(rounded(np.abs(values) + slack, dtype)).all())
+    return Array(values, dtype, slack)
 
 
 def _slack(function, operands, values, tolerance):
@@ -153,6 +159,8 @@ def number(value, dtype):
 
 
 def result_type(a, b):
+    if {a, b} == set(FLOAT8):
+        return "float16"
     if {a, b} == set(HALVES):
         return "float32"
     if kind(a) != 1 or kind(b) != 1:

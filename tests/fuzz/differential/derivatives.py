@@ -5,7 +5,7 @@ import numpy as np
 import tegula as tg
 
 from . import arrays, graph_model, graphs
-from .arrays import FLOATS, Array, require
+from .arrays import FLOATS, NARROW, Array, require
 from .inputs import Data
 
 MODES = ["jit", "lazy"]
@@ -14,7 +14,7 @@ STEP, TOLERANCE = 1e-5, 1e-3
 
 def _inputs(case):
     """All inputs, with floats that do not tie, and the direction of each float."""
-    require("float16" not in str(case))
+    require(not any(dtype in str(case) for dtype in NARROW))
     inputs, directions = case.inputs(), {}
     for name, data in inputs.items():
         if data.dtype in FLOATS:

@@ -3,7 +3,7 @@
 import math
 
 from . import graph_model
-from .arrays import FLOATS, INTEGERS, SIGNED, require
+from .arrays import FLOATS, INTEGERS, NARROW, SIGNED, require
 from .case import Case
 from .writer import Writer
 
@@ -101,7 +101,7 @@ class GraphWriter(Writer):
         shape = self.resized(x.shape, axis)
         indices = self.indices(self.pick(shape, (shape[axis],)), x.shape[axis], mode)
         function = "scatter" + self.pick("", "_add", "_add", "_mul", "_max", "_min")
-        deterministic = self.chance(0.7) or x.dtype in FLOATS[:2]
+        deterministic = self.chance(0.7) or x.dtype in NARROW
         self.let(f"tg.{function}({name}, {indices}, {self.operand(shape, x.dtype)}, {axis}, {mode!r}, {deterministic})")
 
     def reduce(self):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import arrays
-from .arrays import FLOATS, HALVES, INTEGERS, Array, astype, compute, move, require
+from .arrays import FLOATS, HALVES, INTEGERS, NARROW, Array, astype, compute, move, require
 
 globals().update(arrays.UNARY, minimum=arrays.BINARY["minimum"], maximum=arrays.BINARY["maximum"])
 bitcast, where = arrays.bitcast, arrays.where
@@ -93,7 +93,7 @@ def store(view, origin, value, *, mask=None):
 
 def _atomic(function, dst, value, *, mask=None, return_prev=False, use_tma=False):
     memory, value = dst.memory, astype(value, dst.memory.dtype)
-    require(not value.slack and (memory.dtype in FLOATS or arrays.itemsize(memory.dtype) >= 4))
+    require(not value.slack and (memory.dtype in HALVES or arrays.itemsize(memory.dtype) >= 4))
     places, values = np.broadcast_arrays(dst.places, value.values)
     places = places if mask is None else np.where(np.broadcast_to(mask.values, places.shape), places, -1)
     previous = _read(memory, places)
@@ -172,7 +172,7 @@ def gather(x, positions, axis):
 
 
 def accumulator_dtype(dtype):
-    return "float32" if dtype in HALVES else "int32" if arrays.itemsize(dtype) < 4 else dtype
+    return "float32" if dtype in NARROW else "int32" if arrays.itemsize(dtype) < 4 else dtype
 
 
 def _widened(x):

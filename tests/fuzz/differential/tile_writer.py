@@ -7,7 +7,7 @@ from .arrays import DTYPES, FLOATS, HALVES, INTEGERS, NUMBERS, Array, require
 from .case import Case
 from .writer import Writer
 
-ATOMIC = ["int32", "uint32", "int64", "uint64", *FLOATS]
+ATOMIC = ["int32", "uint32", "int64", "uint64", *HALVES, "float32", "float64"]
 NARROW = [dtype for dtype in ATOMIC if "64" not in dtype]  # Those that WebGPU has.
 BINDINGS = 7  # What a browser gives a kernel.
 
