@@ -1,5 +1,7 @@
 // The activation functions of neural networks, in forms that fit the epilogue of a product.
+#include <initializer_list>
 #include <numbers>
+#include <span>
 
 #include "tegula/ops/elementwise.h"
 #include "tensor/ops/elementwise.h"
@@ -37,35 +39,73 @@ Tensor sigmoid_derivative(const Tensor& x) {
 
 Tensor silu_slope(const Point& at) { return at.g * (sigmoid(at.x()) + at.x() * sigmoid_derivative(at.x())); }
 
-/// Takes half the instructions of `erf`. The polynomial is a minimax fit of the logarithm of the normal distribution's
-/// tail, which it gives to a relative 1e-5 up to 4, and 1e-4 as far as float16 reaches.
-Tile gelu_of_half(const Tile& x) {
-  const Tile size = lang::abs(x);
-  Tile exponent = size * -1.3093026e-6;
-  for (const double term : {5.2840034e-5, -8.7408993e-4, 8.3301722e-3, -0.053675561, -0.45868228, -1.1511849}) {
-    exponent = (exponent + term) * size;
-  }
-  const Tile tail = lang::fast_exp2(exponent - 1);
-  return x * lang::where(x < 0, tail, 1 - tail);
+/// Beyond this the derivatives of GELU are constant in any dtype, and powers of `x` would only overflow.
+constexpr double gelu_flat = 40;
+
+/// The polynomial without a constant term whose other `terms` are given from the highest down.
+Tile polynomial(const Tile& x, std::initializer_list<double> terms) {
+  Tile sum = lang::astype(*terms.begin(), x.dtype());
+  for (const double term : std::span(terms).subspan(1)) sum = lang::fma(sum, x, term);
+  return sum * x;
+}
+
+/// GELU from the normal distribution's `tail` beyond `|x|`, which keeps the digits that `1 + erf` loses on the left.
+Tile gelu_by_tail(const Tile& x, const Tile& tail) { return x * lang::where(x < 0, tail, 1 - tail); }
+
+// These two take half the instructions of `erf`. Each polynomial is a minimax fit of the tail's logarithm.
+
+/// To a relative 1e-5 up to 4, and 1e-4 as far as float16 reaches.
+Tile gelu_of_float16(const Tile& x) {
+  const Tile exponent = polynomial(
+      lang::abs(x), {-1.3093026e-6, 5.2840034e-5, -8.7408993e-4, 8.3301722e-3, -0.053675561, -0.45868228, -1.1511849});
+  return gelu_by_tail(x, lang::fast_exp2(exponent - 1));
+}
+
+/// To a relative 3e-4 up to 3, and 3e-3 as far as bfloat16 reaches.
+Tile gelu_of_bfloat16(const Tile& x) {
+  const Tile exponent = polynomial(
+      lang::abs(x), {-4.7659055e-7, 2.4715713e-5, -5.360484e-4, 6.4336201e-3, -0.048488456, -0.46504791, -1.1486172});
+  return gelu_by_tail(x, lang::fast_exp2(exponent - 1));
+}
+
+/// `1 / (1 + slope * size)`, in which the tail over `exp(-x² / 2)` is nearly a polynomial, as in Abramowitz and
+/// Stegun's 7.1.26. A GPU avoids the division, as in `logistic`.
+Tile tail_variable(const Tile& size, double slope) {
+  const Tile divisor = lang::fma(size, slope, 1);
+  return lang::target().has_threads() ? lang::rsqrt(divisor * divisor) : 1 / divisor;
+}
+
+/// The polynomial is a minimax fit of minus that ratio, to a relative 2e-7. Far out, rounding the square costs 7e-6.
+Tile gelu_of_float32(const Tile& x) {
+  const Tile size = lang::minimum(lang::abs(x), gelu_flat);
+  const Tile series = polynomial(tail_variable(size, 0.26), {0.0745689697, -0.2349041, 0.115198939, -0.172995769,
+                                                             -0.0706860118, -0.107706367, -0.103475557});
+  return lang::fma(series * size, lang::fast_exp2(size * size * (-0.5 * log2e)), lang::maximum(x, 0));
 }
 
 /// The normal density at 0.
 constexpr double peak = inv_sqrtpi / sqrt2;
 
-/// Beyond this the derivatives of GELU are constant in any dtype, and powers of `x` would only overflow.
-constexpr double gelu_flat = 40;
+/// The normal distribution function for float64. On the far left it is Laplace's continued fraction.
+Tile normal_distribution(const Tile& x) {
+  Tile fraction = -x;
+  for (int depth = 32; depth > 0; --depth) fraction = depth / fraction - x;
+  return lang::where(x < -3.5, peak * lang::exp(-0.5 * x * x) / fraction, 0.5 + 0.5 * lang::erf(x * (1 / sqrt2)));
+}
+
+Unary exact_gelu(Dtype dtype) {
+  if (dtype == float64) return [](const Tile& x) { return x * normal_distribution(x); };
+  return dtype == float16 ? gelu_of_float16 : dtype == bfloat16 ? gelu_of_bfloat16 : gelu_of_float32;
+}
 
 /// The normal distribution function, plus x times its density.
 Tile gelu_derivative(const Tile& x) {
-  if (x.dtype() == float64) return 0.5 + 0.5 * lang::erf(x * (1 / sqrt2)) + peak * x * lang::exp(-0.5 * x * x);
-  // `erf` beside `exp` makes a product's epilogue spill. This minimax fit of the tail, in the form of Abramowitz and
-  // Stegun's 7.1.26, needs only the one exponential, and gives the derivative to a relative 1e-6 far out on the left.
+  if (x.dtype() == float64) return normal_distribution(x) + peak * x * lang::exp(-0.5 * x * x);
+  // `erf` beside `exp` makes a product's epilogue spill. This minimax fit of the tail needs only the one exponential,
+  // and gives the derivative to a relative 1e-6 far out on the left.
   const Tile size = lang::abs(x);
-  const Tile divisor = 1 + size * 0.295;
-  const Tile t = lang::rsqrt(divisor * divisor);
-  Tile series = t * -0.0855325134;
-  for (const double term : {0.257274968, -0.0622779686, 0.165754968, 0.106200122, 0.11858018})
-    series = (series + term) * t;
+  const Tile series = polynomial(tail_variable(size, 0.295),
+                                 {-0.0855325134, 0.257274968, -0.0622779686, 0.165754968, 0.106200122, 0.11858018});
   const Tile on_the_left = (series - peak * size) * lang::exp(-0.5 * x * x);
   return lang::where(x < 0, on_the_left, 1 - on_the_left);
 }
@@ -109,10 +149,7 @@ Tensor silu(const Tensor& x) {
 }
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
-  if (options.approximate == GeluApproximation::none) {
-    const Unary by_erf = [](const Tile& a) { return a * (0.5 + 0.5 * lang::erf(a * (1 / sqrt2))); };
-    return real("gelu", x, is_half(x.dtype()) ? gelu_of_half : by_erf, gelu_slope);
-  }
+  if (options.approximate == GeluApproximation::none) return real("gelu", x, exact_gelu(x.dtype()), gelu_slope);
   return real(
       "gelu_tanh", x, [](const Tile& a) { return a * logistic(a * (1 + gelu_cubic * a * a) * gelu_scale); },
       gelu_tanh_slope);
