@@ -22,6 +22,8 @@ JitCache::Body body_of(const Function& function) {
   };
 }
 
+struct Alias : Tensor {};
+
 Arguments to_arguments(const AnyList& leaves, const Positions& donated) {
   Arguments arguments;
   arguments.reserve(leaves.size());
@@ -111,6 +113,8 @@ void bind_jit(nb::module_& module) {
             new (self) Number{place ? tensor::number_stand_in(value, *place) : tensor::weak_constant(value)};
           },
           "value"_a, "place"_a.none(), "With a place, it stands for that argument of the function being traced.");
+  nb::class_<Alias, Tensor>(module, "_Alias", "A tensor as an instance of a class in Python.")
+      .def("__init__", [](Alias* self, const Tensor& x) { new (self) Alias{x}; }, "x"_a);
   module.def(
       "_number_dtype",
       [](nb::handle value) -> std::optional<Dtype> {

@@ -6,6 +6,7 @@
 #include "tegula/ops/elementwise.h"
 #include "tegula/web.h"
 #include "tensor/apply.h"
+#include "tensor/promotion.h"
 #include "tensor/traced_function.h"
 #include "tensor/tracing.h"
 
@@ -61,6 +62,9 @@ void export_web(const std::string& folder, const std::function<Named(const Named
       const Tensor& x = *stand_in++;
       const bool narrows = input.tensor() != nullptr && is_narrow_float(input.tensor()->dtype());
       named[name] = narrows ? astype(x, input.tensor()->dtype()) : x;
+      // Under `jit` the host passes a number in each dtype that it meets. JavaScript passes one, for kernels to
+      // convert.
+      if (input.scalar() != nullptr) named[name] = tensor::weak_if(true, tensor::copy(x));
       input_ports.push_back(describe("input", name, named[name]));
     }
     JitCache::Results results;

@@ -185,3 +185,13 @@ def test_the_command(command, save_model, tmp_path):
         assert "is not like NAME=1,128" in export("--shape", shape, status=2)[1]
     assert "takes an .onnx file" in command("tegula", "export", "some/model", "--web", "site", status=1)[1]
     command("tegula", "export", "model.onnx", status=2)
+
+
+@pytest.mark.parametrize(
+    "factor", [lambda a, n: 1 - a**n, lambda a, n: (a + 1e9) - 1e9, lambda a, n: a - 0.1, lambda a, n: 10**n / 7]
+)
+def test_arithmetic_among_numbers_that_could_lose_digits_is_refused(site, factor):
+    with pytest.raises(tg.Error, match="among number arguments could lose digits"):
+        tg.export_web(site, tg.jit(lambda x, a, n: x * factor(a, n)), X, 0.999, 3)
+    tg.export_web(site, lambda x, a, n: x * factor(a, n), X, *(tg.asarray(v, device="cpu") for v in (0.999, 3)))
+    assert names(site) == [["a", "n", "x"], ["output"]]

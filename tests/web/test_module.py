@@ -254,3 +254,15 @@ def test_racing_stores_and_numbers(browser, site):
     (outputs,) = browser.run(site, {"value": np.zeros(1, np.float32)})
     assert outputs["output.0"].item() in [1 << i for i in range(8)]
     assert outputs["output.1"].item() in [(2**20 + 1) ** 2 << i for i in range(8)]
+
+
+def test_number_arguments_give_what_they_give_in_python(browser, site):
+    def function(x, a, n, flag):
+        whole = x.astype(tg.int32)
+        return x * n, x * (1 - a), x * (flag + flag), x * ((n - 1) / 4), whole > a, x * flag, x.astype(tg.float16) < a
+
+    x = np.arange(4, dtype=np.float32)
+    arguments = tg.asarray(x, device="cpu"), 1.5, 7, True
+    tg.export_web(site, function, *arguments)
+    (outputs,) = browser.run(site, {"x": x, "a": np.array(1.5, np.float32), "n": np.array(7), "flag": np.array(True)})
+    assert [outputs[f"output.{i}"].tolist() for i in range(7)] == [y.tolist() for y in function(*arguments)]
