@@ -40,7 +40,39 @@ Window distinct_part(const Operand& array, const Window& window) {
   return part;
 }
 
+/// The one result of `reducer`, given a way to find the totals of it or of a part of it.
+Tile row_result(const Reducer& reducer, const std::function<std::vector<Tile>(const Reducer&)>& totals_of) {
+  if (!reducer.finish) return totals_of(reducer).front();
+  // Threads would have to agree on a branch, which costs them more than a second total beside the first.
+  if (lang::target().has_threads()) return reducer.finish(totals_of(reducer));
+  const auto total_of = [&](std::size_t i) {
+    return totals_of({{reducer.dtypes[i]}, {reducer.identities[i]}, reducer.combine, {reducer.terms[i]}}).front();
+  };
+  std::vector<Tile> totals(reducer.terms.size(), total_of(0));
+  lang::if_(!lang::isfinite(lang::sum(totals.front())), [&] {
+    for (std::size_t i = 1; i < totals.size(); ++i) totals[i] = total_of(i);
+  });
+  return reducer.finish(totals);
+}
+
 }  // namespace
+
+std::vector<Tile> Reducer::enter(const std::vector<Tile>& inputs) const {
+  if (terms.empty()) return inputs;
+  std::vector<Tile> tuple;
+  tuple.reserve(terms.size());
+  for (const auto& term : terms) tuple.push_back(term(inputs.front()));
+  return tuple;
+}
+
+std::vector<Tile> Reducer::fold(const std::vector<Tile>& tuple, const lang::ReduceOptions& options) const {
+  if (!finish || lang::target().has_threads()) return lang::reduce(tuple, combine, options);
+  // An interpreter folds a single array in registers.
+  std::vector<Tile> totals;
+  totals.reserve(tuple.size());
+  for (const Tile& part : tuple) totals.push_back(lang::reduce({part}, combine, options).front());
+  return totals;
+}
 
 std::vector<Tile> Reducer::identity_tiles(const Shape& extent) const {
   std::vector<Tile> tiles;
@@ -206,9 +238,11 @@ class Evaluator::Pass {
 
   Tile compute(const Formula::RowReduction& row, const Inputs& inputs) const {
     const int last = static_cast<int>(window_.extent.size()) - 1;
-    const std::vector<Tile> padded =
-        row.reducer.pad(inputs.arguments, window_, last, evaluator_.ragged_row_length(window_));
-    return lang::reduce(padded, row.reducer.combine, {.axis = last, .keepdims = true}).front();
+    return row_result(row.reducer, [&](const Reducer& reducer) {
+      return reducer.fold(
+          reducer.pad(reducer.enter(inputs.arguments), window_, last, evaluator_.ragged_row_length(window_)),
+          {.axis = last, .keepdims = true});
+    });
   }
 
   /// Which elements of a tile of `shape`, at the window's origin, lie beyond the array.
@@ -253,13 +287,16 @@ void Evaluator::reduce_rows(const Window& window) {
     const auto* row = std::get_if<Formula::RowReduction>(&formula_.terms[i].kind);
     if (row == nullptr) continue;
     const std::optional<Tile> ragged = ragged_row_length(window);
-    Tile total = row->reducer.identity_tiles(window.extent).front();
-    for (const Tile column : lang::range(0, lang::index_parameter(formula_.shape.back()), window.extent.back())) {
-      const Window part = at_column(window, column);
-      const Tile values = Pass(*this, part).get(formula_.terms[i].arguments.front());
-      total = row->reducer.combine({total}, row->reducer.pad({values}, part, last, ragged)).front();
-    }
-    known_[i].emplace(lang::reduce({total}, row->reducer.combine, {.axis = last, .keepdims = true}).front());
+    known_[i].emplace(row_result(row->reducer, [&](const Reducer& reducer) {
+      std::vector<Tile> totals = reducer.identity_tiles(window.extent);
+      for (const Tile column : lang::range(0, lang::index_parameter(formula_.shape.back()), window.extent.back())) {
+        const Window part = at_column(window, column);
+        const Tile values = Pass(*this, part).get(formula_.terms[i].arguments.front());
+        std::ranges::copy(reducer.combine(totals, reducer.pad(reducer.enter({values}), part, last, ragged)),
+                          totals.begin());
+      }
+      return reducer.fold(totals, {.axis = last, .keepdims = true});
+    }));
   }
 }
 

@@ -18,7 +18,14 @@ struct Reducer {
   std::vector<Dtype> dtypes;
   std::vector<Scalar> identities;
   lang::Combiner combine;
+  /// With these it reduces one array to one. Each term makes a part of the tuple from an element, and `finish` makes
+  /// the result from their totals. The parts meet separately, and the others count only where the first is not finite.
+  std::vector<std::function<lang::Tile(const lang::Tile&)>> terms;
+  std::function<lang::Tile(const std::vector<lang::Tile>&)> finish;
 
+  /// The tuple that the elements of the inputs give.
+  std::vector<lang::Tile> enter(const std::vector<lang::Tile>& inputs) const;
+  std::vector<lang::Tile> fold(const std::vector<lang::Tile>& tuple, const lang::ReduceOptions& options) const;
   std::vector<lang::Tile> identity_tiles(const Shape& extent) const;
   /// `tiles` at the whole of `window`, with identities from position `length` of the tile's `axis` on. Where tiles
   /// divide the length, there is no need to give it.

@@ -48,7 +48,8 @@ struct Blocking {
 /// Whether each chunk is reduced at once: an interpreter folds a row of floats in registers, whereas it keeps a tile of
 /// running totals in memory.
 bool folds_chunks(const Blocking& blocking, const Reducer& reducer, const Target& target) {
-  return !target.has_threads() && blocking.is_reduced.back() && reducer.dtypes == std::vector{float32};
+  const bool folds_singly = reducer.dtypes.size() == 1 || reducer.finish;
+  return !target.has_threads() && blocking.is_reduced.back() && folds_singly && reducer.dtypes.front() == float32;
 }
 
 /// The array that most of the reading is of, or else one in row-major order.
@@ -145,7 +146,7 @@ Grid reduce(Reduction reduction) {
   const Tile first = split ? lang::block_id(1) * run : Tile(0);
   const auto terms_of = [&](const Tile& chunk, bool may_overhang = true) {
     const Window window{blocking.interleave(origin, chunks.origin(chunk)), extent};
-    std::vector<Tile> terms = input.at(window);
+    std::vector<Tile> terms = reducer.enter(input.at(window));
     for (const int axis : tile_axes) {
       const std::int64_t length = shape[first_spanned + axis];
       if (may_overhang && length % extent[axis] != 0)
@@ -156,7 +157,7 @@ Grid reduce(Reduction reduction) {
   // For one chunk, running totals cost an interpreter two more passes, and a GPU less than another kernel would.
   const bool runs_on = reduced.tiles() > 1 || lang::target().has_threads();
   const auto folded = [&](std::vector<Tile> terms) {
-    for (const int axis : tile_axes) terms = lang::reduce(terms, reducer.combine, {.axis = axis});
+    for (const int axis : tile_axes) terms = reducer.fold(terms, {.axis = axis});
     return terms;
   };
   const bool at_once = runs_on && folds_chunks(blocking, reducer, lang::target());
@@ -177,6 +178,7 @@ Grid reduce(Reduction reduction) {
     take_in(spares_padding ? lang::maximum(first, last) : first, end, true);
   }
   if (!at_once) totals = folded(totals);
+  if (reducer.finish && !split) totals = {reducer.finish(totals)};
 
   Window window{.extent = kept.extent};
   if (split) window.origin.push_back(lang::block_id(1));

@@ -9,7 +9,7 @@
 namespace tegula::kernels {
 
 struct Reduction {
-  /// Gives a result for each part of the reducer's tuple. It is not empty.
+  /// Gives a result for each input of the reducer. It is not empty.
   Formula input;
   /// How many of the input's first axes are kept. The others are reduced.
   int kept_axes = 0;

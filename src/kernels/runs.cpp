@@ -149,7 +149,7 @@ Grid combine_by_runs(const Scatter& scatter, const Runs& runs, const Leftovers& 
     coming = Indices(runs, start + length, length);
 
     std::optional<Tile> totals;
-    if (!lang::target().has_threads()) {
+    if (!lang::target().has_threads() && scatter.combines_in_tiles()) {
       // A single thread scatters in order, which takes one pass where a scan takes many.
       const Tile initial = astype(load(original, finished, tiling.extent, {.fill = identity}), dtype);
       totals = combiner.into_tile(initial, tiling.along(last_of_run(indices.ends_run())), updates, 1,

@@ -5,6 +5,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/formula.h"
+#include "kernels/long_float.h"
 
 namespace tegula::kernels {
 
@@ -13,6 +14,7 @@ using lang::Tile;
 Combiner Combiner::of(Combination combination, Dtype dtype) {
   switch (combination) {
     case Combination::multiply: return {1, lang::operator*, lang::scatter_mul, nullptr};
+    case Combination::multiply_long: return {long_float::one, long_float::multiply, nullptr, nullptr};
     case Combination::maximum: return {lowest(dtype), lang::maximum, lang::scatter_max, lang::atomic_max};
     case Combination::minimum: return {highest(dtype), lang::minimum, lang::scatter_min, lang::atomic_min};
     // A negative zero leaves the sign of another alone.
@@ -61,7 +63,7 @@ bool suits_atomics(const Scatter& scatter, const Target& target) {
   const bool native =
       target.has_threads() && (is_floating(dtype) ? target.float_atomics : itemsize(dtype) < 8 || target.int64_atomics);
   return native && dtype == scatter.wide_dtype() && scatter.combination != Combination::multiply &&
-         scatter.combination != Combination::replace;
+         scatter.combines_in_tiles();
 }
 
 Grid scatter_atomically(const Scatter& scatter, const Destinations& destinations) {

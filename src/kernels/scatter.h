@@ -11,13 +11,14 @@
 
 namespace tegula::kernels {
 
-enum class Combination : std::uint8_t { add, multiply, maximum, minimum, replace };
+/// `multiply_long` is of the uint64 that long_float.h describes.
+enum class Combination : std::uint8_t { add, multiply, multiply_long, maximum, minimum, replace };
 
 /// The forms of a combination other than `replace`.
 struct Combiner {
   Scalar identity;
   lang::Tile (*of_pair)(const lang::Tile&, const lang::Tile&);
-  decltype(&lang::scatter_add) into_tile;
+  decltype(&lang::scatter_add) into_tile;  ///< These two may be null.
   decltype(&lang::atomic_add) into_memory;
 
   static Combiner of(Combination combination, Dtype dtype);
@@ -63,6 +64,10 @@ struct Scatter {
 
   /// What updates are combined in.
   Dtype wide_dtype() const;
+  /// Whether the tile language has a scatter for the combination.
+  bool combines_in_tiles() const {
+    return combination != Combination::replace && combination != Combination::multiply_long;
+  }
   bool has_scalar_rows() const { return target.shape[0] == 1 && target.shape[2] == 1; }
 };
 

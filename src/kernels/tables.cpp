@@ -27,7 +27,7 @@ Dtype serial_dtype(const Scatter& scatter) {
 }  // namespace
 
 std::optional<ir::Type> choose_tables(const Scatter& scatter, bool any_order, const Target& target) {
-  if (!scatter.has_scalar_rows() || scatter.combination == Combination::replace) return {};
+  if (!scatter.has_scalar_rows() || !scatter.combines_in_tiles()) return {};
   const std::int64_t rows = scatter.target.shape[1];
   const std::int64_t count = scatter.updates.shape[1];
   const Dtype dtype = scatter.wide_dtype();
@@ -87,7 +87,7 @@ std::optional<Shape> choose_part(const Scatter& scatter, const Target& target) {
   const Shape& shape = scatter.target.shape;
   const std::int64_t room = std::min<std::int64_t>(8 * target.local_bytes, 8 << 20) / itemsize(serial_dtype(scatter));
   const bool sparse = shape[1] > 4 * scatter.updates.shape[1];
-  if (target.has_threads() || scatter.combination == Combination::replace || sparse || shape[2] > room) return {};
+  if (target.has_threads() || !scatter.combines_in_tiles() || sparse || shape[2] > room) return {};
 
   // Each part looks at every index, and converts every update that is narrow. Too much of that costs more than a sort.
   // A sort adds in another order, so the threads have no say in that choice.

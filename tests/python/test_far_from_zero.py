@@ -62,12 +62,33 @@ def test_layer_norm_of_equal_halves(device):
     assert not tg.layer_norm(put(np.full((2, 1000), 60000), tg.float16, device)[0]).numpy().any()
 
 
-@cases("eps, sizes", [(1e-5, [1e-30, 1e20, 1e29]), (0, [1e-30, 1, 1e35])])
+@cases("eps, sizes", [(1e-5, [1e-30, 1, 1e18, 1e20, 1e33]), (1e-12, [1e-6, 1e30]), (0, [1e-30, 1, 1e35])])
 def test_norms_whose_squares_leave_the_range(device, eps, sizes):
     values = np.outer(sizes, generator().standard_normal(100))
     check_each_row(lambda x: tg.rms_norm(x, eps=eps), lambda x: rms_norm(x, eps), values, device)
     if not device.target.emulated:
         check_each_row(lambda x: tg.layer_norm(x, eps=eps), lambda x: rms_norm(centred(x), eps), values, device)
+
+
+@cases(
+    "length, dtype",
+    [(100, tg.float32), (2, tg.float32), (3000, tg.float32), (200_000, tg.float32), (100, tg.bfloat16)],
+)
+def test_norms_of_the_largest_numbers(device, length, dtype):
+    if (length, dtype) != (100, tg.float32):
+        need_hardware(device)
+    noise = generator().uniform(-1, 1, length)
+    x, a = put([noise * 3.3e38, np.sign(noise) * 3.3e38, 2e38 + noise * 1e38, noise * 1e36, noise], dtype, device)
+    a = torch.tensor(a)
+    for got, want in [(tg.rms_norm(x, eps=1e-5), rms_norm(a)), (tg.layer_norm(x, eps=1e-5), rms_norm(centred(a)))]:
+        for row, right in zip(got.numpy(), want.numpy(), strict=True):
+            assert_close(tg.asarray(row, dtype, "cpu"), right, dtype)
+
+
+def test_a_huge_row_is_normed_within_a_product(device):
+    x, a = put(generator().standard_normal((1, 256)) * 1e37, tg.float32, device)
+    w, b = put(generator("weights").standard_normal((64, 256)), tg.float32, device)
+    assert_close(tg.rms_norm(x) @ w.T, rms_norm(torch.tensor(a)).numpy() @ b.T, tg.float32)
 
 
 @cases("name", ["logsumexp", "softmax", "log_softmax"])
@@ -125,6 +146,44 @@ def test_products_whose_parts_leave_the_range(device):
         assert_each_close(tg.grad(lambda x: tg.scatter_mul(one, places, x)[0])(x[2]), others[2], a[2])
 
 
+@cases("length", [10_000, 1_000_000])
+def test_long_products(device, length):
+    if length > 10_000:
+        need_hardware(device)
+    noise = generator().standard_normal(length)
+    inverses = np.where(np.arange(length) % 2, 1.3, -1 / 1.3)
+    x, a = put([1 + noise * 1e-4, 1 + noise * 1e-6, np.full(length, 1 + 20 / length), inverses], tg.float32, device)
+    want = a.prod(1)
+    assert_each_close(tg.prod(x, 1), want, a)
+    assert_each_close(tg.grad(lambda x: tg.sum(tg.prod(x, 1)))(x), want[:, None] / a, a)
+    if not device.target.emulated:
+        places = tg.zeros(length, dtype=tg.int32, device=device)
+        assert_each_close(tg.scatter_mul(tg.ones((4, 1), device=device), places, x, axis=1)[:, 0], want, a)
+
+
+def test_special_values_in_a_long_scatter_mul(device):
+    ends = [[0, -1], [np.inf, -2], [np.inf, 0], [np.nan, 1], [1e30, 1e30], [1e-30, -1e-30], [-3, -7], [3e38, 1]]
+    there_and_back = [1e30] * 100 + [1e-30] * 100
+    x, a = put([row + there_and_back for row in ends], tg.float32, device)
+    target, places = put([[1, 0.1]] * 8, tg.float32, device)[0], tg.zeros(202, dtype=tg.int32, device=device)
+    got = tg.scatter_mul(target, places, x, axis=1)
+    with np.errstate(invalid="ignore"):
+        assert_each_close(got[:, 0], a[:, 0] * a[:, 1] * (a[0, 2] * a[0, -1]) ** 100, a)
+    assert got[:, 1].tolist() == target[:, 1].tolist()
+
+
+def test_derivative_of_a_batch_of_long_scatter_muls():
+    x, a = put(1 + generator().standard_normal((2, 10_000)) * 1e-4, tg.float32, "cpu")
+    one, places = tg.ones(1, device="cpu"), tg.zeros(10_000, dtype=tg.int32, device="cpu")
+    slopes = tg.vmap(tg.grad(lambda x: tg.scatter_mul(one, places, x)[0]))(x)
+    assert_each_close(slopes, a.prod(1, keepdims=True) / a, a)
+
+
+def test_a_product_whose_exponent_passes_int32():
+    for factor, want in [(1e300, np.inf), (1e-300, 0)]:
+        assert tg.prod(tg.full(3_000_000, factor, dtype=tg.float64, device="cpu")).item() == want
+
+
 @cases("size", [1e-30, 1e25])
 def test_the_norm_of_tiny_and_huge_gradients(device, size):
     x, a = put(generator().standard_normal((2, 50)) * size, tg.float32, device)
@@ -163,3 +222,35 @@ def test_onnx(device, name):
         x, a = put(values, tg.float32, device)
         y = model(dict(zip(names, [x, *(tg.ones(shape, device=device) for shape in shapes)], strict=True)))["y"]
         assert_close(y, theirs(torch.tensor(a)).reshape(y.shape).numpy(), tg.float32)
+
+
+def normal_distribution(x):
+    return torch.special.erfc(-x / 2**0.5) / 2
+
+
+TAILS = {
+    "gelu": (tg.gelu, lambda x: x * normal_distribution(x), -12.9),
+    "gelu_tanh": (
+        lambda x: tg.gelu(x, approximate="tanh"),
+        lambda x: x * torch.sigmoid((8 / np.pi) ** 0.5 * (x + 0.044715 * x**3)),
+        -8,
+    ),
+    "silu": (tg.silu, F.silu, -87),
+    "softplus": (lambda x: tg.logaddexp(x, 0), F.softplus, -87),
+}
+
+
+@cases("name", TAILS)
+def test_activations_far_to_the_left(device, name):
+    ours, theirs, least = TAILS[name]
+    x, a = put(np.linspace(least, -1.5, 2000), tg.float32, device)
+    exact = torch.tensor(a, requires_grad=True)
+    want = theirs(exact)
+    assert_each_close(ours(x), want.detach().numpy(), a)
+    assert_each_close(tg.grad(lambda x: tg.sum(ours(x)))(x), torch.autograd.grad(want.sum(), exact)[0].numpy(), a)
+
+
+@cases("dtype, least, tolerance", [(tg.bfloat16, -12.9, 1e-2), (tg.float64, -37, 1e-11)])
+def test_gelu_far_to_the_left_in_other_dtypes(dtype, least, tolerance):
+    x, a = put(np.linspace(least, 5, 2000), dtype, "cpu")
+    np.testing.assert_allclose(tg.gelu(x).numpy(), a * normal_distribution(torch.tensor(a)).numpy(), tolerance)

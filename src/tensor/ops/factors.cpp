@@ -44,6 +44,27 @@ Tensor ldexp(const Tensor& x, const Tensor& n) {
   return elementwise("ldexp", {x, n}, x.dtype(), {compute}, [](const Point& at) { return ldexp(at.g, at.inputs[1]); });
 }
 
+std::vector<Tensor> LongFloats::of(const Tensor& x, const Tensor& n) {
+  const Tensor is_ordinary = isfinite(x) && x != 0;
+  const Tensor size = where(is_ordinary, abs(x), 1);
+  const Tensor exponent = exponent_of(size);
+  return {where(is_ordinary, sign(x), x), astype(ldexp(size, 62 - exponent), uint64) << 1, astype(n + exponent, int64)};
+}
+
+std::vector<Tile> LongFloats::multiply(const std::vector<Tile>& a, const std::vector<Tile>& b) {
+  const auto high = [](const Tile& x) { return x >> 32; };
+  const auto low = [](const Tile& x) { return x & UINT32_MAX; };
+  const Tile product = high(a[1]) * high(b[1]) + high(high(a[1]) * low(b[1])) + high(low(a[1]) * high(b[1]));
+  const Tile carry = product >> 63;
+  return {a[0] * b[0], lang::where(carry == 0, product << 1, product), a[2] + b[2] + lang::astype(carry, int64)};
+}
+
+std::vector<Tensor> LongFloats::round(const std::vector<Tensor>& tuple) {
+  constexpr int beyond_range = 1 << 20;
+  return {tuple[0] * (astype(tuple[1], tuple[0].dtype()) * 0x1p-63),
+          astype(clip(tuple[2], {-beyond_range, beyond_range}), int32)};
+}
+
 Factors Factors::of(const Tensor& x, const Tensor& exponent) {
   const Tensor is_zero = x == 0;
   const Tensor taken = where(is_zero, 0, exponent);

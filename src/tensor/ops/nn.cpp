@@ -62,31 +62,38 @@ Tensor normalized(const Tensor& x, const Tensor& centre, const Tensor& scale) {
   });
 }
 
-/// Rows moved near zero, where their mean keeps its digits. Their first element costs no reduction, but may lie √n
-/// deviations from the mean, which costs digits too. So rows that are `long_rows` are moved by a first mean.
-Tensor near_zero(const Tensor& x, bool long_rows) {
-  const Tensor fixed = stop_gradient(x);
-  const Tensor first = slice(fixed, -1, {0, 1});
-  return shift(x, long_rows ? first + mean(shift(fixed, first), rows) : first);
+/// A norm takes this part of its rows, so that no difference overflows and no inverse of a deviation is subnormal.
+constexpr double headroom = 0.25;
+
+Tensor with_headroom(const Tensor& x) {
+  const auto compute = [](const std::vector<Tile>& tiles) { return tiles[0] * headroom; };
+  return elementwise("headroom", {x}, x.dtype(), {compute, graph::never_stored},
+                     [](const Point& at) { return at.g * headroom; });
 }
 
-/// What to multiply rows by, so that their squares neither overflow nor lose digits that count beside `eps`.
-TensorLike unit_for_squares(const Tensor& x, double eps) {
+/// `1 / sqrt(mean(x²) + eps)` for each row, whose squares may neither overflow nor lose digits that count beside `eps`.
+Tensor find_inverse_rms(const Tensor& x, double eps, bool squares_fit) {
+  if (squares_fit || x.size() == 0) return rsqrt(mean(square(x), rows) + eps);
+  // Any usual `eps` hides the squares that underflow, which spares a reduction for the largest element.
+  if (eps >= 1e-30 && eps <= 1 && x.shape(-1) > 1) {
+    const auto [sum, unit] = sum_squares_of_rows(x);
+    const auto compute = [unit](const std::vector<Tile>& tiles) {
+      const Tile is_scaled = tiles[0] < 0;
+      const Tile inverse = lang::rsqrt(lang::abs(tiles[0]) * tiles[1] + lang::where(is_scaled, 0, tiles[2]));
+      return lang::where(is_scaled, inverse * unit, inverse);
+    };
+    const std::vector inputs{sum, constant(1 / static_cast<double>(x.shape(-1)), x.dtype()), constant(eps, x.dtype())};
+    return elementwise("inverse_rms", inputs, x.dtype(), {compute, graph::dear});
+  }
   const int widest = x.dtype() == float64 ? 1000 : 106;  // An exponent that leaves 20 bits above the subnormals.
-  // Any usual `eps` hides small squares, so a constant can give all their range to the large ones.
-  if (eps >= 1e-13 && eps <= 1) return std::ldexp(1.0, -(widest + std::ilogb(eps)) / 2);
-  if (x.size() == 0) return 1.0;
   const double least = std::max(std::sqrt(std::abs(eps)), std::ldexp(1.0, -widest));
-  return reciprocal(clip(max(abs(x), rows), {least, std::ldexp(1.0, widest)}));
+  const Tensor unit = reciprocal(clip(max(abs(x), rows), {least, std::ldexp(1.0, widest)}));
+  return rsqrt(mean(square(x * unit), rows) + eps * unit * unit) * unit;
 }
 
-/// `1 / sqrt(mean(x²) + eps)` for each row.
-Tensor inverse_rms(const Tensor& x, double eps) {
-  const auto forward = [eps](const std::vector<Tensor>& inputs) {
-    const TensorLike unit = unit_for_squares(inputs[0], eps);
-    const TensorLike floor =
-        unit.scalar() ? TensorLike(eps * std::pow(unit.scalar()->to<double>(), 2)) : TensorLike(eps * unit * unit);
-    return std::vector{rsqrt(mean(square(inputs[0] * unit), rows) + floor) * unit};
+Tensor inverse_rms(const Tensor& x, double eps, bool squares_fit) {
+  const auto forward = [=](const std::vector<Tensor>& inputs) {
+    return std::vector{find_inverse_rms(inputs[0], eps, squares_fit)};
   };
   const auto backward = [](const Backward& call) {
     const Tensor &values = call.inputs[0], &y = call.results[0];
@@ -101,30 +108,45 @@ struct Norm {
   bool has_weight = false;
   bool has_bias = false;
   double eps = 0;
+  Dtype dtype = float32;  ///< Of x.
 
-  /// Half precision has no digits as fine as a distant first element would cost.
-  Tensor shifted(const Tensor& x, Dtype given, std::int64_t longest) const {
-    return centres ? near_zero(x, x.shape(-1) > longest && !is_half(given)) : x;
+  /// Whether the dtype that x is computed in holds any sum of its squares.
+  bool squares_fit() const { return dtype == float16; }
+  Tensor average(const Tensor& x) const { return squares_fit() ? mean(x, rows) : mean_of_rows(x); }
+  Tensor scale_of(const Tensor& x) const {
+    return inverse_rms(x, squares_fit() ? eps : eps * headroom * headroom, squares_fit());
+  }
+
+  /// Rows with headroom, and moved near zero, where their mean keeps its digits. Their first element costs no
+  /// reduction, but may lie √n deviations from the mean, which costs digits too. So rows longer than `longest` are
+  /// moved by a first mean, unless they had no such digits in half precision.
+  Tensor prepared(const Tensor& wide_rows, std::int64_t longest) const {
+    Tensor x = squares_fit() ? wide_rows : with_headroom(wide_rows);
+    if (!centres) return x;
+    const Tensor fixed = stop_gradient(x);
+    const Tensor first = slice(fixed, -1, {0, 1});
+    return shift(x, x.shape(-1) > longest && !is_half(dtype) ? first + average(shift(fixed, first)) : first);
   }
 
   std::vector<Tensor> forward(const std::vector<Tensor>& inputs) const {
-    Tensor y = shifted(wide(inputs[0]), inputs[0].dtype(), 512);
-    if (centres) y = y - mean(y, rows);
-    y = y * inverse_rms(y, eps);
+    Tensor y = prepared(wide(inputs[0]), 512);
+    if (centres) y = y - average(y);
+    y = y * scale_of(y);
     if (has_weight) y = y * inputs[1];
     return {astype(has_bias ? y + inputs.back() : y, inputs[0].dtype())};
   }
 
   std::vector<Tensor> backward(const Backward& call) const {
     // Here a mean is a launch of its own, and its error counts for less.
-    const Tensor x = shifted(recall(call.inputs[0]), call.inputs[0].dtype(), 1024);
+    const Tensor x = prepared(recall(call.inputs[0]), 1024);
     const Tensor g = recall(call.cotangents[0]);
-    const Tensor centre = centres ? mean(x, rows) : zeros_as(x, {});
-    const Tensor scale = inverse_rms(centres ? x - centre : x, eps);
+    const Tensor centre = centres ? average(x) : zeros_as(x, {});
+    const Tensor scale = scale_of(centres ? x - centre : x);
     const Tensor unit = normalized(x, centre, scale);
     const Tensor pulled = has_weight ? g * call.inputs[1] : g;
     const Tensor across = pulled - unit * mean(pulled * unit, rows);
-    std::vector cotangents{(centres ? across - mean(pulled, rows) : across) * scale};
+    const Tensor of_prepared = (centres ? across - mean(pulled, rows) : across) * scale;
+    std::vector cotangents{squares_fit() ? of_prepared : of_prepared * headroom};
 
     const ReduceOptions columns{.axis = kernels::axis_range(0, x.ndim() - 1)};
     if (has_weight) cotangents.push_back(sum(g * unit, columns));
@@ -138,7 +160,7 @@ Tensor normalize(const char* name, bool centres, const Tensor& x, const LayerNor
   std::vector inputs{x};
   if (options.weight) inputs.push_back(along_rows(name, "weight", *options.weight, x));
   if (options.bias) inputs.push_back(along_rows(name, "bias", *options.bias, x));
-  const Norm norm{centres, options.weight.has_value(), options.bias.has_value(), options.eps};
+  const Norm norm{centres, options.weight.has_value(), options.bias.has_value(), options.eps, x.dtype()};
   return with_vjp(name, inputs, std::bind_front(&Norm::forward, norm), std::bind_front(&Norm::backward, norm)).front();
 }
 

@@ -1,6 +1,8 @@
 #include "tegula/ops/reduction.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
 
 #include "core/extent.h"
 #include "graph/scheduler.h"
@@ -44,7 +46,7 @@ class Reduce : public graph::Primitive {
 
   graph::FusionRule fusion_rule() const override {
     graph::RowReductionRule rule{reducer_};
-    if (reduced_axes_ != 1 || rule.reducer.dtypes.size() != 1) return {};
+    if (reduced_axes_ != 1 || (reducer_.dtypes.size() != 1 && !reducer_.finish)) return {};
     return rule;
   }
 
@@ -64,6 +66,7 @@ class Reduce : public graph::Primitive {
       const kernels::Formula partials = kernels::load_formula(first.maps.front().outputs);
       add(std::move(first), reduction, std::exchange(fused.ops, {}), scheduler);
       reduction.input = partials;
+      reduction.reducer.terms.clear();
       reduction.splits = 1;
     }
     const int bindings = scheduler.bindings_left(reduction.input.memory());
@@ -204,6 +207,12 @@ std::vector<Tile> add_each(const std::vector<Tile>& a, const std::vector<Tile>& 
   return sums;
 }
 
+/// A power of two that keeps a sum of `count` terms from overflowing.
+double unit_for_sum(std::int64_t count) { return std::ldexp(0.5, -std::ilogb(count)); }
+
+/// Numbers whose squares overflow have squares well within the range when they are this many times smaller.
+double square_step(Dtype dtype) { return dtype == float64 ? 0x1p600 : 0x1p90; }
+
 /// The sum of integers, rounded once to float32 unless it is too large for int64.
 Tensor total_of_integers(const Partition& axes, const Tensor& x) {
   const Tensor integers = astype(x, int64);
@@ -216,13 +225,9 @@ Tensor total_of_integers(const Partition& axes, const Tensor& x) {
 /// The product of numbers given as significands and exponents, in the same form, so that no partial product
 /// overflows. `axes` keep their place.
 std::vector<Tensor> scaled_product(const Partition& axes, const Tensor& significands, const Tensor& exponents) {
-  const auto combine = [](const std::vector<Tile>& a, const std::vector<Tile>& b) {
-    const Tile product = a[0] * b[0];
-    const Tile exponent = exponent_of(product);
-    return std::vector{ldexp(product, -exponent), a[1] + b[1] + exponent};
-  };
   const auto forward = [&](const std::vector<Tensor>& inputs) {
-    return axes.reduce(inputs, "prod", {{significands.dtype(), int32}, {1, 0}, combine});
+    const Reducer reducer{{significands.dtype(), uint64, int64}, {1, LongFloats::one, 0}, LongFloats::multiply};
+    return LongFloats::round(axes.reduce(LongFloats::of(inputs[0], inputs[1]), "prod", reducer));
   };
   const auto backward = [](const Backward& call) {
     return std::vector{cotangent(call) * call.results[0] / call.inputs[0], Tensor()};
@@ -286,9 +291,40 @@ Tensor tensor::shift(const Tensor& x, const Tensor& pivot) {
                      [](const Point& at) { return at.input == 0 ? at.g : -at.g; });
 }
 
+Tensor tensor::mean_of_rows(const Tensor& x) {
+  const Partition axes("mean", x, {.axis = -1, .keepdims = true});
+  if (axes.length() < 2) return average(axes, x);
+  const double unit = unit_for_sum(axes.length());
+  const Reducer reducer{
+      {x.dtype(), x.dtype()},
+      {0, 0},
+      add_each,
+      {std::identity(), [unit](const Tile& a) { return a * unit; }},
+      [unit](const std::vector<Tile>& sums) { return lang::where(lang::isfinite(sums[0]), sums[0] * unit, sums[1]); }};
+  const Spread spread = [](const Tensor& terms, const Tensor&, const Tensor& g, const ReduceOptions&) {
+    return broadcast_to(g * unit_for_sum(terms.shape(-1)), terms.shape());
+  };
+  return axes.reduce({x}, str("sum_over_", static_cast<std::int64_t>(1 / unit)).c_str(), reducer, spread).front() /
+         (static_cast<double>(axes.length()) * unit);
+}
+
+ScaledSquares tensor::sum_squares_of_rows(const Tensor& x) {
+  const double unit = 1 / square_step(x.dtype());
+  const auto squares = [](const Tile& a) { return a * a; };
+  // Only a reduction with one result is fused, so its sign tells which sum that is.
+  const Reducer reducer{
+      {x.dtype(), x.dtype()},
+      {0, 0},
+      add_each,
+      {squares, [=](const Tile& a) { return squares(a * unit); }},
+      [](const std::vector<Tile>& sums) { return lang::where(lang::isinf(sums[0]), -sums[1], sums[0]); }};
+  const Partition axes("norm", x, {.axis = -1, .keepdims = true});
+  return {axes.reduce({x}, "sum_of_squares", reducer).front(), unit};
+}
+
 Tensor tensor::euclidean_norm(const Tensor& x) {
   // One pass sums the squares at three scales, of which one suits any norm.
-  const double step = x.dtype() == float64 ? 0x1p600 : 0x1p90;
+  const double step = square_step(x.dtype());
   const auto forward = [step](const std::vector<Tensor>& inputs) {
     const Tensor& values = inputs[0];
     const Dtype dtype = values.dtype();

@@ -9,6 +9,18 @@ namespace tegula::tensor {
 /// zero is first moved near it. Integers are subtracted before they are rounded.
 Tensor shift(const Tensor& x, const Tensor& pivot);
 
+/// The mean of each row of float32 or float64, even where its sum overflows. The axis is kept.
+Tensor mean_of_rows(const Tensor& x);
+
+struct ScaledSquares {
+  /// The sum of the squares, or where that overflows, minus that of the squares of the elements times `unit`.
+  Tensor sum;
+  double unit = 1;
+};
+
+/// Of rows of at least two float32 or float64, in one reduction, which has no derivative. The axis is kept.
+ScaledSquares sum_squares_of_rows(const Tensor& x);
+
 /// The root of the sum of all the squares of float32 or float64, even where those overflow or underflow.
 Tensor euclidean_norm(const Tensor& x);
 

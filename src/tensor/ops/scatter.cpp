@@ -6,6 +6,7 @@
 
 #include "core/extent.h"
 #include "kernels/axes.h"
+#include "kernels/long_float.h"
 #include "kernels/runs.h"
 #include "kernels/tables.h"
 #include "tegula/ops.h"
@@ -186,7 +187,8 @@ class Scatter : public graph::Primitive {
   std::string parameters() const override {
     return str(by_element_ ? "elements" : "slices", " of ", target_,
                options_.mode == IndexMode::raise ? ", mode=raise" : ", mode=drop",
-               options_.deterministic ? "" : ", in any order");
+               options_.deterministic ? "" : ", in any order",
+               combination_ == Combination::multiply_long ? ", of long floats" : "");
   }
 
   void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
@@ -242,6 +244,13 @@ class Scatter : public graph::Primitive {
   Shape target_;  // Around its axis.
 };
 
+/// The roundings of a product of more float32 could pass 1e-5.
+constexpr std::int64_t most_plain_factors = 128;
+
+Tensor convert(const char* name, const Tensor& x, Dtype dtype, Unary function) {
+  return elementwise(name, {x}, dtype, {[function](const auto& tiles) { return function(tiles[0]); }, graph::dear});
+}
+
 Tensor converted_updates(const char* name, const Tensor& target, const TensorLike& updates) {
   const Tensor given = is_weak(updates) ? meet(name, Domain::any, {target, updates})[1] : *updates.tensor();
   require(is_floating(target.dtype()) || !is_floating(given.dtype()), name, ": a target of ", target.dtype(),
@@ -283,10 +292,24 @@ Tensor apply_updates(const char* name, Combination combination, const Tensor& ta
   if (target.dtype() == bool_ && combination == Combination::add) combination = Combination::maximum;
   const Shape around = around_axis(target.shape(), axis);
   const Shape rows = by_element ? Shape{1, indices.size(), 1} : Shape{around[0], indices.size(), around[2]};
-  return apply(std::make_shared<Scatter>(name, combination, options, by_element, around),
-               {whole(target), reshape(indices, {indices.size()}), reshape(broadcast(name, updates, shape), rows)},
-               {{target.dtype(), target.shape()}})
-      .front();
+  const std::vector inputs{whole(target), reshape(indices, {indices.size()}),
+                           reshape(broadcast(name, updates, shape), rows)};
+  const auto scatter = std::make_shared<Scatter>(name, combination, options, by_element, around);
+  const bool is_long_product = combination == Combination::multiply && widened(target.dtype()) == float32 &&
+                               (by_element ? indices.shape(axis) : indices.size()) > most_plain_factors;
+  if (!is_long_product) return apply(scatter, inputs, {{target.dtype(), target.shape()}}).front();
+
+  const auto forward = [&](const std::vector<Tensor>& given_inputs) {
+    const auto lengthen = [](const Tensor& x) {
+      return convert("long_float", astype(x, float32), uint64, kernels::long_float::from_float32);
+    };
+    const std::vector<Tensor> product =
+        apply(std::make_shared<Scatter>(name, Combination::multiply_long, options, by_element, around),
+              {lengthen(given_inputs[0]), given_inputs[1], lengthen(given_inputs[2])}, {{uint64, target.shape()}});
+    return std::vector{
+        astype(convert("short_float", product[0], float32, kernels::long_float::to_float32), target.dtype())};
+  };
+  return with_vjp(name, inputs, forward, [scatter](const Backward& call) { return scatter->vjp(call); }).front();
 }
 
 /// One more than the largest of `x`, which may hold nothing negative.
