@@ -188,6 +188,7 @@ void Builder::flush_chain(std::size_t index) {
     chain.code.push_back(instruction);
   }
   chain.temporaries = static_cast<int>(strips.size() - first_temporary);
+  chain.fuse_polynomials(instructions_);
   emit(std::move(chain));
   scratch_.sweep();
 }

@@ -71,6 +71,38 @@ void stage(std::byte* strip, std::byte* start, const Chain::Input& input, const 
 
 }  // namespace
 
+void Chain::fuse_polynomials(const InstructionSet& set) {
+  const Loop fma = set.loop(ir::Opcode::fma, float32, float32);
+  const auto first_temporary = static_cast<int>(inputs.size() + outputs.size());
+  const auto adds_scalar = [&](const Instruction& step) {
+    return step.loop == fma && step.operands[2] < std::ssize(inputs) && inputs[step.operands[2]].source.scalar;
+  };
+  // Whether the instruction at `at` takes the result of the one before it a step further, and is its only reader.
+  const auto continues = [&](std::size_t at) {
+    const Instruction &before = code[at - 1], &step = code[at];
+    if (!adds_scalar(before) || !adds_scalar(step) || before.result < first_temporary) return false;
+    if (step.operands[0] != before.result || step.operands[1] != before.operands[1]) return false;
+    for (std::size_t later = at + 1; later < code.size(); ++later) {
+      if (std::ranges::count(code[later].operands, before.result) > 0) return false;
+      if (code[later].result == before.result) break;
+    }
+    return true;
+  };
+
+  std::vector<Instruction> fused;
+  for (std::size_t first = 0, end = 1; first < code.size(); first = end++) {
+    while (end < code.size() && end - first < HornerTerms().values.size() && continues(end)) ++end;
+    Instruction& instruction = fused.emplace_back(code[first]);
+    if (end == first + 1) continue;
+    instruction.loop = set.horner;
+    instruction.result = code[end - 1].result;
+    instruction.operands[2] = first_temporary + temporaries + static_cast<int>(polynomials.size());
+    std::vector<int>& terms = polynomials.emplace_back();
+    for (std::size_t at = first; at < end; ++at) terms.push_back(inputs[code[at].operands[2]].source.index);
+  }
+  code = std::move(fused);
+}
+
 void Chain::operator()(Frame& frame) const {
   const std::size_t first_temporary = inputs.size() + outputs.size();
   std::array<Source, max_inputs> sources;
@@ -82,9 +114,15 @@ void Chain::operator()(Frame& frame) const {
   const Cut cut = choose_cut(form, flat);
   const std::int64_t pitch = round_up(cut.span * cut.inner * form.itemsize, cache_line) + cache_line;
 
-  std::array<std::byte*, max_strips> strips;
+  std::array<std::byte*, max_strips + max_instructions / 2> strips;
   for (std::size_t i = 0; i < outputs.size(); ++i) strips[inputs.size() + i] = frame.settle(outputs[i].home).data;
   for (std::size_t i = first_temporary; i < first_temporary + temporaries; ++i) strips[i] = frame.work + i * pitch;
+  std::array<HornerTerms, max_instructions / 2> terms;
+  for (std::size_t i = 0; i < polynomials.size(); ++i) {
+    terms[i].count = 0;
+    for (const int term : polynomials[i]) terms[i].values[terms[i].count++] = element<float>(frame.scalar(term));
+    strips[first_temporary + temporaries + i] = reinterpret_cast<std::byte*>(&terms[i]);
+  }
 
   const int axis = cut.axis;
   for_each_position(form.extents, axis, [&](const Axes& position) {

@@ -16,7 +16,8 @@ struct Instruction {
   std::array<int, 3> operands{};
 };
 
-/// Strips are numbered from the inputs, through the outputs, to the temporaries, which never leave the cache.
+/// Strips are numbered from the inputs, through the outputs, to the temporaries, which never leave the cache. The
+/// numbers after those stand for the polynomials.
 struct Chain {
   static constexpr int max_instructions = 30;
 
@@ -36,7 +37,10 @@ struct Chain {
   std::vector<Output> outputs;
   int temporaries = 0;
   std::vector<Instruction> code;
+  std::vector<std::vector<int>> polynomials;  ///< The scalar registers that hold the terms of each.
 
+  /// Makes one instruction of each run of `fma` that follows Horner's rule, which then stays in registers.
+  void fuse_polynomials(const InstructionSet& set);
   void operator()(Frame& frame) const;
 };
 

@@ -99,6 +99,32 @@ HWY_INLINE Floats polynomial(Floats x, float first, Rest... coefficients) {
   return y;
 }
 
+inline void horner(void* out, const void* start, const void* x, const void* horner_terms, std::int64_t count) {
+  const HornerTerms terms = *static_cast<const HornerTerms*>(horner_terms);
+  const Tag<float> tag;
+  constexpr int ways = 4;  // Each step waits for the one before, so several vectors take turns.
+  std::int64_t i = 0;
+  for (; i + ways * lanes <= count; i += ways * lanes) {
+    Floats sums[ways], points[ways];
+    TEGULA_UNROLL(4) for (int way = 0; way < ways; ++way) {
+      sums[way] = load<float>(start, i + way * lanes);
+      points[way] = load<float>(x, i + way * lanes);
+    }
+    for (int term = 0; term < terms.count; ++term) {
+      TEGULA_UNROLL(4)
+      for (int way = 0; way < ways; ++way) sums[way] = hn::MulAdd(sums[way], points[way], splat(terms.values[term]));
+    }
+    TEGULA_UNROLL(4)
+    for (int way = 0; way < ways; ++way) hn::StoreU(sums[way], tag, static_cast<float*>(out) + i + way * lanes);
+  }
+  for (; i < count; i += lanes) {
+    Floats sum = hn::LoadN(tag, static_cast<const float*>(start) + i, count - i);
+    const Floats point = hn::LoadN(tag, static_cast<const float*>(x) + i, count - i);
+    for (int term = 0; term < terms.count; ++term) sum = hn::MulAdd(sum, point, splat(terms.values[term]));
+    hn::StoreN(sum, tag, static_cast<float*>(out) + i, count - i);
+  }
+}
+
 HWY_INLINE Floats unless_nan(Floats x, Floats y) { return hn::IfThenElse(hn::IsNaN(x), x, y); }
 
 // Highway's functions hold on a limited range. Its exponentials overflow properly up to the bounds here.

@@ -1,6 +1,7 @@
 // The innermost loops, which all of a kernel's arithmetic comes down to.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -21,6 +22,12 @@ struct PackedLoops;
 
 /// An elementwise operation on `count` adjacent elements. `out` may be an operand whose elements have its size.
 using Loop = void (*)(void* out, const void* a, const void* b, const void* c, std::int64_t count);
+
+/// The third operand of a `Loop` that takes steps of Horner's rule: `a = a * b + term`, for each term in turn.
+struct HornerTerms {
+  int count;
+  std::array<float, 15> values;
+};
 
 /// Reduces `count` adjacent numbers, at least one.
 using Fold = float (*)(const float* row, std::int64_t count);
@@ -46,6 +53,7 @@ struct InstructionSet {
   Extensions extensions;
   /// `from` is the dtype of the last operand. An `add` from float32 to float64 has a first operand of float64.
   Loop (*loop)(ir::Opcode code, Dtype from, Dtype to);
+  Loop horner;
   /// Has `add`, `minimum` and `maximum`.
   Fold (*fold)(ir::Opcode code);
   /// Has float32 and the halves.

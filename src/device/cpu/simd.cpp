@@ -33,6 +33,7 @@ InstructionSet describe() {
           .vector_bytes = sizeof(Floats),
           .extensions = usable_extensions(sizeof(Floats)),
           .loop = &vector_loop,
+          .horner = horner,
           .fold = &vector_fold,
           .multiply = &vector_multiply,
           .micro_kernel = &narrow::micro_kernel,
