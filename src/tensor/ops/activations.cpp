@@ -75,11 +75,12 @@ Tile tail_variable(const Tile& size, double slope) {
   return lang::target().has_threads() ? lang::rsqrt(divisor * divisor) : 1 / divisor;
 }
 
-/// The polynomial is a minimax fit of minus that ratio, to a relative 2e-7. Far out, rounding the square costs 7e-6.
+/// The polynomial is a minimax fit of minus that ratio, to a relative 1e-7 near 0. Far out, the exponent's roundings
+/// cost up to 8e-6.
 Tile gelu_of_float32(const Tile& x) {
-  const Tile size = lang::minimum(lang::abs(x), gelu_flat);
-  const Tile series = polynomial(tail_variable(size, 0.26), {0.0745689697, -0.2349041, 0.115198939, -0.172995769,
-                                                             -0.0706860118, -0.107706367, -0.103475557});
+  const Tile size = lang::abs(lang::minimum(x, gelu_flat));
+  const Tile series = polynomial(tail_variable(size, 0.23), {0.0757264851, -0.276688611, 0.248819651, -0.266696933,
+                                                             0.0078963432, -0.108358547, -0.0887648335, -0.0919335398});
   return lang::fma(series * size, lang::fast_exp2(size * size * (-0.5 * log2e)), lang::maximum(x, 0));
 }
 
