@@ -1,5 +1,6 @@
 // A reduction is a tree: first within each thread, then across lanes by shuffles, then through shared memory.
 #include <algorithm>
+#include <span>
 
 #include "codegen/lower/collective.h"
 #include "codegen/lower/lowering.h"
@@ -35,18 +36,20 @@ class Reduction {
         arguments.push_back(layout().in_registers(bit) ? tile.at(element | std::int64_t{1} << bit)
                                                        : shuffle(out_, tile.at(element), std::int64_t{1} << lane));
       }
-      if (!layout().in_registers(bit) && !is_symmetric(arguments[0])) put_lower_lane_first(arguments, lane);
+      if (!layout().in_registers(bit) && !is_symmetric(std::span(arguments).first(tiles_.size())))
+        put_lower_lane_first(arguments, lane);
       const Regs combined = combine(out_, kernel_, combiner_, arguments);
       for (std::size_t i = 0; i < folded.size(); ++i) folded[i].regs.push_back(combined[i]);
     }
     tiles_ = std::move(folded);
   }
 
-  /// Whether this is a sum of products that have just been made.
+  /// Whether these are sums of products that have just been made.
   bool sums_products() const {
-    const Instruction* made = out_.made_by(tiles_[0].regs[0], Kind::compute);
-    return tiles_.size() == 1 && combiner_.ops.size() == 1 && combiner_.ops[0].code == ir::Opcode::add &&
-           made != nullptr && made->opcode == ir::Opcode::multiply;
+    return adds_each() && std::ranges::all_of(tiles_, [&](const Fragment& tile) {
+             const Instruction* made = out_.made_by(tile.regs[0], Kind::compute);
+             return made != nullptr && made->opcode == ir::Opcode::multiply;
+           });
   }
 
   /// Folds `count` bits from `first` on, all in registers, one term after another. Each product then joins the sum in
@@ -54,16 +57,17 @@ class Reduction {
   void chain(int first, int count) {
     Embedding rest = Embedding::identity(layout().bits);
     rest.places.erase(rest.places.begin() + first, rest.places.begin() + first + count);
-    Fragment sums{layout().to_inner(rest)};
-    for (int index = 0; index < sums.layout.register_count(); ++index) {
-      const std::int64_t element = rest.to_outer(sums.layout.element(index));
-      Reg sum = tiles_[0].at(element);
-      for (std::int64_t term = 1; term < 1 << count; ++term) {
-        sum = combine(out_, kernel_, combiner_, {sum, tiles_[0].at(element | term << first)})[0];
+    std::vector<Fragment> folded(tiles_.size(), {layout().to_inner(rest)});
+    for (int index = 0; index < folded[0].layout.register_count(); ++index) {
+      const std::int64_t element = rest.to_outer(folded[0].layout.element(index));
+      Regs sums;
+      for (std::int64_t term = 0; term < 1 << count; ++term) {
+        for (const Fragment& tile : tiles_) sums.push_back(tile.at(element | term << first));
+        if (term > 0) sums = combine(out_, kernel_, combiner_, sums);
       }
-      sums.regs.push_back(sum);
+      for (std::size_t i = 0; i < folded.size(); ++i) folded[i].regs.push_back(sums[i]);
     }
-    tiles_ = {std::move(sums)};
+    tiles_ = std::move(folded);
   }
 
   /// Folds the bit that `lane` holds, and lets that lane hold `kept`, which was in registers. Partners trade the halves
@@ -96,16 +100,36 @@ class Reduction {
     for (int& bit : wanted.threads) {
       if (axis.holds(bit) && taken++ < bits_per_trip) bit = no_bit;
     }
-    for (Fragment& tile : tiles_) tile = memory.convert(tile, wanted);
+    if (tiles_.size() != 2 || out_.dtype(tiles_[0].regs[0]) != out_.dtype(tiles_[1].regs[0])) {
+      for (Fragment& tile : tiles_) tile = memory.convert(tile, wanted);
+      return;
+    }
+    // A pair travels as one tile with a further bit, and so waits at one barrier.
+    const int top = wanted.bits++;
+    Fragment pair{layout()};
+    ++pair.layout.bits;
+    for (int index = 0; index < pair.layout.register_count(); ++index) {
+      const std::int64_t element = pair.layout.element(index);
+      pair.regs.push_back(tiles_[element >> top].at(element & ~(std::int64_t{1} << top)));
+    }
+    pair = memory.convert(pair, wanted);
+    for (const std::int64_t i : {0, 1}) tiles_[i] = pair.piece(Embedding::without_bit(top, wanted.bits), i << top);
   }
 
  private:
-  /// Whether combining `own` with a partner's value gives the same bits in either order. A sum would not if the
-  /// driver's compiler fused it with the multiplication that made `own`.
-  bool is_symmetric(Reg own) const {
-    if (tiles_.size() != 1 || combiner_.ops.size() != 1 || out_.dtype(own) == float64) return false;
-    const Instruction* made = out_.made_by(own, Kind::compute);
-    return made == nullptr || made->opcode == combiner_.ops[0].code;
+  bool adds_each() const {
+    return combiner_.ops.size() == tiles_.size() &&
+           std::ranges::all_of(combiner_.ops, [](const ir::Op& op) { return op.code == ir::Opcode::add; });
+  }
+
+  /// Whether combining `own` with a partner's values gives the same bits in either order. A sum would not if the
+  /// driver's compiler fused it with the multiplication that made its term.
+  bool is_symmetric(std::span<const Reg> own) const {
+    if ((tiles_.size() != 1 || combiner_.ops.size() != 1) && !adds_each()) return false;
+    return std::ranges::all_of(own, [&](Reg part) {
+      const Instruction* made = out_.made_by(part, Kind::compute);
+      return out_.dtype(part) != float64 && (made == nullptr || made->opcode == combiner_.ops[0].code);
+    });
   }
 
   /// Threads that hold copies must agree to the bit, or a branch on the result would part them.

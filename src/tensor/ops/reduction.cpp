@@ -304,8 +304,8 @@ Tensor tensor::mean_of_rows(const Tensor& x) {
   const Spread spread = [](const Tensor& terms, const Tensor&, const Tensor& g, const ReduceOptions&) {
     return broadcast_to(g * unit_for_sum(terms.shape(-1)), terms.shape());
   };
-  return axes.reduce({x}, str("sum_over_", static_cast<std::int64_t>(1 / unit)).c_str(), reducer, spread).front() /
-         (static_cast<double>(axes.length()) * unit);
+  return axes.reduce({x}, str("sum_over_", static_cast<std::int64_t>(1 / unit)).c_str(), reducer, spread).front() *
+         (1 / (static_cast<double>(axes.length()) * unit));
 }
 
 ScaledSquares tensor::sum_squares_of_rows(const Tensor& x) {
