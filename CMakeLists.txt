@@ -19,7 +19,7 @@ include(Components)
 
 # In order: a folder includes only those before it.
 foreach(folder src/core src/lang src/codegen src/device src/kernels src/graph src/runtime src/tensor src/formats
-               src/llm src/hub src/export src/onnx cli examples)
+               src/text src/llm src/hub src/export src/onnx cli examples)
   add_subdirectory(${folder})
 endforeach()
 

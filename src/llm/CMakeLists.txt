@@ -1,3 +1,1 @@
-add_subdirectory(text)
-
 tegula_component(llm PUBLIC tegula_tensor tegula_text PRIVATE tegula_formats)

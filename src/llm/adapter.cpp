@@ -8,8 +8,8 @@
 #include "core/file.h"
 #include "core/text.h"
 #include "formats/safetensors.h"
-#include "llm/text/pattern.h"
 #include "tegula/ops.h"
+#include "text/pattern.h"
 
 namespace tegula::llm {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "core/text.h"
 #include "llm/config.h"
-#include "llm/text/gguf_tokenizer.h"
+#include "text/gguf_tokenizer.h"
 
 namespace tegula::llm {
 namespace {

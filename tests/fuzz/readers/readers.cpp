@@ -13,10 +13,10 @@
 #include "llm/config.h"
 #include "llm/generation_config.h"
 #include "llm/gguf_config.h"
-#include "llm/text/jinja/render.h"
 #include "tegula/io.h"
 #include "tegula/onnx.h"
 #include "tegula/tokenizer.h"
+#include "text/jinja/render.h"
 
 namespace tegula {
 namespace {

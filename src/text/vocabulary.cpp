@@ -1,4 +1,4 @@
-#include "llm/text/vocabulary.h"
+#include "text/vocabulary.h"
 
 #include <algorithm>
 #include <array>

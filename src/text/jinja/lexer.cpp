@@ -1,4 +1,4 @@
-#include "llm/text/jinja/lexer.h"
+#include "text/jinja/lexer.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
-#include "llm/text/jinja/value.h"
+#include "text/jinja/value.h"
 
 namespace tegula::jinja {
 namespace {

@@ -1,4 +1,4 @@
-#include "llm/text/bpe.h"
+#include "text/bpe.h"
 
 #include <algorithm>
 #include <functional>
@@ -7,7 +7,7 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
-#include "llm/text/settings.h"
+#include "text/settings.h"
 
 namespace tegula::llm {
 namespace {

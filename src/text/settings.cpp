@@ -1,4 +1,4 @@
-#include "llm/text/settings.h"
+#include "text/settings.h"
 
 #include "core/text.h"
 

@@ -1,9 +1,9 @@
-#include "llm/text/added_tokens.h"
+#include "text/added_tokens.h"
 
 #include <algorithm>
 
 #include "core/utf8.h"
-#include "llm/text/pattern.h"
+#include "text/pattern.h"
 
 namespace tegula::llm {
 namespace {

@@ -1,4 +1,4 @@
-#include "llm/text/tokenizer_config.h"
+#include "text/tokenizer_config.h"
 
 #include <algorithm>
 
@@ -6,8 +6,8 @@
 #include "core/text.h"
 #include "core/utf8.h"
 #include "formats/impostor.h"
-#include "llm/text/jinja/render.h"
-#include "llm/text/settings.h"
+#include "text/jinja/render.h"
+#include "text/settings.h"
 
 namespace tegula::llm {
 namespace {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "llm/text/pattern.h"
+#include "text/pattern.h"
 
 namespace tegula::llm {
 

@@ -1,4 +1,4 @@
-#include "llm/text/gguf_tokenizer.h"
+#include "text/gguf_tokenizer.h"
 
 #include <algorithm>
 #include <array>
@@ -8,8 +8,8 @@
 #include <unordered_map>
 
 #include "core/text.h"
-#include "llm/text/settings.h"
-#include "llm/text/vocabulary.h"
+#include "text/settings.h"
+#include "text/vocabulary.h"
 
 namespace tegula::llm {
 namespace {

@@ -1,4 +1,4 @@
-#include "llm/text/jinja/builtins.h"
+#include "text/jinja/builtins.h"
 
 #include <algorithm>
 #include <array>

@@ -1,7 +1,7 @@
-#include "llm/text/pre_tokenizer.h"
+#include "text/pre_tokenizer.h"
 
 #include "core/text.h"
-#include "llm/text/settings.h"
+#include "text/settings.h"
 
 namespace tegula::llm {
 namespace {

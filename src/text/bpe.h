@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "llm/text/vocabulary.h"
+#include "text/vocabulary.h"
 
 namespace tegula::llm {
 

@@ -1,11 +1,11 @@
-#include "llm/text/jinja/render.h"
+#include "text/jinja/render.h"
 
 #include <deque>
 #include <ranges>
 
 #include "core/text.h"
-#include "llm/text/jinja/builtins.h"
-#include "llm/text/jinja/parser.h"
+#include "text/jinja/builtins.h"
+#include "text/jinja/parser.h"
 
 namespace tegula::jinja {
 namespace {

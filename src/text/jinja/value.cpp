@@ -1,4 +1,4 @@
-#include "llm/text/jinja/value.h"
+#include "text/jinja/value.h"
 
 #include <algorithm>
 #include <array>

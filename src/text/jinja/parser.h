@@ -4,7 +4,7 @@
 #include <string_view>
 #include <vector>
 
-#include "llm/text/jinja/value.h"
+#include "text/jinja/value.h"
 
 namespace tegula::jinja {
 

@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "llm/text/jinja/text.h"
+#include "text/jinja/text.h"
 
 namespace tegula::jinja {
 

@@ -1,8 +1,8 @@
-#include "llm/text/post_processor.h"
+#include "text/post_processor.h"
 
 #include "core/text.h"
-#include "llm/text/settings.h"
-#include "llm/text/vocabulary.h"
+#include "text/settings.h"
+#include "text/vocabulary.h"
 
 namespace tegula::llm {
 namespace {

@@ -1,4 +1,4 @@
-#include "llm/text/normalizer.h"
+#include "text/normalizer.h"
 
 #include <utf8proc.h>
 
@@ -9,7 +9,7 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
-#include "llm/text/settings.h"
+#include "text/settings.h"
 
 namespace tegula::llm {
 namespace {

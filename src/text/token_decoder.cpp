@@ -1,9 +1,9 @@
-#include "llm/text/token_decoder.h"
+#include "text/token_decoder.h"
 
 #include <array>
 
-#include "llm/text/settings.h"
-#include "llm/text/vocabulary.h"
+#include "text/settings.h"
+#include "text/vocabulary.h"
 
 namespace tegula::llm {
 

@@ -1,4 +1,4 @@
-#include "llm/text/jinja/parser.h"
+#include "text/jinja/parser.h"
 
 #include <algorithm>
 #include <charconv>
@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "core/text.h"
-#include "llm/text/jinja/lexer.h"
+#include "text/jinja/lexer.h"
 
 namespace tegula::jinja {
 namespace {
