@@ -120,8 +120,8 @@ void generate(const ModelArguments& model, GenerateArguments arguments, const st
                completion.decode_tokens_per_s, std::string(to_string(completion.stop_reason)).c_str());
 }
 
-void explain(const ModelArguments& model, Emit emit, const std::stop_token& stop) {
-  const Explanation explanation = open_session(model, stop).explain({.emit = emit});
+void explain(const ModelArguments& model, const ExplainOptions& options, const std::stop_token& stop) {
+  const Explanation explanation = open_session(model, stop).explain(options);
   print(to_string(explanation));
   std::fprintf(stderr, "each token: %" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n",
                explanation.launches, explanation.kernels.size(), megabytes(explanation.arena_bytes));

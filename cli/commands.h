@@ -34,6 +34,6 @@ std::string printable(std::string_view text);
 
 void list_devices();
 void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop);
-void explain(const ModelArguments& model, Emit emit, const std::stop_token& stop);
+void explain(const ModelArguments& model, const ExplainOptions& options, const std::stop_token& stop);
 
 }  // namespace tegula::cli

@@ -148,13 +148,16 @@ int run(int argc, char** argv, std::stop_token& stop) {
   explain_command.add_option("--emit", form, "The fused graph, or its kernels in one of three forms")
       ->check(CLI::IsMember(forms))
       ->capture_default_str();
+  std::string after;
+  explain_command.add_option("--after", after, "The kernels as this pass of the GPU compiler leaves them");
   explain_command.callback([&] {
+    const ExplainOptions options{.emit = forms.at(form), .after = after};
     const bool is_onnx = is_onnx_name(model.name);
     for (const char* option : is_onnx ? std::vector{"--dtype", "--context"} : std::vector{"--input"}) {
       if (explain_command.count(option) > 0) throw CLI::ValidationError(option, "does not apply to this kind of model");
     }
-    is_onnx ? explain_onnx(model.name, model.device, run_arguments, forms.at(form))
-            : explain(model, forms.at(form), stop = stop_on_interrupt());
+    is_onnx ? explain_onnx(model.name, model.device, run_arguments, options)
+            : explain(model, options, stop = stop_on_interrupt());
   });
 
   ExportArguments export_arguments;

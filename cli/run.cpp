@@ -123,7 +123,8 @@ void run_onnx(const std::string& path, const std::string& device_name, const Run
   if (arguments.profile) std::fputs(to_string(profile([&] { model(inputs); })).c_str(), stderr);
 }
 
-void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments, Emit emit) {
+void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments,
+                  const ExplainOptions& options) {
   const onnx::Model model = onnx::load(path, {device(device_name)});
   onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
   for (const auto& [name, dtype, dimensions] : model.inputs()) {
@@ -135,7 +136,7 @@ void explain_onnx(const std::string& path, const std::string& device_name, const
     inputs[name] = zeros(shape, {dtype, model.device()});
     std::fprintf(stderr, "assuming zeros for %s\n", describe(name, inputs[name]).c_str());
   }
-  const Explanation explanation = model.explain(inputs, {.emit = emit});
+  const Explanation explanation = model.explain(inputs, options);
   print(printable(to_string(explanation)));
   std::fprintf(stderr, "%" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n", explanation.launches,
                explanation.kernels.size(), static_cast<double>(explanation.arena_bytes) / 1e6);

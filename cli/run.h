@@ -19,7 +19,8 @@ struct RunArguments {
 /// Without inputs for a model that needs some, it lists them.
 void run_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments);
 /// An input that is not given is zeros, with 1 for each free extent.
-void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments, Emit emit);
+void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments,
+                  const ExplainOptions& options);
 
 /// Whether it ends in .onnx, in any case.
 bool is_onnx_name(const std::string& path);

@@ -67,7 +67,8 @@ inline Shape to_shape(const ShapeLike& shape) {
 
 nb::typed<nb::tuple, int, nb::ellipsis> to_tuple(const Shape& shape);
 
-ExplainOptions explain_options(const std::string& emit, const std::optional<Target>& target);
+ExplainOptions explain_options(const std::string& emit, const std::optional<Target>& target,
+                               const std::optional<std::string>& after);
 
 /// The choice that an option names.
 template <class Choice>

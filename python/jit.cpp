@@ -74,10 +74,11 @@ std::vector<Tensor> run(const TracedFunction& function, const AnyList& leaves, c
 
 }  // namespace
 
-ExplainOptions explain_options(const std::string& emit, const std::optional<Target>& target) {
+ExplainOptions explain_options(const std::string& emit, const std::optional<Target>& target,
+                               const std::optional<std::string>& after) {
   using enum Emit;
   return {choose<Emit>("explain: emit", emit, {{"graph", graph}, {"tile", tile}, {"cuda", cuda}, {"wgsl", wgsl}}),
-          target};
+          target, after.value_or("")};
 }
 
 void bind_jit(nb::module_& module) {
@@ -99,12 +100,12 @@ void bind_jit(nb::module_& module) {
       .def_static(
           "explain",
           [](const AnyList& leaves, const Positions& donated, const Function& function, const std::string& emit,
-             const std::optional<Target>& target) {
+             const std::optional<Target>& target, const std::optional<std::string>& after) {
             Arguments arguments = to_arguments(leaves, donated);
             const GilRelease released;
-            return JitCache::explain(std::move(arguments), body_of(function), explain_options(emit, target));
+            return JitCache::explain(std::move(arguments), body_of(function), explain_options(emit, target, after));
           },
-          "leaves"_a, "donated"_a, "body"_a, "emit"_a, "target"_a.none());
+          "leaves"_a, "donated"_a, "body"_a, "emit"_a, "target"_a.none(), "after"_a.none());
 
   nb::class_<Number, Tensor>(module, "_Number")
       .def(
@@ -126,10 +127,9 @@ void bind_jit(nb::module_& module) {
   module.def("_eval", eval, "tensors"_a, WithoutGil());
   module.def(
       "_explain",
-      [](const std::vector<Tensor>& tensors, const std::string& emit, const std::optional<Target>& target) {
-        return explain(tensors, explain_options(emit, target));
-      },
-      "tensors"_a, "emit"_a, "target"_a.none(), WithoutGil());
+      [](const std::vector<Tensor>& tensors, const std::string& emit, const std::optional<Target>& target,
+         const std::optional<std::string>& after) { return explain(tensors, explain_options(emit, target, after)); },
+      "tensors"_a, "emit"_a, "target"_a.none(), "after"_a.none(), WithoutGil());
 }
 
 }  // namespace tegula::python

@@ -102,10 +102,12 @@ void bind_launch(nb::module_& module) {
           "explain",
           [](const Launcher& self, const Body& body, Extents grid, const AnyList& arguments,
              const std::optional<Device>& device, const std::vector<int>& in_place, const std::string& emit,
-             const std::optional<Target>& target) {
-            return self.explain(to_request(body, grid, arguments, device, in_place), explain_options(emit, target));
+             const std::optional<Target>& target, const std::optional<std::string>& after) {
+            return self.explain(to_request(body, grid, arguments, device, in_place),
+                                explain_options(emit, target, after));
           },
-          "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a, "emit"_a, "target"_a.none());
+          "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a, "emit"_a, "target"_a.none(),
+          "after"_a.none());
 
   module.def("stands_for_number", [](const Tensor& x) { return x.node()->weak && x.ndim() == 0; });
   module.def("device_of", [](const Tensor& x) { return x.node()->value->device; });

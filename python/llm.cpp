@@ -129,10 +129,9 @@ void bind_session(nb::module_& module) {
            "Forgets the conversation, but for the system message, and frees the cache.")
       .def(
           "explain",
-          [](const Session& self, const std::string& emit, const std::optional<Target>& target) {
-            return self.explain(explain_options(emit, target));
-          },
-          nb::kw_only(), "emit"_a = "graph", "target"_a = nb::none(), WithoutGil(),
+          [](const Session& self, const std::string& emit, const std::optional<Target>& target,
+             const std::optional<std::string>& after) { return self.explain(explain_options(emit, target, after)); },
+          nb::kw_only(), "emit"_a = "graph", "target"_a = nb::none(), "after"_a = nb::none(), WithoutGil(),
           "The program that makes each token.");
 
   bind_start<nb::str>(session, "generate", "prompt",

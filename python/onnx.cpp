@@ -23,8 +23,10 @@ void bind_onnx(nb::module_& module) {
       .def(
           "explain",
           [](const Model& model, const onnx::NamedTensors& inputs, const std::string& emit,
-             const std::optional<Target>& target) { return model.explain(inputs, explain_options(emit, target)); },
-          "inputs"_a, "emit"_a, "target"_a.none(), WithoutGil());
+             const std::optional<Target>& target, const std::optional<std::string>& after) {
+            return model.explain(inputs, explain_options(emit, target, after));
+          },
+          "inputs"_a, "emit"_a, "target"_a.none(), "after"_a.none(), WithoutGil());
 
   module.def(
       "load_bytes",

@@ -19,6 +19,9 @@ struct ExplainOptions {
   /// By default the device's own. If that does not run the language asked for, an H100's for CUDA, and a browser's
   /// defaults for WGSL.
   std::optional<Target> target;
+  /// The name of a pass of the GPU compiler, such as "pipeline_loads". The kernels are then shown as it leaves them,
+  /// and after the last, "lower", as thread IR. On a CPU that is for an H100. An unknown name's error lists the passes.
+  std::string after;
 };
 
 struct Explanation {

@@ -37,9 +37,9 @@ def eval(*tensors: Any) -> None:
     _core._eval(_tensors(tensors)[0])
 
 
-def explain(*tensors: Any, emit: Emit = "graph", target: Target | None = None) -> Explanation:
-    """The program that `eval(*tensors)` would run, with its kernels in the form that `emit` names."""
-    return _core._explain(_tensors(tensors)[0], emit, target)
+def explain(*tensors: Any, emit: Emit = "graph", target: Target | None = None, after: str | None = None) -> Explanation:
+    """The program that `eval(*tensors)` would run, with its kernels as `emit` names, or `after` a compiler pass."""
+    return _core._explain(_tensors(tensors)[0], emit, target, after)
 
 
 def profile(work: Callable[[], object], /) -> Profile:
@@ -212,11 +212,13 @@ class Jitted[Result]:
             methods = vars(instance)[BOUND_METHODS] = _Methods()
         return methods.get(self) or methods.setdefault(self, self._bind(instance))
 
-    def explain(self, *args: Any, emit: Emit = "graph", target: Target | None = None, **kwargs: Any) -> Explanation:
+    def explain(
+        self, *args: Any, emit: Emit = "graph", target: Target | None = None, after: str | None = None, **kwargs: Any
+    ) -> Explanation:
         """The program that a call with these arguments would run."""
         call = self._flatten(args, kwargs)
         body = functools.partial(_Trace(self._function, call).record, self._function, call)
-        return _core._Program.explain(call.leaves, call.donated, body, emit, target)
+        return _core._Program.explain(call.leaves, call.donated, body, emit, target, after)
 
     def cache_size(self) -> int:
         """How many programs it holds."""

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <string_view>
 
 #include "codegen/thread_ir.h"
 #include "lang/ir.h"
@@ -11,7 +12,14 @@ namespace tegula::codegen {
 
 /// Throws `unsupported`, with the author's file and line, if the target cannot hold the kernel's tiles. The program
 /// points to the target's matrix instructions.
-Program lower(ir::Kernel kernel, const Target& target);
+Program lower(const ir::Kernel& kernel, const Target& target);
+
+/// Throws `invalid_argument`, with the passes' names, unless one has this name.
+void require_pass(std::string_view name);
+/// The kernel as `lower` has it after that pass: tile IR, or after the last, thread IR.
+std::string print_after(std::string_view pass, const ir::Kernel& kernel, const Target& target);
+/// The thread IR's text form. An `immediate` of 0 is left out.
+std::string to_string(const Program& program);
 
 /// CUDA C++ without includes. The entry point is `kernel`, launched on a one-dimensional grid with
 /// `shared_bytes[vectors]` of dynamic shared memory. Its parameters, in order:

@@ -43,10 +43,10 @@ void Facts::learn(const ir::Region& region) {
     bool independent = true;
     const bool by_element = op.code == Opcode::iota || ir::is_elementwise(op.code) || is_view(op.code);
     bool free = by_element;
-    bool follows_dot = op.code == Opcode::dot;
+    bool follows_dot = is_product(op.code) || op.code == Opcode::await_dots;
     for (const Value operand : op.operands) {
       Fact& fact = facts_[operand.id];
-      ++fact.uses;
+      fact.uses += op.code == Opcode::release ? 0 : 1;
       independent &= fact.independent;
       free &= fact.free;
       follows_dot |= fact.follows_dot;
@@ -121,6 +121,20 @@ bool Facts::is_steady_along(Value value, int axis) const {
 Value Facts::untransposed(Value value) const {
   const ir::Op* transpose = defined_by(value, Opcode::transpose);
   return transpose == nullptr ? value : untransposed(transpose->operands[0]);
+}
+
+bool Facts::reads(const ir::Op& op, Value value) const {
+  const auto is_it = [&](Value operand) { return untransposed(operand) == value; };
+  const auto within = [&](const ir::Region& region) {
+    return std::ranges::any_of(region.yields, is_it) ||
+           std::ranges::any_of(region.ops, [&](const ir::Op& inner) { return reads(inner, value); });
+  };
+  return std::ranges::any_of(op.operands, is_it) || std::ranges::any_of(op.regions, within);
+}
+
+bool Facts::is_shared(Value value) const {
+  const ir::Op* op = definition(untransposed(value));
+  return op != nullptr && (op->code == Opcode::stage || op->code == Opcode::await);
 }
 
 std::optional<std::size_t> Facts::carried_accumulator(const ir::Op& loop, const ir::Op& dot) const {

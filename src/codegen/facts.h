@@ -18,9 +18,13 @@ class Facts {
   const ir::Op* definition(ir::Value value) const { return facts_[value.id].definition; }
   /// The defining operation, if it is a `code`.
   const ir::Op* defined_by(ir::Value value, ir::Opcode code) const;
+  /// A `release` is none.
   int uses(ir::Value value) const { return facts_[value.id].uses; }
   /// The bits of a constant, or of its broadcast.
   std::optional<std::int64_t> constant(ir::Value value) const;
+
+  /// A power of two that divides every element.
+  std::int64_t multiple(ir::Value value) const { return facts_[value.id].multiple; }
 
   /// A value of which any one thread can compute any element from the arguments, with no help from the others.
   bool is_independent(ir::Value value) const { return facts_[value.id].independent; }
@@ -35,6 +39,10 @@ class Facts {
 
   /// `value` before any transposes.
   ir::Value untransposed(ir::Value value) const;
+  /// Whether `value`, or a transpose of it, is used by `op` or within it.
+  bool reads(const ir::Op& op, ir::Value value) const;
+  /// Whether it is a staged or an awaited tile, or a transpose of one.
+  bool is_shared(ir::Value value) const;
   /// The position of the value that `loop` carries only as the accumulator of `dot`, if there is one.
   std::optional<std::size_t> carried_accumulator(const ir::Op& loop, const ir::Op& dot) const;
 
@@ -49,7 +57,7 @@ class Facts {
   struct Fact {
     const ir::Op* definition = nullptr;
     int uses = 0;
-    std::int64_t multiple = 1;  // A power of two that divides every element.
+    std::int64_t multiple = 1;
     bool independent = false;
     bool free = false;
     bool follows_dot = false;
@@ -58,12 +66,17 @@ class Facts {
 
   void learn(const ir::Region& region);
   void learn_from_users(const ir::Region& region);
-  std::int64_t multiple(ir::Value value) const { return facts_[value.id].multiple; }
   std::int64_t multiple_of_result(const ir::Op& op) const;
 
   const ir::Kernel& kernel_;
   std::vector<Fact> facts_;
 };
+
+inline bool has_producer(const ir::Kernel& kernel) {
+  return !kernel.body.ops.empty() && kernel.body.ops[0].code == ir::Opcode::producer;
+}
+
+constexpr bool is_product(ir::Opcode code) { return code == ir::Opcode::dot || code == ir::Opcode::start_dot; }
 
 /// Whether the operation only rearranges or repeats its operand's elements.
 constexpr bool is_view(ir::Opcode code) {

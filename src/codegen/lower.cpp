@@ -1,4 +1,6 @@
 // Every pass from the tile IR to the thread IR, in order.
+#include <algorithm>
+
 #include "codegen/codegen.h"
 #include "codegen/concurrency.h"
 #include "codegen/lower/lowering.h"
@@ -6,7 +8,6 @@
 #include "core/text.h"
 
 namespace tegula::codegen {
-
 namespace {
 
 struct Plan {
@@ -17,9 +18,57 @@ struct Plan {
 /// Each is slower than the one before, and takes less shared memory.
 constexpr std::array<Plan, 3> plans = {{{true, false}, {false, false}, {false, true}}};
 
-}  // namespace
+/// A kernel on its way, and what has been decided about it.
+struct State {
+  ir::Kernel kernel;
+  const Target& target;
+  Plan plan;
+  ThreadBlock block;
+  Rings rings;
+  Program program;
+  std::optional<ir::Location> overflow;  ///< Where the program first takes more shared memory than there is.
+};
 
-Program lower(ir::Kernel kernel, const Target& target) {
+struct Pass {
+  std::string_view name;
+  void (*run)(State&);
+  bool then_simplify = false;
+};
+
+void lower_to_threads(State& it) {
+  ir::verify(it.kernel);
+  Lowering lowering(it.kernel, it.block, it.rings, it.target);
+  it.program = lowering.run();
+  it.overflow = lowering.overflow();
+}
+
+// clang-format off
+constexpr auto passes = std::to_array<Pass>({
+    {"pad_tiles",           [](State& it) { pad_tiles(it.kernel); }, true},
+    {"orient_loads",        [](State& it) { orient_loads(it.kernel); }, true},
+    {"expand_skinny_dots",  [](State& it) { expand_skinny_dots(it.kernel); }, true},
+    {"choose_thread_block", [](State& it) { it.block = ThreadBlock::choose(it.kernel, it.target); }},
+    {"stage_operands",      [](State& it) { stage_operands(it.kernel, it.block, it.plan.in_pieces); }, true},
+    {"pipeline_loads",      [](State& it) { if (it.plan.pipelined) it.rings = pipeline_loads(it.kernel, it.block, it.target); }},
+    {"specialise_warps",    [](State& it) { specialise_warps(it.kernel, it.rings); }},
+    {"rotate_loops",        [](State& it) { rotate_loops(it.kernel, it.block, it.rings); }},
+    {"overlap_steps",       [](State& it) { overlap_steps(it.kernel, it.block, it.rings); }},
+    {"prefetch_loads",      [](State& it) { prefetch_loads(it.kernel, it.block, it.target); }},
+    {"lower",               lower_to_threads},
+});
+// clang-format on
+
+State run(std::span<const Pass> list, const ir::Kernel& kernel, const Target& target, Plan plan) {
+  State state{kernel, target, plan};
+  for (const Pass& pass : list) {
+    pass.run(state);
+    if (pass.then_simplify) ir::simplify(state.kernel);
+  }
+  return state;
+}
+
+/// By the first plan that fits.
+State compile(const ir::Kernel& kernel, const Target& target) {
   ir::walk(kernel.body, [&](const ir::Op& op) {
     if (!target.has_float64 && !op.results.empty() && kernel.type(op.result()).dtype == float64) {
       fail(ErrorCode::unsupported, "kernel '", kernel.name, "' uses float64, which this device lacks");
@@ -27,28 +76,37 @@ Program lower(ir::Kernel kernel, const Target& target) {
   });
   require_atomics(kernel, target);
 
-  for (const auto pass : {pad_tiles, orient_loads, expand_skinny_dots}) {
-    pass(kernel);
-    ir::simplify(kernel);
+  for (const Plan* plan = plans.data();; ++plan) {
+    State state = run(passes, kernel, target, *plan);
+    if (!state.overflow) return state;
+    if (plan != &plans.back()) continue;
+    fail(ErrorCode::unsupported, ir::to_string(*state.overflow), "kernel '", kernel.name, "' needs ",
+         state.program.shared_bytes[vectors] + state.program.shared_bytes[words],
+         " bytes of shared memory and the device has ", target.local_bytes, "; use smaller tiles");
   }
-  const ThreadBlock block = ThreadBlock::choose(kernel, target);
+}
 
-  Program program;
-  std::optional<ir::Location> overflow;
-  for (const auto [pipelined, in_pieces] : plans) {
-    ir::Kernel staged = kernel;
-    stage_operands(staged, block, in_pieces);
-    ir::simplify(staged);
-    const Rings rings = pipelined ? pipeline_loads(staged, block, target) : Rings();
-    ir::verify(staged);
-    Lowering lowering(staged, block, rings, target);
-    program = lowering.run();
-    overflow = lowering.overflow();
-    if (!overflow) return program;
-  }
-  fail(ErrorCode::unsupported, ir::to_string(*overflow), "kernel '", kernel.name, "' needs ",
-       program.shared_bytes[vectors] + program.shared_bytes[words], " bytes of shared memory and the device has ",
-       target.local_bytes, "; use smaller tiles");
+}  // namespace
+
+Program lower(const ir::Kernel& kernel, const Target& target) { return compile(kernel, target).program; }
+
+void require_pass(std::string_view name) {
+  if (std::ranges::count(passes, name, &Pass::name) > 0) return;
+  std::vector<std::string> names;
+  names.reserve(passes.size());
+  for (const Pass& pass : passes) names.emplace_back(pass.name);
+  fail(ErrorCode::invalid_argument, "explain: no pass is called '", name, "'; the passes are ", join(names, ", "));
+}
+
+std::string print_after(std::string_view pass, const ir::Kernel& kernel, const Target& target) {
+  require_pass(pass);
+  const State whole = compile(kernel, target);
+  if (pass == passes.back().name) return to_string(whole.program);
+  const State state =
+      run({passes.begin(), std::ranges::find(passes, pass, &Pass::name) + 1}, kernel, target, whole.plan);
+  std::string text = state.block.threads > 1 ? str("block of ", state.block.threads, " threads\n") : "";
+  for (const auto& [name, ring] : state.rings) text += str(name, ": ", to_string(ring), '\n');
+  return text + ir::to_string(state.kernel);
 }
 
 }  // namespace tegula::codegen

@@ -50,7 +50,8 @@ Effects effects(const Op& op) {
   for (const Region& region : op.regions) {
     walk(region, [&](const Op& inner) {
       const Effects own = effects(inner.code);
-      all = {all.reads || own.reads, all.writes || own.writes, all.raises || own.raises};
+      all = {all.reads || own.reads, all.writes || own.writes, all.raises || own.raises,
+             all.synchronises || own.synchronises};
     });
   }
   return all;

@@ -80,8 +80,19 @@ constexpr auto table = std::to_array<Entry>({
     {Opcode::if_, "if"},
     {Opcode::while_, "while"},
     {Opcode::stage, "stage", {.reads = true}},
-    {Opcode::fetch, "fetch", {.reads = true}},
-    {Opcode::await, "await", {.reads = true}},
+    {Opcode::unstage, "unstage", {.reads = true}},
+    {Opcode::fetch, "fetch", {.reads = true, .synchronises = true}},
+    {Opcode::await, "await", {.reads = true, .synchronises = true}},
+    {Opcode::release, "release", {.synchronises = true}},
+    {Opcode::no_slot, "no_slot", {.reads = true}},
+    {Opcode::producer, "producer", {.synchronises = true}},
+    {Opcode::prologue, "prologue", {.synchronises = true}},
+    {Opcode::prefetch, "prefetch", {.synchronises = true}},
+    {Opcode::accumulator, "accumulator", {.synchronises = true}},
+    {Opcode::start_dot, "start_dot", {.synchronises = true}},
+    {Opcode::await_dots, "await_dots", {.synchronises = true}},
+    {Opcode::take_turn, "take_turn", {.synchronises = true}},
+    {Opcode::pass_turn, "pass_turn", {.synchronises = true}},
 });
 
 static_assert(std::ranges::is_sorted(table, {}, &Entry::code) &&

@@ -109,9 +109,22 @@ enum class Opcode : std::uint8_t {
   while_,
 
   // Made by `codegen` on the way to a GPU.
-  stage,  // (tile): the same tile, in shared memory
-  fetch,  // A `load` into the ring of shared memory that `text` names, which may still be under way
-  await,  // (fetched tile): the same tile, arrived
+  stage,    // (tile): the same tile, in shared memory
+  unstage,  // (tile in shared memory): the same tile, in registers
+  fetch,    // A `load` into the ring of shared memory that `text` names, which may still be under way
+  await,    // (fetched tile): the same tile, arrived. Without an operand, the next that the producer puts in the ring.
+  release,  // (awaited tile): gives its slot back to the producer
+  no_slot,  // Stands for an awaited tile of the ring that `text` names. Its release does nothing.
+  // First in a kernel, if at all. One more warpgroup runs the region, while the block's threads run the rest.
+  producer,
+  // First in a kernel, if at all; attributes: {blocks}. So many run the region before the launch before has ended.
+  prologue,
+  prefetch,     // A `load` that only asks the cache for its elements. Nothing uses its result.
+  accumulator,  // (tile): registers that start out with it, and that `start_dot` updates in place
+  start_dot,    // A `dot` into an accumulator, or into a new one in place of zeros, which runs on. Gives that.
+  await_dots,   // (accumulators...); attributes: {how many of the latest products may run on}. Gives their tiles.
+  take_turn,    // Waits until the other of two warpgroups has passed the turn at the matrix unit.
+  pass_turn,    // attributes: none, or {the only warpgroup that does}
 };
 
 /// The text of a `for_` that only takes one atomic through a view, so that its steps need no order among them.
@@ -142,11 +155,12 @@ struct Effects {
   bool reads = false;
   bool writes = false;
   bool raises = false;
+  bool synchronises = false;  ///< With other threads, or with work that is under way.
 
   /// May be shared, moved, repeated or dropped.
-  bool pure() const { return !reads && !writes && !raises; }
+  bool pure() const { return !reads && removable(); }
   /// May be dropped if nothing uses its results.
-  bool removable() const { return !writes && !raises; }
+  bool removable() const { return !writes && !raises && !synchronises; }
 };
 
 constexpr bool is_elementwise(Opcode code) { return code <= Opcode::bitcast; }
@@ -154,7 +168,7 @@ constexpr bool is_comparison(Opcode code) { return code >= Opcode::equal && code
 constexpr bool has_combiner(Opcode code) { return code == Opcode::reduce || code == Opcode::scan; }
 /// Whether its operands and attributes are an `Access`.
 constexpr bool is_access(Opcode code) {
-  return (code >= Opcode::load && code <= Opcode::atomic) || code == Opcode::fetch;
+  return (code >= Opcode::load && code <= Opcode::atomic) || code == Opcode::fetch || code == Opcode::prefetch;
 }
 
 std::string_view to_string(Opcode code);

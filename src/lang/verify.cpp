@@ -124,13 +124,32 @@ class Verifier {
       case Opcode::scan: return combination(op);
       case Opcode::argsort: return argsort();
       case Opcode::scatter: return scatter(op);
-      case Opcode::dot: return dot(op);
+      case Opcode::dot:
+      case Opcode::start_dot: return dot(op);
       case Opcode::check: return check(op);
       case Opcode::for_: return for_loop(op);
       case Opcode::if_: return branch(op);
       case Opcode::while_: return while_loop(op);
-      default: form(1, op.attributes.size()); expect(operand(0) == result(), "the type must not change");
+      default: return scheduling(op);
     }
+  }
+
+  void scheduling(const Op& op) const {
+    switch (op.code) {
+      case Opcode::release: return form(1, 0, 0);
+      case Opcode::no_slot: return form(0, 0);
+      case Opcode::producer:
+      case Opcode::prologue:
+        form(0, op.code == Opcode::prologue ? 1 : 0, 0, 1);
+        return expect(&op == kernel_.body.ops.data(), "must come first");
+      case Opcode::take_turn:
+      case Opcode::pass_turn: return form(0, op.attributes.size(), 0);
+      case Opcode::await_dots: form(op.results.size(), 1, op.results.size()); break;
+      default:
+        if (op.code == Opcode::await && op.operands.empty()) return form(0, 0);
+        form(1, op.attributes.size());
+    }
+    expect(alike(op.operands, op.results), "the type must not change");
   }
 
   void elementwise(const Op& op) const {

@@ -57,12 +57,13 @@ class Kernel:
         *arguments: Any,
         emit: Emit = "tile",
         target: Target | None = None,
+        after: str | None = None,
         device: Device | str | None = None,
         **constants: Any,
     ) -> Explanation:
         """The kernel that `launch` would run with these arguments, as tile IR, CUDA or WGSL. Nothing runs."""
         given = Arguments(self.__name__, grid, arguments, self._fixed, device)
-        return self._launcher(given, constants).explain(*self._request(given, constants), emit, target)
+        return self._launcher(given, constants).explain(*self._request(given, constants), emit, target, after)
 
     def _launch(
         self, grid: GridLike, arguments: Sequence[Any], constants: dict[str, Any], device: Device | str | None

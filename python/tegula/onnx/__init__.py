@@ -25,9 +25,11 @@ class Model:
         results = self._compiled(self._tensors(inputs, **named))
         return {output.name: results[output.name] for output in self.outputs}
 
-    def explain(self, inputs: Mapping[str, Any], *, emit: str = "graph", target: Target | None = None) -> Explanation:
+    def explain(
+        self, inputs: Mapping[str, Any], *, emit: str = "graph", target: Target | None = None, after: str | None = None
+    ) -> Explanation:
         """The programs that a call would run, and the cuts between them. Those before a cut do run."""
-        return self._compiled.explain(self._tensors(inputs), emit, target)
+        return self._compiled.explain(self._tensors(inputs), emit, target, after)
 
     def _tensors(self, inputs: Any = None, /, **named: Any) -> dict[str, Tensor]:
         if inputs is not None and not hasattr(inputs, "keys"):

@@ -121,6 +121,7 @@ class Assigner {
     if (is_view(op.code)) return link(op.operands[0], op.result(), view_embedding(kernel_, op));
     if (ir::is_elementwise(op.code) || op.code == Opcode::load) return tie(op.result(), op.operands);
     switch (op.code) {
+      case Opcode::accumulator:
       case Opcode::atomic: return tie(op.result(), op.operands);
       case Opcode::store: return tie(ir::Access::of(op).data, op.operands);
       case Opcode::check: return tie(op.operands[0], op.operands);
@@ -138,12 +139,13 @@ class Assigner {
   }
 
   void seed(const ir::Op& op) {
-    if (op.code == Opcode::dot) {
+    if (is_product(op.code)) {
       offer(op.result(), block_.accumulator_layout(kernel_, op));
       offer(op.operands[2], block_.accumulator_layout(kernel_, op));
-      const ir::Op* right = facts_.definition(facts_.untransposed(op.operands[1]));
-      if (right == nullptr || (right->code != Opcode::stage && right->code != Opcode::await)) return;  // In pieces.
+      if (op.code == Opcode::dot && !facts_.is_shared(op.operands[1])) return;  // In pieces.
       for (const int operand : {0, 1}) offer(op.operands[operand], block_.operand_layout(kernel_, op, operand));
+    } else if (op.code == Opcode::await_dots) {
+      for (std::size_t i = 0; i < op.results.size(); ++i) offer(op.results[i], *layouts_[op.operands[i].id]);
     } else if (op.code == Opcode::stage) {
       const Value tile = op.operands[0];
       wishes_.push_back({tile, staging_layout(tile), INT64_MAX});

@@ -3,7 +3,6 @@
 
 #include "codegen/lower/elements.h"
 #include "codegen/lower/lowering.h"
-#include "codegen/lower/products.h"
 #include "core/bits.h"
 
 namespace tegula::codegen {
@@ -13,6 +12,7 @@ using ir::Value;
 
 // Narrow floats travel packed: in fewer registers, and without waiting for a load in order to widen them.
 Regs Lowering::carried_regs(const Carrier& carrier, Value value) {
+  if (carrier.taken) return {shared_.at(value).slot, slots_taken_.at(value)};
   if (carrier.fetched) return {shared_.at(value).slot};
   const Dtype dtype = type(carrier.result).dtype;
   Regs regs = get(value, layouts_[carrier.result.id]).regs;
@@ -30,6 +30,7 @@ std::vector<Lowering::Carrier> Lowering::open_carriers(const ir::Op& op, std::sp
                                out_.constant(0, is_narrow_float(dtype) ? uint32 : register_dtype(dtype)));
     } else {
       carrier.fetched = find_shared(initial[i]);
+      carrier.taken = slots_taken_.contains(initial[i]);
       carrier.variables = carried_regs(carrier, initial[i]);
     }
     for (Reg& reg : carrier.variables) reg = out_.variable(reg);
@@ -40,13 +41,13 @@ std::vector<Lowering::Carrier> Lowering::open_carriers(const ir::Op& op, std::sp
 void Lowering::read_carriers(const std::vector<Carrier>& carriers, std::span<const Value> values) {
   for (std::size_t i = 0; i < carriers.size(); ++i) {
     const Carrier& carrier = carriers[i];
-    if (accumulators_in_flight_.contains(values[i])) continue;
     Regs regs = carrier.variables;
     for (Reg& reg : regs) reg = out_.read(reg);
     const Dtype dtype = type(carrier.result).dtype;
     const Layout& layout = layouts_[carrier.result.id];
     if (carrier.fetched) {
       shared_[values[i]] = {carrier.fetched->arrangement, carrier.fetched->allocation, regs[0]};
+      if (carrier.taken) slots_taken_[values[i]] = regs[1];
     } else {
       set(values[i], {layout, is_narrow_float(dtype) ? from_words(out_, regs, dtype, layout.register_count()) : regs});
     }
@@ -55,7 +56,6 @@ void Lowering::read_carriers(const std::vector<Carrier>& carriers, std::span<con
 
 void Lowering::assign_carriers(const std::vector<Carrier>& carriers, std::span<const Value> values) {
   for (std::size_t i = 0; i < carriers.size(); ++i) {
-    if (accumulators_in_flight_.contains(values[i])) continue;
     const Regs regs = carried_regs(carriers[i], values[i]);
     for (std::size_t j = 0; j < regs.size(); ++j) out_.assign(carriers[i].variables[j], regs[j]);
   }
@@ -65,16 +65,21 @@ void Lowering::in_scope(const ir::Op& owner, const std::function<void()>& body) 
   const std::set<int> read = buffers_read_;
   const std::set<int> written = buffers_written_;
   if (owner.code != Opcode::if_) note_accesses(owner);
-  memory_.cross_edge();
+  cross_edge();
   awaited_ = false;
   scopes_.emplace_back();
   body();
   scopes_.pop_back();
-  memory_.cross_edge();
+  cross_edge();
   // The region may not have run, and its barriers with it.
   buffers_read_.insert(read.begin(), read.end());
   buffers_written_.insert(written.begin(), written.end());
   note_accesses(owner);
+}
+
+void Lowering::cross_edge() {
+  // The producer meets no barrier: it touches shared memory only through its rings.
+  if (!producing_) memory_.cross_edge();
 }
 
 Reg Lowering::uniform(Value value) {
@@ -83,8 +88,7 @@ Reg Lowering::uniform(Value value) {
   return out_.effect({Kind::uniform, {reg}}, 1, out_.dtype(reg))[0];
 }
 
-void Lowering::count(const ir::Op& loop, const std::function<void()>& body, const std::function<void()>& first,
-                     const std::function<void()>& last) {
+void Lowering::count(const ir::Op& loop, const std::function<void()>& body) {
   const Reg start = uniform(loop.operands[0]);
   const Reg step = uniform(loop.operands[2]);
   const Reg stop = uniform(loop.operands[1]);
@@ -92,28 +96,17 @@ void Lowering::count(const ir::Op& loop, const std::function<void()>& body, cons
   const Reg forward = out_.compute(Opcode::less, {out_.constant(0, dtype), step});
   const Reg counter = out_.variable(out_.select(forward, start, stop));
   const Value argument = loop.regions[0].arguments[0];
-  const auto turn = [&](Reg now, const std::function<void()>& work) {
+  out_.loop([&] {
+    const Reg now = out_.read(counter);
+    out_.break_unless(out_.compute(Opcode::less, {now, stop}));
     scopes_.push_back({{argument, {{layouts_[argument.id], {now}}}}});
-    work();
+    body();
     scopes_.pop_back();
     // Never past `stop`, where the counter could wrap.
     const Dtype distance = itemsize(dtype) == 8 ? uint64 : uint32;
     const Reg left = out_.bitcast(out_.compute(Opcode::subtract, {stop, now}), distance);
     const Reg stride = out_.compute(Opcode::minimum, {left, out_.bitcast(step, distance)});
     out_.assign(counter, out_.add(now, out_.bitcast(stride, dtype)));
-  };
-  const auto repeat = [&] {
-    out_.loop([&] {
-      const Reg now = out_.read(counter);
-      out_.break_unless(out_.compute(Opcode::less, {now, stop}));
-      turn(now, body);
-    });
-  };
-  if (!first) return repeat();
-  out_.if_(out_.both(forward, out_.compute(Opcode::less, {start, stop})), [&] {
-    turn(start, first);
-    repeat();
-    last();
   });
 }
 
@@ -137,23 +130,10 @@ void Lowering::convert_invariants(const ir::Region& body) {
 }
 
 void Lowering::lower_for(const ir::Op& op) {
-  if (const std::optional<Rotation> rotation = find_rotation(op)) return lower_rotated(op, *rotation);
   const ir::Region& body = op.regions[0];
-  convert_invariants(body);
+  producing_ ? hoist_indices(op) : convert_invariants(body);
   const std::vector<Carrier> carriers = open_carriers(op, std::span(op.operands).subspan(3));
-  const bool overlapped = overlaps_steps(op);
-  for (const ir::Op& inner : body.ops) {
-    if (overlapped && inner.code == Opcode::await) slots_held_[inner.result()] = out_.variable(out_.constant(0));
-    if (const auto accumulator =
-            overlapped && inner.code == Opcode::dot ? facts_.carried_accumulator(op, inner) : std::nullopt) {
-      accumulators_in_flight_[inner.operands[2]] = accumulators_in_flight_[inner.result()] =
-          carriers[*accumulator].variables;
-      // Left to itself, the compiler sets them anew on the path that skips the loop, and ptxas then serialises it.
-      pin(out_, carriers[*accumulator].variables);
-    }
-  }
-
-  memory_.cross_edge();
+  cross_edge();
   count(op, [&] {
     in_scope(op, [&] {
       read_carriers(carriers, std::span(body.arguments).subspan(1));
@@ -162,17 +142,8 @@ void Lowering::lower_for(const ir::Op& op) {
     });
   });
 
-  if (overlapped) {
-    wait_for_warpgroup(out_, 0);
-    for (const Value yield : body.yields) {
-      if (accumulators_in_flight_.contains(yield)) pin(out_, accumulators_in_flight_[yield]);
-    }
-    for (const auto& [tile, held] : slots_held_) BulkRing::give_back(out_, out_.read(held));
-    accumulators_in_flight_.clear();
-    slots_held_.clear();
-  }
   // The last fetches read nothing, but still write zeros.
-  if (std::ranges::any_of(carriers, [](const Carrier& carrier) { return carrier.fetched.has_value(); })) {
+  if (std::ranges::any_of(carriers, [](const Carrier& carrier) { return carrier.fetched && !carrier.taken; })) {
     out_.command(Kind::copy_wait_all);
   }
   read_carriers(carriers, op.results);
@@ -182,7 +153,7 @@ void Lowering::lower_while(const ir::Op& op) {
   const ir::Region& test = op.regions[0];
   const ir::Region& body = op.regions[1];
   const std::vector<Carrier> carriers = open_carriers(op, op.operands);
-  memory_.cross_edge();
+  cross_edge();
   out_.loop([&] {
     Reg goes_on;
     in_scope(op, [&] {
@@ -210,7 +181,7 @@ void Lowering::lower_if(const ir::Op& op) {
     });
   };
   const Reg condition = uniform(op.operands[0]);
-  memory_.cross_edge();
+  cross_edge();
   out_.if_(condition, [&] { branch(op.regions[0]); }, [&] { branch(op.regions[1]); });
   read_carriers(carriers, op.results);
 }

@@ -34,7 +34,7 @@ Arrangement Lowering::arrangement_of(Value staged) const {
   const ir::Type& tile = type(staged);
   bool for_matrix_unit = false;
   ir::walk(kernel_.body, [&](const ir::Op& op) {
-    for_matrix_unit |= op.code == Opcode::dot && block_.unit_for(kernel_, op) != MatrixUnit::none &&
+    for_matrix_unit |= is_product(op.code) && block_.unit_for(kernel_, op) != MatrixUnit::none &&
                        (facts_.untransposed(op.operands[0]) == staged || facts_.untransposed(op.operands[1]) == staged);
   });
   return for_matrix_unit ? Arrangement::panels(tile) : Arrangement::for_reader(tile.dtype, layouts_[staged.id]);
@@ -42,9 +42,9 @@ Arrangement Lowering::arrangement_of(Value staged) const {
 
 void Lowering::lower_fetch(const ir::Op& op) {
   const Ring& ring = rings_.at(op.text);
-  SharedTile& tile = shared_[op.result()] = ring_tiles_.at(op.text);
-  if (ring.bulk) return;
+  if (ring.bulk) return ring.gathered ? start_gather(op) : start_bulk_copy(op);
 
+  SharedTile& tile = shared_[op.result()] = ring_tiles_.at(op.text);
   const Reg next_slot = next_slots_.at(op.text);
   tile.slot = out_.read(next_slot);
   const Reg following = out_.compute(Opcode::add, tile.slot, tile.arrangement.bytes());
@@ -73,8 +73,8 @@ void Lowering::start_copies(const ir::Op& fetch, const SharedTile& tile, const L
 }
 
 void Lowering::lower_await(const ir::Op& op) {
-  SharedTile& tile = shared_[op.result()] = shared_.at(op.operands[0]);
   const Ring& ring = rings_.at(op.text);
+  SharedTile& tile = shared_[op.result()] = ring.bulk ? ring_tiles_.at(op.text) : shared_.at(op.operands[0]);
   if (ring.bulk) {
     const BulkRing::Slot slot = bulk_rings_.at(op.text).take();
     tile.slot = slot.offset;
@@ -88,14 +88,9 @@ void Lowering::lower_await(const ir::Op& op) {
   }
 }
 
-void Lowering::release(Value staged) {
-  if (facts_.defined_by(staged, Opcode::stage) != nullptr) return memory_.release(shared_.at(staged).allocation);
-  if (!slots_taken_.contains(staged)) return;
-  const auto held = slots_held_.find(staged);
-  if (held == slots_held_.end()) return BulkRing::give_back(out_, slots_taken_.at(staged));
-  // This step's product still reads its slot, but the last step's is done.
-  BulkRing::give_back(out_, out_.read(held->second));
-  out_.assign(held->second, slots_taken_.at(staged));
+void Lowering::lower_no_slot(const ir::Op& op) {
+  SharedTile& tile = shared_[op.result()] = ring_tiles_.at(op.text);
+  tile.slot = slots_taken_[op.result()] = out_.constant(0);
 }
 
 Product Lowering::describe_product(const ir::Op& dot) const {
@@ -124,12 +119,6 @@ void Lowering::lower_dot(const ir::Op& op) {
   }
   if (!find_shared(op.operands[0])) product.a = get(op.operands[0], product.a_layout);
 
-  if (const auto running = accumulators_in_flight_.find(op.result()); running != accumulators_in_flight_.end()) {
-    product.accumulator.regs = running->second;
-    start_warpgroup_product(out_, memory_, product, warpgroup_, true);
-    return wait_for_warpgroup(out_, 1);
-  }
-
   Regs& accumulators = product.accumulator.regs;
   accumulators = get(op.operands[2], product.accumulator.layout).regs;
   if (unit == MatrixUnit::none)
@@ -150,28 +139,46 @@ void Lowering::lower_dot(const ir::Op& op) {
   set(op.result(), product.accumulator);
 }
 
-bool Lowering::is_bulk_fetch(const ir::Op& op) const { return op.code == Opcode::fetch && rings_.at(op.text).bulk; }
+void Lowering::lower_accumulator(const ir::Op& op) {
+  Regs& variables = accumulators_[op.result()] = get(op.operands[0], layouts_[op.result().id]).regs;
+  for (Reg& variable : variables) variable = out_.variable(variable);
+  // Left to itself, the compiler may set them while a product is under way, and ptxas then serialises the products.
+  pin(out_, variables);
+}
 
-// A step's products may run on into the next step if nothing else touches their accumulators, and the producer alone
-// writes their operands.
-bool Lowering::overlaps_steps(const ir::Op& loop) const {
-  bool multiplies = false;
-  for (const ir::Op& op : loop.regions[0].ops) {
-    if (!op.regions.empty() || op.code == Opcode::stage) return false;
-    if (op.code == Opcode::fetch && (!is_bulk_fetch(op) || rings_.at(op.text).slots < 2)) return false;
-    if (op.code != Opcode::dot) continue;
-    const auto accumulator = facts_.carried_accumulator(loop, op);
-    const bool awaited = std::ranges::all_of(std::span(op.operands).first(2), [&](Value operand) {
-      return facts_.defined_by(facts_.untransposed(operand), Opcode::await) != nullptr;
-    });
-    if (!accumulator || !awaited || block_.unit_for(kernel_, op) != MatrixUnit::warpgroup ||
-        block_.instruction_for(kernel_, op)->most_terms > 0 ||
-        layouts_[loop.results[*accumulator].id] != block_.accumulator_layout(kernel_, op)) {
-      return false;
-    }
-    multiplies = true;
+void Lowering::lower_start_dot(const ir::Op& op) {
+  Product product = describe_product(op);
+  if (!find_shared(op.operands[0])) product.a = get(op.operands[0], product.a_layout);
+  Regs& variables = product.accumulator.regs;
+  const bool accumulates = accumulators_.contains(op.operands[2]);
+  if (accumulates) variables = accumulators_.at(op.operands[2]);
+  while (std::ssize(variables) < product.accumulator.layout.register_count()) {
+    variables.push_back(out_.effect({Kind::variable}, 1, product.instruction->accumulator)[0]);
   }
-  return multiplies;
+  start_warpgroup_product(out_, memory_, product, warpgroup_, accumulates);
+  accumulators_[op.result()] = variables;
+}
+
+void Lowering::lower_await_dots(const ir::Op& op) {
+  wait_for_warpgroup(out_, static_cast<int>(op.attributes[0]));
+  for (std::size_t i = 0; i < op.operands.size(); ++i) {
+    Regs regs = accumulators_.at(op.operands[i]);
+    pin(out_, regs);
+    for (Reg& reg : regs) reg = out_.read(reg);
+    set(op.results[i], {layouts_[op.operands[i].id], regs});
+  }
+}
+
+// Each of the two warpgroups has a named barrier, at which it waits and the other arrives.
+void Lowering::lower_turn(const ir::Op& op) {
+  const auto meet = [&](Kind how, Reg whose) {
+    constexpr int first_free_barrier = 2;
+    out_.command(how, {out_.compute(Opcode::add, whose, first_free_barrier)}, block_.threads);
+  };
+  if (op.code == Opcode::take_turn) return meet(Kind::named_barrier, warpgroup_);
+  out_.if_(
+      op.attributes.empty() ? out_.constant(true, bool_) : out_.compute(Opcode::equal, warpgroup_, op.attributes[0]),
+      [&] { meet(Kind::named_arrive, out_.compute(Opcode::bit_xor, warpgroup_, 1)); });
 }
 
 }  // namespace tegula::codegen

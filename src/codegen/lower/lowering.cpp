@@ -19,7 +19,7 @@ constexpr int most_registers = 4096;
 bool uses_warpgroups(const ir::Kernel& kernel, const ThreadBlock& block) {
   bool found = false;
   ir::walk(kernel.body, [&](const ir::Op& op) {
-    found |= op.code == Opcode::dot && block.unit_for(kernel, op) == MatrixUnit::warpgroup;
+    found |= is_product(op.code) && block.unit_for(kernel, op) == MatrixUnit::warpgroup;
   });
   return found;
 }
@@ -39,10 +39,10 @@ Lowering::Lowering(const ir::Kernel& kernel, const ThreadBlock& block, const Rin
       memory_(out_, target, uses_warpgroups(kernel, block)) {}
 
 Program Lowering::run() {
-  program_.ticketed = target_.ordered_atomics && may_spin(kernel_, facts_);
+  program_.ticketed = draws_tickets(kernel_, facts_, target_);
   program_.starts_early = target_.early_launch;
-  const bool has_producer = std::ranges::any_of(rings_, [](const auto& named) { return named.second.bulk; });
-  if (kernel_.hints.prefetch && program_.starts_early && !program_.ticketed && !has_producer) prefetch_first_loads();
+  const std::vector<ir::Op>& ops = kernel_.body.ops;
+  if (!ops.empty() && ops[0].code == Opcode::prologue) lower_prologue(ops[0]);
   if (target_.has_addresses) out_.effect({Kind::await_turn});
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, block_)) {
@@ -51,8 +51,8 @@ Program Lowering::run() {
     warpgroup_ = out_.bitcast(out_.effect({Kind::first_lane, {group}}, 1)[0], int32);
   }
   open_rings();
-  if (has_producer) {
-    split_roles();
+  if (has_producer(kernel_)) {
+    split_roles(kernel_.body.ops[0].regions[0]);
   } else {
     compute();
   }
@@ -61,9 +61,17 @@ Program Lowering::run() {
   return std::move(program_);
 }
 
+void Lowering::lower_prologue(const ir::Op& op) {
+  block_index_ = out_.value({Kind::block_index}, int32);
+  scopes_.assign(1, {});
+  out_.if_(is_below(block_index_, out_.constant(op.attributes[0])), [&] { lower(op.regions[0]); });
+}
+
 void Lowering::open_rings() {
   ir::walk(kernel_.body, [&](const ir::Op& op) {
-    if (op.code == Opcode::await) ring_tiles_[op.text].arrangement = arrangement_of(op.result());
+    if (op.code != Opcode::await) return;
+    const Ring& ring = rings_.at(op.text);
+    ring_tiles_[op.text].arrangement = ring.bulk ? Arrangement::panels(ring.type) : arrangement_of(op.result());
   });
   for (auto& [name, tile] : ring_tiles_) {
     tile.allocation = memory_.allocate(rings_.at(name).slots * tile.arrangement.bytes());
@@ -95,9 +103,9 @@ void Lowering::for_each_block(const std::function<void()>& body) {
   out_.loop([&] {
     block_index_ = out_.read(next);
     out_.break_unless(is_below(block_index_, blocks));
-    memory_.cross_edge();
+    cross_edge();
     body();
-    memory_.cross_edge();
+    cross_edge();
     out_.assign(next, out_.add(block_index_, out_.value({Kind::launched_blocks}, int32)));
   });
 }
@@ -106,21 +114,16 @@ void Lowering::lower(const ir::Region& region) {
   // A staged tile keeps its memory until the last operation of its own region that uses it.
   std::map<Value, const ir::Op*> last_uses;
   for (const ir::Op& op : region.ops) {
-    const auto note_uses = [&](const ir::Op& user) {
-      for (const Value operand : user.operands) {
-        if (const auto found = last_uses.find(facts_.untransposed(operand)); found != last_uses.end())
-          found->second = &op;
-      }
-    };
-    note_uses(op);
-    for (const ir::Region& inner : op.regions) ir::walk(inner, note_uses);
-    if (op.code == Opcode::stage || op.code == Opcode::await) last_uses[op.result()] = &op;
+    if (op.code == Opcode::stage) last_uses[op.result()] = &op;
+    for (auto& [staged, last] : last_uses) {
+      if (facts_.reads(op, staged)) last = &op;
+    }
   }
   for (const ir::Op& op : region.ops) {
     if (op.code == Opcode::gather) lower_gathers({&op, std::to_address(region.ops.end())});
     lower(op);
     for (const auto& [staged, last] : last_uses) {
-      if (last == &op) release(staged);
+      if (last == &op) memory_.release(shared_.at(staged).allocation);
     }
   }
 }
@@ -149,6 +152,16 @@ void Lowering::lower(const ir::Op& op) {
     case Opcode::stage: lower_stage(op); break;
     case Opcode::fetch: lower_fetch(op); break;
     case Opcode::await: lower_await(op); break;
+    case Opcode::release: BulkRing::give_back(out_, slots_taken_.at(op.operands[0])); break;
+    case Opcode::no_slot: lower_no_slot(op); break;
+    case Opcode::producer:
+    case Opcode::prologue: return;  // `run` has placed them.
+    case Opcode::prefetch: lower_prefetch(op); break;
+    case Opcode::accumulator: lower_accumulator(op); break;
+    case Opcode::start_dot: lower_start_dot(op); break;
+    case Opcode::await_dots: lower_await_dots(op); break;
+    case Opcode::take_turn:
+    case Opcode::pass_turn: lower_turn(op); break;
     default: set(op.result(), evaluate(op, layouts_[op.result().id]));
   }
   if (!overflow_ && memory_.peak(vectors) + memory_.peak(words) > target_.local_bytes) overflow_ = op.location;
@@ -193,7 +206,7 @@ Reg Lowering::lower_source(const ir::Op& op) {
 
 bool Lowering::is_lazy(const ir::Op& op) const {
   if (is_view(op.code) || op.code == Opcode::iota) return true;
-  if (producing_) return !type(op.result()).shape.empty();
+  if (producing_) return op.regions.empty() && op.code != Opcode::fetch && !type(op.result()).shape.empty();
   return ir::is_elementwise(op.code) && facts_.is_free(op.result()) && layouts_[op.result().id].bits > 0;
 }
 

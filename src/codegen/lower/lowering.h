@@ -24,6 +24,7 @@ class Lowering {
 
  private:
   // lowering.cpp: the block as a whole, and values.
+  void lower_prologue(const ir::Op& op);
   void open_rings();
   void compute();
   void for_each_block(const std::function<void()>& body);
@@ -51,6 +52,7 @@ class Lowering {
     ir::Value result;
     Regs variables;
     std::optional<SharedTile> fetched;
+    bool taken = false;  ///< From the producer, so it travels with the barrier that releases it.
   };
   Regs carried_regs(const Carrier& carrier, ir::Value value);
   std::vector<Carrier> open_carriers(const ir::Op& op, std::span<const ir::Value> initial);
@@ -58,24 +60,14 @@ class Lowering {
   void assign_carriers(const std::vector<Carrier>& carriers, std::span<const ir::Value> values);
   /// Runs `body` for a region of `owner`, and forgets afterwards what it computed.
   void in_scope(const ir::Op& owner, const std::function<void()>& body);
+  void cross_edge();
   Reg uniform(ir::Value value);
-  /// Runs `body` for each value of the counter. If there is a `first`, that takes the first value, and a loop that has
-  /// run at all ends with `last`.
-  void count(const ir::Op& loop, const std::function<void()>& body, const std::function<void()>& first = {},
-             const std::function<void()>& last = {});
+  /// Runs `body` for each value of the counter.
+  void count(const ir::Op& loop, const std::function<void()>& body);
   void convert_invariants(const ir::Region& body);
   void lower_for(const ir::Op& op);
   void lower_while(const ir::Op& op);
   void lower_if(const ir::Op& op);
-
-  // rotation.cpp
-  struct Rotation {
-    const ir::Op* first;
-    const ir::Op* second;
-    std::size_t accumulator;  ///< Which of the loop's values the second product gives.
-  };
-  std::optional<Rotation> find_rotation(const ir::Op& loop) const;
-  void lower_rotated(const ir::Op& loop, const Rotation& rotation);
 
   // memory.cpp
   /// Neighbouring elements that one instruction moves.
@@ -91,6 +83,7 @@ class Lowering {
   void order_all_accesses();
   void order_access(const ir::Op& op);
   Fragment load(const ir::Op& op, const Layout& layout);
+  void lower_prefetch(const ir::Op& op);
   void lower_store(const ir::Op& op);
   Fragment lengthen_runs(const ir::Access& access, Fragment data);
   void store_by_threads(const ir::Op& op, const Fragment& data);
@@ -128,23 +121,18 @@ class Lowering {
   void lower_fetch(const ir::Op& op);
   void start_copies(const ir::Op& fetch, const SharedTile& tile, const Layout& layout);
   void lower_await(const ir::Op& op);
+  void lower_no_slot(const ir::Op& op);
   /// With those of its operands that are in shared memory, and no accumulator yet.
   Product describe_product(const ir::Op& dot) const;
   void lower_dot(const ir::Op& op);
-  void release(ir::Value staged);
-  bool overlaps_steps(const ir::Op& loop) const;
-  bool is_bulk_fetch(const ir::Op& op) const;
-
-  // prefetch.cpp
-  void prefetch_first_loads();
-  /// `by_block` has the values that follow from the arguments alone, and says whether each differs between blocks.
-  void prefetch(const ir::Region& region, std::map<ir::Value, bool>& by_block);
-  void prefetch(const ir::Op& load);
+  void lower_accumulator(const ir::Op& op);
+  void lower_start_dot(const ir::Op& op);
+  void lower_await_dots(const ir::Op& op);
+  void lower_turn(const ir::Op& op);
 
   // producer.cpp
-  void split_roles();
+  void split_roles(const ir::Region& produced);
   bool producer_gathers() const;
-  void produce(const ir::Region& region);
   Layout gather_layout(const ir::Op& fetch) const;
   /// Works out, before `loop`, the parts of the gathers' indices that it does not change.
   void hoist_indices(const ir::Op& loop);
@@ -166,6 +154,7 @@ class Lowering {
   Reg warpgroup_;    // This thread's, where warpgroups multiply.
   std::vector<std::map<ir::Value, std::vector<Fragment>>> scopes_;
   std::map<ir::Value, SharedTile> shared_;
+  std::map<ir::Value, Regs> accumulators_;        // Their variables.
   std::set<int> buffers_read_, buffers_written_;  // Writable ones, since the last barrier that orders them.
 
   std::map<std::string, SharedTile> ring_tiles_;  // Without their slots.
@@ -175,10 +164,6 @@ class Lowering {
   bool producing_ = false;
   bool bulk_stored_ = false;
   bool awaited_ = false;  // No fetch has been started since the last wait.
-
-  // In a loop whose products run on into its next step.
-  std::map<ir::Value, Regs> accumulators_in_flight_;
-  std::map<ir::Value, Reg> slots_held_;
 };
 
 }  // namespace tegula::codegen

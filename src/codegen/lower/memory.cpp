@@ -13,7 +13,7 @@ using ir::Opcode;
 
 namespace {
 
-bool touches_global(const ir::Op& op) { return ir::is_access(op.code) && op.code != Opcode::fetch; }
+bool touches_global(const ir::Op& op) { return op.code >= Opcode::load && op.code <= Opcode::atomic; }
 
 bool writes_global(const ir::Op& op) {
   return op.code == Opcode::store || (op.code == Opcode::atomic && op.atomic.kind != ir::Atomic::load);
@@ -153,6 +153,14 @@ Fragment Lowering::load(const ir::Op& op, const Layout& layout) {
     }
   }
   return result;
+}
+
+void Lowering::lower_prefetch(const ir::Op& op) {
+  const ir::Access access = ir::Access::of(op);
+  const ir::Type& tile = type(op.result());
+  for (const Transfer& transfer : plan_transfers(access, tile, access_layout(access, tile, facts_, block_))) {
+    out_.if_(transfer.guard, [&] { out_.command(Kind::prefetch, {address_of(transfer, access, tile.dtype)}); });
+  }
 }
 
 void Lowering::lower_store(const ir::Op& op) {

@@ -1,4 +1,4 @@
-// The producer: one more warpgroup beside the consumers, which runs only the control flow and the fetches.
+// The producer's side of a kernel, and the registers that it leaves to the consumers.
 #include <algorithm>
 #include <set>
 
@@ -9,7 +9,7 @@ namespace tegula::codegen {
 using ir::Opcode;
 using ir::Value;
 
-void Lowering::split_roles() {
+void Lowering::split_roles(const ir::Region& produced) {
   program_.threads += producer_threads;
   program_.persistent = kernel_.hints.persistent && !program_.ticketed;
   out_.if_(out_.compute(Opcode::equal, out_.thread_index(), 0), [&] {
@@ -27,7 +27,7 @@ void Lowering::split_roles() {
     producing_ = true;
     // One thread is enough to drive TMA.
     out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, out_.thread_index(), block_.threads),
-             [&] { for_each_block([&] { produce(kernel_.body); }); });
+             [&] { for_each_block([&] { lower(produced); }); });
     if (gathers) out_.command(Kind::copy_wait_all);
     producing_ = false;
   };
@@ -40,22 +40,6 @@ void Lowering::split_roles() {
 
 bool Lowering::producer_gathers() const {
   return std::ranges::any_of(rings_, [](const auto& named) { return named.second.gathered; });
-}
-
-void Lowering::produce(const ir::Region& region) {
-  for (const ir::Op& op : region.ops) {
-    if (is_bulk_fetch(op)) {
-      rings_.at(op.text).gathered ? start_gather(op) : start_bulk_copy(op);
-    } else if (op.code == Opcode::for_) {
-      bool fetches = false;
-      ir::walk(op.regions[0], [&](const ir::Op& inner) { fetches |= is_bulk_fetch(inner); });
-      if (!fetches) continue;
-      hoist_indices(op);
-      count(op, [&] { produce(op.regions[0]); });
-    } else if (op.results.size() == 1 && facts_.is_independent(op.result())) {
-      lower(op);
-    }
-  }
 }
 
 // The producer's threads follow the consumers', so the low bits of their indices count from 0 and the next is 0.
@@ -81,7 +65,7 @@ void Lowering::hoist_indices(const ir::Op& loop) {
     }
   };
   ir::walk(loop.regions[0], [&](const ir::Op& op) {
-    if (is_bulk_fetch(op)) hoist_operands(op, gather_layout(op));
+    if (op.code == Opcode::fetch) hoist_operands(op, gather_layout(op));
   });
 }
 

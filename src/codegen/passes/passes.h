@@ -1,4 +1,4 @@
-// The passes from tile IR to tile IR. `lower` runs them in the order of this file.
+// The passes from tile IR to tile IR. lower.cpp lists them, in the order of this file.
 #pragma once
 
 #include <map>
@@ -34,11 +34,30 @@ struct Ring {
   bool bulk = false;      ///< Filled by a producer warpgroup, most often through TMA.
   int in_flight = 0;      ///< Otherwise, how many later fetches may still be under way when one is awaited.
   bool gathered = false;  ///< The producer's threads copy the rows themselves, since TMA takes only rectangles.
+
+  /// Whether the consumers may wait for a tile while they still have the one before.
+  bool can_hold_a_slot() const { return bulk && slots > 1; }
 };
+std::string to_string(const Ring& ring);
 using Rings = std::map<std::string, Ring>;
 
 /// Starts the loads that feed a `dot` ahead of their use: in a producer warpgroup where there is TMA, some
 /// steps early where there are asynchronous copies, and one step early, into registers, elsewhere.
 Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target);
+
+/// Moves the fetches of bulk rings to a `producer`, with a copy of the control flow and the maths that they need. The
+/// rest of the kernel awaits each tile, and releases it after its last use.
+void specialise_warps(ir::Kernel& kernel, const Rings& rings);
+
+/// In a loop where one product feeds another, as in attention, puts off each step's second product until the next
+/// step's first has started. The threads then work on the one's result while the matrix unit makes the other's.
+void rotate_loops(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings);
+
+/// In a loop that only accumulates, lets each step's products run on into the next step.
+void overlap_steps(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings);
+
+/// With the hint `prefetch`, adds a `prologue` that asks the cache for the kernel's first loads, where their addresses
+/// follow from the arguments alone.
+void prefetch_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target);
 
 }  // namespace tegula::codegen

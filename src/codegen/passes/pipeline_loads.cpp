@@ -197,12 +197,6 @@ class Pipeliner {
       const Value count = out.constant(steps, out.type(counter).dtype);
       return out.apply(Opcode::add, {counter, out.apply(Opcode::multiply, {loop.operands[2], count})});
     };
-    const auto carry = [&](Value initial, Value argument, Value next) {
-      loop.operands.push_back(initial);
-      loop.results.push_back(kernel_.new_value(before.type(argument)));
-      body.arguments.push_back(argument);
-      body.yields.push_back(next);
-    };
     std::set<Value> replaced;
 
     const int distance = stages_ - 1;
@@ -226,7 +220,7 @@ class Pipeliner {
                                                 : step.load_at(kernel_, inside, tile,
                                                                ahead(inside, body.arguments[0], distance), names[i]);
         const Value initial = step.load_at(kernel_, before, tile, ahead(before, loop.operands[0], steps), names[i]);
-        carry(initial, std::exchange(oldest[i], next), next);
+        add_carried(kernel_, loop, initial, std::exchange(oldest[i], next), next);
       }
     }
 
@@ -237,7 +231,8 @@ class Pipeliner {
       if (const auto found = prefetched.find(result); found != prefetched.end()) {
         const Value tile = found->second;
         const Value initial = step.load_at(kernel_, before, tile, loop.operands[0], "");
-        carry(initial, tile, step.load_at(kernel_, inside, tile, ahead(inside, body.arguments[0], 1), ""));
+        add_carried(kernel_, loop, initial, tile,
+                    step.load_at(kernel_, inside, tile, ahead(inside, body.arguments[0], 1), ""));
       }
     }
   }
@@ -253,6 +248,13 @@ class Pipeliner {
 };
 
 }  // namespace
+
+std::string to_string(const Ring& ring) {
+  const std::string_view means = !ring.bulk      ? "asynchronous copies"
+                                 : ring.gathered ? "the producer's asynchronous copies"
+                                                 : "TMA";
+  return str(ir::to_string(ring.type), " by ", means, ", ", ring.slots, ring.slots == 1 ? " stage" : " stages");
+}
 
 Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target) {
   return Pipeliner(kernel, block, target).run();

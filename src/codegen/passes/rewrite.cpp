@@ -62,6 +62,44 @@ Value Rewriter::sum(Value value, int axis) {
   return total;
 }
 
+Value Cloner::operator[](Value original) const {
+  const auto found = copies_.find(original);
+  return found == copies_.end() ? original : found->second;
+}
+
+std::vector<Value> Cloner::operator[](std::vector<Value> originals) const {
+  for (Value& value : originals) value = (*this)[value];
+  return originals;
+}
+
+std::vector<Value> Cloner::define(std::vector<Value> originals) {
+  for (Value& value : originals) {
+    const Value copy = kernel_.new_value(kernel_.type(value));
+    map(std::exchange(value, copy), copy);
+  }
+  return originals;
+}
+
+ir::Op Cloner::clone(const ir::Op& op) {
+  ir::Op copy{op.code, (*this)[op.operands], define(op.results), op.attributes, {}, op.text, op.location, op.atomic};
+  for (const ir::Region& region : op.regions) copy.regions.push_back(clone(region));
+  return copy;
+}
+
+ir::Region Cloner::clone(const ir::Region& region) {
+  ir::Region copy{.arguments = define(region.arguments)};
+  for (const ir::Op& op : region.ops) copy.ops.push_back(clone(op));
+  copy.yields = (*this)[region.yields];
+  return copy;
+}
+
+Value add_carried(ir::Kernel& kernel, ir::Op& loop, Value initial, Value argument, Value next) {
+  loop.operands.push_back(initial);
+  loop.regions[0].arguments.push_back(argument);
+  loop.regions[0].yields.push_back(next);
+  return loop.results.emplace_back(kernel.new_value(kernel.type(argument)));
+}
+
 void rewrite(ir::Kernel& kernel, ir::Region& region, const std::function<void(Rewriter&, ir::Op&)>& replace) {
   for (ir::Op& op : std::exchange(region.ops, {})) {
     for (ir::Region& inner : op.regions) rewrite(kernel, inner, replace);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <vector>
 
 #include "lang/ir.h"
@@ -24,6 +25,10 @@ class Rewriter {
 
   ir::Value make(ir::Opcode code, ir::Type type, std::vector<ir::Value> operands,
                  std::vector<std::int64_t> attributes = {});
+  /// An operation without results.
+  void command(ir::Opcode code, std::vector<ir::Value> operands = {}, std::vector<std::int64_t> attributes = {}) {
+    keep({code, std::move(operands), {}, std::move(attributes), {}, {}, location_});
+  }
   /// An elementwise operation. Scalar operands are broadcast.
   ir::Value apply(ir::Opcode code, std::vector<ir::Value> operands);
   ir::Value constant(Scalar value, Dtype dtype);
@@ -41,6 +46,29 @@ class Rewriter {
   std::vector<ir::Op>& ops_;
   ir::Location location_;
 };
+
+/// Copies operations. The copies define new values, and use those of earlier copies.
+class Cloner {
+ public:
+  explicit Cloner(ir::Kernel& kernel) : kernel_(kernel) {}
+
+  void map(ir::Value original, ir::Value copy) { copies_[original] = copy; }
+  /// A value that has no copy stands for itself.
+  ir::Value operator[](ir::Value original) const;
+  std::vector<ir::Value> operator[](std::vector<ir::Value> originals) const;
+
+  ir::Op clone(const ir::Op& op);
+  ir::Region clone(const ir::Region& region);
+
+ private:
+  std::vector<ir::Value> define(std::vector<ir::Value> originals);
+
+  ir::Kernel& kernel_;
+  std::map<ir::Value, ir::Value> copies_;
+};
+
+/// Makes a `for_` carry one more value, and gives its result.
+ir::Value add_carried(ir::Kernel& kernel, ir::Op& loop, ir::Value initial, ir::Value argument, ir::Value next);
 
 /// Hands each operation to `replace`, which emits it or what stands for it. Regions come before their operation.
 void rewrite(ir::Kernel& kernel, ir::Region& region, const std::function<void(Rewriter&, ir::Op&)>& replace);
