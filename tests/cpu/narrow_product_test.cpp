@@ -109,7 +109,8 @@ TEST_P(NarrowProducts, AreExactWithoutExtensions) { expect_all_dtypes({}); }
 
 TEST_P(NarrowProducts, AreExactWithVnniAndBf16) {
   if (!set_.extensions.vnni) GTEST_SKIP() << "no VNNI";
-  expect_all_dtypes({.vnni = true, .bf16 = set_.extensions.bf16});
+  // A processor with AMX has BF16 too, but does not use it.
+  expect_all_dtypes({.vnni = true, .bf16 = set_.extensions.bf16 || set_.extensions.amx});
 }
 
 TEST_P(NarrowProducts, AreExactWithAmx) {

@@ -21,9 +21,11 @@ Extensions of_processor([[maybe_unused]] int vector_bytes) {
 #ifdef __x86_64__
   if (vector_bytes == 32) return {.vnni = static_cast<bool>(__builtin_cpu_supports("avxvnni"))};
   if (vector_bytes == 64) {
+    const bool amx = __builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16");
+    // The cores that have AMX run `vdpbf16ps` more slowly than they multiply float32.
     return {.vnni = static_cast<bool>(__builtin_cpu_supports("avx512vnni")),
-            .bf16 = static_cast<bool>(__builtin_cpu_supports("avx512bf16")),
-            .amx = __builtin_cpu_supports("amx-int8") && __builtin_cpu_supports("amx-bf16")};
+            .bf16 = __builtin_cpu_supports("avx512bf16") && !amx,
+            .amx = amx};
   }
 #endif
   return {};

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "core/extent.h"
 #include "core/text.h"
 
 namespace tegula::cpu {
@@ -34,6 +35,7 @@ struct Run {
 };
 
 constexpr std::int64_t lines_at_once = 16;
+constexpr std::int64_t page_bytes = 4096;
 
 template <class T>
 void copy_run(std::byte* to, std::byte* from, Run run) {
@@ -41,7 +43,13 @@ void copy_run(std::byte* to, std::byte* from, Run run) {
   if (run.to_step == size && run.from_step == size) {
     std::memcpy(to, from, run.count * size);
   } else if (run.to_step == size && run.from_step == 0) {
-    std::fill_n(&element<T>(to), run.count, T{element<T>(from)});
+    const T value = element<T>(from);
+    // Accumulators start as zeros, which the C library writes by whole cache lines.
+    if (value == 0 && run.count * size >= page_bytes) {
+      std::memset(to, 0, run.count * size);
+    } else {
+      std::fill_n(&element<T>(to), run.count, value);
+    }
   } else {
     if (size == 4 && run.to_step == 4 && run.from_step == 8) {
       // The last element is left to the loop below, since what follows it may not be memory.
@@ -85,8 +93,22 @@ void transpose_words(std::byte* to, std::byte* from, Run down, Run across) {
                            {across.count - columns, 4, across.from_step});
 }
 
+/// A tile's rows are too short for the processor to prefetch the array that they go to, and a store waits for its line.
+void copy_to_distant_rows(std::byte* to, std::byte* from, Run rows, std::int64_t bytes) {
+  const std::int64_t lead = ceil_div(page_bytes, bytes);
+  for (std::int64_t i = 0; i < rows.count; ++i, to += rows.to_step, from += rows.from_step) {
+    if (i + lead < rows.count) prefetch(to + lead * rows.to_step, bytes);
+    std::memcpy(to, from, bytes);
+  }
+}
+
 template <class T>
 void copy_plane(std::byte* to, std::byte* from, Run outer, Run inner) {
+  const std::int64_t size = sizeof(T), bytes = inner.count * size;
+  if (inner.to_step == size && inner.from_step == size && bytes >= cache_line && outer.to_step >= 2 * bytes &&
+      outer.to_step >= page_bytes / 4) {
+    return copy_to_distant_rows(to, from, outer, bytes);
+  }
   if (sizeof(T) == 4 && std::min(outer.count, inner.count) >= 4) {
     if (outer.from_step == 4 && inner.to_step == 4 && inner.from_step > 4)
       return transpose_words(to, from, outer, inner);
