@@ -58,6 +58,19 @@ void bind_files(nb::module_& module) {
       "path"_a, nb::kw_only(), "device"_a = nb::none(), "mmap"_a = false, WithoutGil(),
       "The tensors in an .npy, .npz, GGUF or safetensors file, in an index's shards, or in a model's folder.\n\n"
       "With `mmap` the CPU uses them where they lie in the file, which nothing may then write into or shorten.");
+  nb::class_<PackedTensor>(module, "PackedTensor", "Quantised matrices as a device holds them, for `tl.load_packed`.")
+      .def(nb::init<Tensor, std::string, std::int64_t>(), "words"_a, "type"_a, "length"_a)
+      .def_ro("words", &PackedTensor::words, nb::rv_policy::copy, "uint32 [..., rows, words of a row].")
+      .def_ro("type", &PackedTensor::type, "GGUF's name for it, such as 'Q4_K'.")
+      .def_ro("length", &PackedTensor::length, "How many weights a row has.");
+  module.def("quantized_matmul", quantized_matmul, "x"_a, "w"_a, WithoutGil(), "`x @ w.T`, for one packed matrix.");
+  module.def(
+      "load_packed",
+      [](const Path& path, const std::optional<DeviceLike>& device) {
+        return load_packed(path.text, {tensor_options({}, device).device});
+      },
+      "path"_a, nb::kw_only(), "device"_a = nb::none(), WithoutGil(),
+      "The quantised tensors of a GGUF file, still packed. It leaves out the others.");
   module.def(
       "save",
       [](const Path& path, const std::map<std::string, Tensor>& tensors, const std::optional<Metadata>& metadata) {

@@ -265,6 +265,7 @@ void bind_lang(nb::module_& module) {
   bind_atomics(module);
   bind_statements(module);
   bind_block(module);
+  bind_quantized(module);
 }
 
 }  // namespace tegula::python

@@ -7,6 +7,7 @@
 namespace tegula::python {
 
 void bind_lang(nb::module_& module);
+void bind_quantized(nb::module_& module);
 void bind_launch(nb::module_& module);
 
 /// A tile never changes in Python, so Python holds values, and C++'s variables last for one call.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "tegula/packed.h"
 #include "tegula/tensor.h"
 
 namespace tegula {
@@ -20,6 +21,9 @@ struct LoadOptions {
 /// not reach them. The array of an .npy file takes its stem as its name. GGUF's quantised tensors are float32, and are
 /// unpacked when they are first read.
 std::map<std::string, Tensor> load(const std::string& path, const LoadOptions& options = {});
+
+/// The quantised tensors of a GGUF file, still packed. It leaves out the others.
+std::map<std::string, PackedTensor> load_packed(const std::string& path, const LoadOptions& options = {});
 
 struct SaveOptions {
   /// Text for the file's header, which other readers show or check, such as transformers' `{"format", "pt"}`.

@@ -44,6 +44,7 @@ void lower_to_threads(State& it) {
 
 // clang-format off
 constexpr auto passes = std::to_array<Pass>({
+    {"expand_dequantize",   [](State& it) { expand_dequantize(it.kernel); }},
     {"pad_tiles",           [](State& it) { pad_tiles(it.kernel); }, true},
     {"orient_loads",        [](State& it) { orient_loads(it.kernel); }, true},
     {"expand_skinny_dots",  [](State& it) { expand_skinny_dots(it.kernel); }, true},

@@ -10,7 +10,7 @@
 
 namespace tegula {
 
-/// A row of such a tensor is a run of blocks, each with its own scales among its codes.
+/// A row of such a tensor is a run of blocks. In GGUF each has its own scales among its codes.
 struct BlockFormat {
   std::string_view name;
   int bytes;  ///< Of a block.

@@ -7,6 +7,7 @@
 #include "core/interrupt.h"
 #include "device/device.h"
 #include "device/memory_pool.h"
+#include "formats/block_scaled.h"
 #include "formats/gguf_blocks.h"
 #include "tensor/apply.h"
 
@@ -40,6 +41,7 @@ tensor::PackedMatrix to_planes(const StoredTensor& stored, const std::optional<D
   shape.back() = to / itemsize(uint32);
   std::vector<std::byte> blocks;
   const auto repack_rows = [&](std::size_t offset, std::span<std::byte> planes) {
+    if (stored.scales) return read_block_scaled_rows(stored, static_cast<std::int64_t>(offset) / to, planes);
     const std::int64_t rows = std::ssize(planes) / to;
     blocks.resize(rows * from);
     stored.bytes.read(offset / to * from, blocks);

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,6 +18,7 @@
 namespace tegula {
 
 struct BlockFormat;
+struct BlockScales;
 
 /// A row-major tensor in a file. The format does not promise that `bytes` is aligned.
 struct StoredTensor {
@@ -25,6 +27,7 @@ struct StoredTensor {
   FileBytes bytes;
   const BlockFormat* blocks = nullptr;  ///< If it is quantised. `dtype` is then float32, which holds its values.
   bool big_endian = false;
+  std::shared_ptr<const BlockScales> scales;  ///< If they are not among its `bytes`.
 };
 
 /// Reads it, unless the file is mapped and the CPU can use it where it lies. A quantised one is unpacked when it is

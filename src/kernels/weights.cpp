@@ -17,14 +17,14 @@ Operand transposed(Operand x) {
   return x;
 }
 
-std::int64_t weights_a_vector(const Packing& packing) { return Packing::group * 4 / packing.code_words(); }
+std::int64_t weights_a_vector(const Packing& packing) { return 8 * 16 / packing.low_bits(); }
 
 // A thread takes one vector of codes from each of a few rows, which share its part of the left operand. Unpacking is
 // long, so more rows would take too many registers and instructions. Blocks are large, since each repeats a prologue.
 ProductBlocking packed_row_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target) {
   const std::int64_t vector = weights_a_vector(packing);
-  if (compiles_slowly(target))
-    return {1, 8, Packing::group, {.threads = static_cast<int>(8 * Packing::group / vector)}};
+  if (const std::int64_t k = std::max<std::int64_t>(vector, Packing::group); compiles_slowly(target))
+    return {1, 8, k, {.threads = static_cast<int>(8 * k / vector)}};
   const std::int64_t rows_a_unit = sizes.batch * sizes.m * sizes.n * sizes.products / target.compute_units;
   const std::int64_t most_threads = target.block_threads;
   // With rows to spare, each warp has its own. Otherwise a block takes whole rows, and starts all its loads at once.
@@ -112,7 +112,7 @@ void Weights::multiply(const std::function<Tile()>& left, std::int64_t k, const 
 
   const Tile a = left();
   for (std::size_t i = 0; i < sums.size(); ++i) {
-    sums[i] = packed_ ? dot_packed(a, packed[i], sums[i]) : dot(a, plain[i], sums[i], precision);
+    sums[i] = packed_ ? dot(a, transpose(packed[i].quantized()), sums[i]) : dot(a, plain[i], sums[i], precision);
   }
 }
 
@@ -121,7 +121,7 @@ std::vector<Tile> Weights::multiply_in_passes(const std::function<Tile()>& left,
                                               const std::vector<Tile>& origin) const {
   const std::int64_t k = plan.tile.k, n = plan.tile.n, width = plan.width;
   std::vector<PackedTile> weights = load_packed(origin, k, width);
-  const GroupedRow row(left());
+  const Tile row = left();
   const std::int64_t passes = n / width, count = weights.front().codes.shape(1) / 4;
   std::vector<Tile> parts(weights.size(), zeros({count, passes, width}, float32));
   for (const Tile pass : range(0, passes)) {
@@ -129,7 +129,8 @@ std::vector<Tile> Weights::multiply_in_passes(const std::function<Tile()>& left,
     further.back() = origin.back() + (pass + 1) * width;
     const std::vector<PackedTile> next = load_packed(further, k, width, pass + 1 < passes);
     for (std::size_t i = 0; i < parts.size(); ++i) {
-      parts[i] = where(iota({passes, 1}, 0) == pass, expand_dims(row.partial_dots(weights[i]), 1), parts[i]);
+      const Tile own = partial_dots(row, transpose(weights[i].quantized()));
+      parts[i] = where(iota({passes, 1}, 0) == pass, expand_dims(own, 1), parts[i]);
       weights[i] = next[i];
     }
   }
@@ -144,7 +145,8 @@ Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {
   const std::int64_t elements = std::clamp<std::int64_t>(target().tile_elements(), 256, 2048);
   const std::int64_t width = std::min<std::int64_t>(elements, 512), height = rows == 1 ? 1 : elements / width;
   const Tile row = block_id(0) * height, column = block_id(1) * width;
-  store(output(out), {row, column}, unpack(PackedView(words, packing, length).load({row, column}, height, width)));
+  const PackedTile tile = PackedView(words, packing, length).load({row, column}, height, width);
+  store(output(out), {row, column}, dequantize(tile.quantized()));
   return {ceil_div(rows, height), ceil_div(length, width)};
 }
 

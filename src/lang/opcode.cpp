@@ -71,6 +71,7 @@ constexpr auto table = std::to_array<Entry>({
     {Opcode::scan, "scan"},
     {Opcode::argsort, "argsort"},
     {Opcode::scatter, "scatter"},
+    {Opcode::dequantize, "dequantize"},
     {Opcode::dot, "dot"},
     {Opcode::load, "load", {.reads = true}},
     {Opcode::store, "store", {.writes = true}},

@@ -87,6 +87,7 @@ enum class Opcode : std::uint8_t {
   // The table with each value combined into the element at its position, if there is one. The positions and the values
   // have the table's shape, except along the axis.
   scatter,
+  dequantize,  // See `Dequantization`.
   // (a [m, k], b [k, n], sum [m, n]): sum + a * b, in the operands' `accumulator_dtype`. They share a dtype, or are
   // the two integers or the two floats of 8 bits. attributes: none, or for float32 a {`Precision`} other than `full`.
   dot,

@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "core/text.h"
@@ -75,6 +76,8 @@ class Recorder {
 
   /// For a kernel in another language: operations and errors get this place from now on, and none in C++.
   void pin(const ir::Location& location);
+  /// Keeps the present place, or lets it change again. Gives what was set before.
+  bool set_pinned(bool pinned) { return std::exchange(location_is_pinned_, pinned); }
 
   template <class... Pieces>
   void require(bool condition, const Pieces&... pieces) const {

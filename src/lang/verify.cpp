@@ -5,8 +5,8 @@
 #include "core/extent.h"
 #include "core/text.h"
 #include "lang/accumulator.h"
+#include "lang/dequantization.h"
 #include "lang/ir.h"
-#include "lang/packed.h"
 
 namespace tegula::ir {
 namespace {
@@ -124,6 +124,7 @@ class Verifier {
       case Opcode::scan: return combination(op);
       case Opcode::argsort: return argsort();
       case Opcode::scatter: return scatter(op);
+      case Opcode::dequantize: return dequantize(op);
       case Opcode::dot:
       case Opcode::start_dot: return dot(op);
       case Opcode::check: return check(op);
@@ -281,23 +282,27 @@ class Verifier {
            "unknown combination");
   }
 
-  void packed_dot(const Op& op, const Packing& packing) const {
-    form(6, 4);
-    const Shape& a = operand(0).shape;
-    const Shape& sum = result().shape;
-    expect(a.size() == 2 && sum.size() == 2 && a[1] % packing.block == 0, "the rows must be whole blocks");
-    expect(operand(0).dtype == float32 && has(op.operands[2], float32, {a[0], sum[1]}) && operand(2) == result(),
-           "wrong type of the sum");
-    const std::int64_t groups = a[1] / Packing::group;
-    expect(has(op.operands[1], uint32, {sum[1], groups * packing.code_words()}) &&
-               (packing.high_words() == 0 || has(op.operands[3], uint32, {sum[1], groups * packing.high_words()})) &&
-               has(op.operands[4], packing.offsets ? uint32 : uint16, {sum[1], a[1] / packing.block}) &&
-               (!packing.has_multipliers() || has(op.operands[5], uint16, {sum[1], groups})),
-           "wrong type of a plane");
+  void dequantize(const Op& op) const {
+    expect(op.attributes.size() == 7 && op.operands.size() >= 3, "wrong number of attributes or operands");
+    const Dequantization x = Dequantization::of(op);
+    form(x.operands().size(), 7);
+    const auto& [dtype, shape] = result();
+    const Type &codes = kernel_.type(x.codes), &scales = kernel_.type(x.scales);
+    expect(dtype == float32 && shape.size() == 2 && scales.shape.size() == 2, "needs matrices");
+    const auto holds = [&](Value words, Dtype word, int bits) {
+      return has(words, word, {shape[0], shape[1] * bits / (8 * itemsize(word))});
+    };
+    expect(is_unsigned_integer(codes.dtype) && holds(x.codes, codes.dtype, x.format.bits) &&
+               (!x.high || holds(*x.high, uint32, x.format.high_bits)),
+           "wrong type of the codes");
+    expect(has(x.scales, float32, {shape[0], scales.shape[1]}) && shape[1] % scales.shape[1] == 0 &&
+               kernel_.type(x.offsets.value_or(x.scales)) == scales,
+           "the scales and the offsets must be float32, one to a block");
+    expect(has(x.magic, uint32) && (!x.table || has(*x.table, float32, {1 << (x.format.bits + x.format.high_bits)})),
+           "wrong type of the table or the magic number");
   }
 
   void dot(const Op& op) const {
-    if (const std::optional<Packing> packing = lang::packing_of(op)) return packed_dot(op, *packing);
     const auto& [dtype, a] = operand(0);
     form(3, dtype == float32 && !op.attributes.empty() ? 1 : 0);
     const Shape& b = operand(1).shape;

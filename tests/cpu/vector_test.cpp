@@ -243,12 +243,14 @@ TEST_P(CpuVectors, ReductionsCountEachElementOnce) {
   }
 }
 
-/// `unpack` is made of ordinary operations on tiles, and the tests of GGUF files hold it to their format.
+/// Blocks of 8 have no vector loops, so the weights that this compares with come from ordinary operations on tiles.
 TEST_P(CpuVectors, PackedProductsUseTheUnpackedWeights) {
   constexpr std::int64_t n = 13, k = 768;
   for (const Packing packing :
        {Packing{4, 8}, Packing{4, 0, 32, true}, Packing{5, 16}, Packing{5, 0, 32, true}, Packing{8, 128},
-        Packing{4, 0, 256, true}, Packing{5, 0, 256, true}, Packing{6, 32, 256}}) {
+        Packing{4, 0, 256, true, 32}, Packing{5, 0, 256, true, 32}, Packing{6, 32, 256, false, 16},
+        Packing{2, 0, 256, true, 16}, Packing{3, 4, 256, false, 16},
+        Packing{4, 0, 256, false, 32, Packing::Codes::nonlinear}}) {
     const Packing::Row row = packing.row(k);
     std::minstd_rand random(packing.bits);
     std::vector<std::uint32_t> words(n * row.end / 4);
@@ -263,9 +265,12 @@ TEST_P(CpuVectors, PackedProductsUseTheUnpackedWeights) {
       const Operand packed = cpu_.bind(words, uint32, {n, row.end / 4}), left = cpu_.bind(x, float32, {m, k});
       const Operand plain = cpu_.bind(weights, float32, {n, k}), result = cpu_.bind(got, float32, {m, n});
       cpu_.run({}, [&] {
-        const PackedTile tile = PackedView(packed, packing, k).load({0, 0}, n, k);
-        store(output(plain), {0, 0}, unpack(tile));
-        store(output(result), {0, 0}, dot_packed(load(input(left), {0, 0}, {m, k}), tile, zeros({m, n}, float32)));
+        const QuantizedTile tile = PackedView(packed, packing, k).load({0, 0}, n, k).quantized();
+        QuantizedTile in_eights = tile;
+        const std::int64_t blocks = tile.scales->shape(1);
+        in_eights.scales = reshape(broadcast_to(expand_dims(*tile.scales, 2), {n, blocks, k / 8 / blocks}), {n, k / 8});
+        store(output(plain), {0, 0}, dequantize(in_eights));
+        store(output(result), {0, 0}, dot(load(input(left), {0, 0}, {m, k}), transpose(tile)));
       });
       for (std::int64_t at = 0; at < m * n; ++at) {
         double want = 0, size = 0;

@@ -93,7 +93,8 @@ std::vector<Operand> experts(Dtype dtype, const Shape& ids) {
 }
 
 constexpr Packing q4_0{.bits = 4, .zero = 8}, q8_0{.bits = 8, .zero = 128};
-constexpr Packing q4_k{.bits = 4, .block = 256, .offsets = true}, q6_k{.bits = 6, .zero = 32, .block = 256};
+constexpr Packing q4_k{.bits = 4, .block = 256, .offsets = true, .sub_block = 32};
+constexpr Packing q6_k{.bits = 6, .zero = 32, .block = 256, .sub_block = 16};
 
 /// `rows` of activations, two packed weights [experts..., 8192, 2048], and perhaps the experts' ids.
 std::vector<Operand> packed(const Packing& packing, std::int64_t rows, Shape experts = {}) {

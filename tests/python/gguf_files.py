@@ -13,9 +13,14 @@ SCALES = {
     "Q5_0": ([0], 1e-2),
     "Q5_1": ([0, 2], 5e-3),
     "Q8_0": ([0], 1e-3),
+    "Q2_K": ([80, 82], 5e-3),
+    "Q3_K": ([108], 2e-3),
     "Q4_K": ([0, 2], 3e-4),
     "Q5_K": ([0, 2], 2e-4),
     "Q6_K": ([208], 7e-5),
+    "IQ4_NL": ([0], 1e-3),
+    "IQ4_XS": ([0], 7e-5),
+    "MXFP4": ([], None),
 }
 QUANTISED = list(SCALES)
 
@@ -28,6 +33,8 @@ def random_blocks(kind, shape, seed=0):
     places, scale = SCALES[kind]
     for place in places:
         blocks[:, place : place + 2] = random.normal(0, scale, (len(blocks), 1)).astype(np.float16).view(np.uint8)
+    if kind == "MXFP4":
+        blocks[:, 0] = random.integers(119, 124, len(blocks))
     return blocks.reshape(*shape[:-1], shape[-1] // weights * size)
 
 

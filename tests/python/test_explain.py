@@ -7,6 +7,7 @@ import pytest
 import tegula as tg
 
 PASSES = [
+    "expand_dequantize",
     "pad_tiles",
     "orient_loads",
     "expand_skinny_dots",

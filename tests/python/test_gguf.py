@@ -29,7 +29,7 @@ def test_plain_types(tmp_path, device):
 
 @pytest.mark.parametrize("kind", QUANTISED)
 def test_quantised_values_are_those_of_the_gguf_package(tmp_path, kind, device):
-    blocks = random_blocks(kind, (2, 3, 768 if kind.endswith("K") else 544))
+    blocks = random_blocks(kind, (2, 3, 768 if kind.endswith(("K", "XS")) else 544))
     got = tg.load(write(tmp_path / "x.gguf", {"x": (kind, blocks)}), device=device)["x"]
     assert (got.dtype, got.device) == (tg.float32, device)
     np.testing.assert_array_equal(got.numpy(), gguf.dequantize(blocks, Type[kind]))
@@ -155,7 +155,7 @@ LIES = [
     (header(1) + tensor(offset=2**64 - 32), "invalid_file", "truncated: x takes"),
     (header(1) + tensor(offset=4), "invalid_file", "not at a multiple of 32"),
     (header(1) + tensor(kind=Type.Q4_K), "invalid_file", "rows of Q4_K are blocks of 256"),
-    (header(1) + tensor(kind=Type.IQ4_XS), "unsupported", "x is IQ4_XS"),
+    (header(1) + tensor(kind=Type.IQ2_XS), "unsupported", "x is IQ2_XS"),
     (header(1) + tensor(kind=1000), "unsupported", "x is of type 1000"),
     (header(2) + tensor() + tensor(b"y"), "invalid_file", "overlaps"),
     (header(2) + tensor() + tensor(offset=32), "invalid_file", "the tensor x twice"),

@@ -81,12 +81,14 @@ from ._functions import (
     zeros,
 )
 from ._kernel import Kernel, kernel
+from ._quantized import QuantizedTile, dequantize, load_packed, partial_dots
 from ._tile import Tile
 from ._view import View, load, store
 
 __all__ = [
     "Kernel",
     "MemoryOrder",
+    "QuantizedTile",
     "Tile",
     "UnknownMemoryOrder",
     "View",
@@ -114,6 +116,7 @@ __all__ = [
     "concat",
     "cos",
     "cumsum",
+    "dequantize",
     "dot",
     "erf",
     "exp",
@@ -134,6 +137,7 @@ __all__ = [
     "isnan",
     "kernel",
     "load",
+    "load_packed",
     "log",
     "log1p",
     "log2",
@@ -141,6 +145,7 @@ __all__ = [
     "maximum",
     "min",
     "minimum",
+    "partial_dots",
     "pow",
     "print",
     "prod",

@@ -5,7 +5,8 @@ from typing import Any, Protocol
 
 from .._core import Dtype, Target, _lang
 from . import _linear
-from ._recording import Region, current, pin
+from ._quantized import QuantizedTile, dot_quantized
+from ._recording import Region, current, pin, refuse
 from ._runtime import callee
 from ._tile import ShapeLike, Tile, TileLike, elementwise, handle, handles, optional_handle, record, static_shape
 
@@ -119,11 +120,17 @@ pow, minimum, maximum, floor_divide, remainder = map(
 )
 
 
-def dot(a: Tile, b: Tile, sum: TileLike | None = None, *, precision: str = "full") -> Tile:
+def dot(
+    a: Tile | QuantizedTile, b: Tile | QuantizedTile, sum: TileLike | None = None, *, precision: str = "full"
+) -> Tile:
     """`sum + a @ b` for `a` [m, k] and `b` [k, n]. It accumulates in float32 or int32 at least.
 
     With `precision="tf32"`, matrix units may take float32 operands, and use only their first 11 bits.
     """
+    if isinstance(a, QuantizedTile) or isinstance(b, QuantizedTile):
+        if precision != "full":
+            refuse(f"dot: the precision {precision!r} needs plain tiles; use `dequantize`")
+        return dot_quantized(a, b, sum)
     return record(_lang.dot, handle(a), handle(b), optional_handle(sum), precision)
 
 

@@ -101,6 +101,8 @@ class Tile:
         return _power(base, self)
 
     def __matmul__(self, other: "Tile", /) -> "Tile":
+        if type(other).__name__ == "QuantizedTile":
+            return NotImplemented
         return record(_lang.dot, handle(self), handle(other), None)
 
     def __neg__(self) -> "Tile":

@@ -11,6 +11,9 @@
 
 namespace tegula::codegen {
 
+/// Turns each `dequantize` into operations on words. In a product of one row, the scales stay outside the sums.
+void expand_dequantize(ir::Kernel& kernel);
+
 /// Makes every extent a power of two, and turns slices and concatenations into gathers.
 void pad_tiles(ir::Kernel& kernel);
 

@@ -10,11 +10,10 @@
 #include "device/cpu/control.h"
 #include "device/cpu/narrow_product.h"
 #include "device/cpu/ordering.h"
-#include "device/cpu/packed_product.h"
+#include "device/cpu/packed_fusion.h"
 #include "device/cpu/prepare.h"
 #include "device/cpu/program.h"
 #include "device/cpu/steps.h"
-#include "lang/packed.h"
 
 namespace tegula::cpu {
 namespace {
@@ -26,8 +25,13 @@ using Values = std::span<const Value>;
 
 class Compiler {
  public:
-  Compiler(const ir::Kernel& kernel, const InstructionSet& instructions, const Watcher& watcher)
-      : kernel_(kernel), instructions_(instructions), watcher_(watcher), builder_(kernel, instructions) {}
+  Compiler(const ir::Kernel& kernel, const InstructionSet& instructions, const Watcher& watcher,
+           std::span<const PackedFormat> packed_formats)
+      : kernel_(kernel),
+        instructions_(instructions),
+        watcher_(watcher),
+        packed_formats_(packed_formats),
+        builder_(kernel, instructions) {}
 
   Program compile() && {
     lower(kernel_.body);
@@ -69,6 +73,7 @@ class Compiler {
       case Opcode::scan: return cumsum(op);
       case Opcode::argsort: return argsort(op);
       case Opcode::scatter: return scatter(op);
+      case Opcode::dequantize: return dequantize(op);
       case Opcode::dot: return dot(op);
       case Opcode::load: return load(op);
       case Opcode::store: return builder_.emit(store_step(access(op, ir::Access::of(op).data)));
@@ -203,28 +208,37 @@ class Compiler {
     builder_.define(table, place);
   }
 
-  void packed_dot(const Op& op, const Packing& packing) {
-    Places operands = builder_.read(op.operands);
-    const Place initial = std::exchange(operands[2], {});
-    const Place sum = builder_.own_copy(op.operands[2], initial, operands);
+  /// For a product of `m` rows, or with 0 for none.
+  PackedOperand packed_operand(const Op& dequantize, const Places& planes, std::int64_t m) {
+    PackedOperand packed{packed_formats_[dequantize.attributes[0]]};
+    for (const Place& plane : planes) packed.planes.push_back(plane.where);
+    for (const Value plane : dequantize.operands) packed.forms.push_back(form(plane));
+    packed.spare = builder_.scratch().offset(builder_.scratch().allocate(packed.spare_bytes(m)));
+    return packed;
+  }
+
+  void dequantize(const Op& op) {
+    if (packed_formats_[op.attributes[0]].feeds_dot) {
+      packed_right_ = &op;
+      return;
+    }
+    const Home home = define_fresh(op.result());
+    builder_.emit(dequantize_step(home, packed_operand(op, builder_.read(op.operands), 0), instructions_));
+  }
+
+  void packed_dot(const Op& op, const Op& dequantize) {
+    const Places planes = builder_.read(dequantize.operands);
+    Places factors = planes;
+    factors.push_back(builder_.read(op.operands[0]));
+    const Place sum = builder_.own_copy(op.operands[2], builder_.read(op.operands[2]), factors);
     const Form result = form(op.result());
-    PackedProduct product{builder_.home(sum, result),
-                          operands[0].where,
-                          operands[1].where,
-                          operands[3].where,
-                          operands[4].where,
-                          operands[5].where,
-                          packing,
-                          result.extents[0],
-                          result.extents[1],
-                          form(op.operands[0]).extents[1]};
-    product.spare = builder_.scratch().offset(builder_.scratch().allocate(product.spare_bytes()));
-    builder_.emit(packed_product_step(product, instructions_));
+    builder_.emit(packed_product_step(builder_.home(sum, result), factors.back().where, result.extents[0],
+                                      packed_operand(dequantize, planes, result.extents[0]), instructions_));
     builder_.define(op.result(), sum);
   }
 
   void dot(const Op& op) {
-    if (const std::optional<Packing> packing = lang::packing_of(op)) return packed_dot(op, *packing);
+    if (packed_right_ != nullptr) return packed_dot(op, *std::exchange(packed_right_, nullptr));
     const Places operands = builder_.read(op.operands);
     const Place sum = builder_.own_copy(op.operands[2], operands[2], std::span(operands).first(2));
     const Form result = form(op.result());
@@ -283,6 +297,8 @@ class Compiler {
   const ir::Kernel& kernel_;
   InstructionSet instructions_;
   const Watcher& watcher_;
+  std::span<const PackedFormat> packed_formats_;
+  const Op* packed_right_ = nullptr;  // The `dequantize` that the next `dot` is fused with.
   Builder builder_;
 };
 
@@ -303,8 +319,10 @@ double estimate_work(const ir::Kernel& kernel) {
 }  // namespace
 
 Program compile(const ir::Kernel& kernel, const InstructionSet& instructions, const Watcher& watcher) {
-  const ir::Kernel prepared = prepare(kernel);
-  Program program = Compiler(prepared, instructions, watcher).compile();
+  ir::Kernel fused = kernel;
+  const std::vector<PackedFormat> packed_formats = fuse_dequantization(fused);
+  const ir::Kernel prepared = prepare(std::move(fused));
+  Program program = Compiler(prepared, instructions, watcher, packed_formats).compile();
   for (const ir::BufferParameter& buffer : kernel.buffers) program.writes.push_back(buffer.writable);
   program.work = estimate_work(prepared);
   return program;

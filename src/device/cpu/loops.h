@@ -10,14 +10,11 @@
 #include "device/cpu/strided.h"
 #include "lang/opcode.h"
 
-namespace tegula {
-struct Packing;
-}
-
 namespace tegula::cpu {
 
 struct MicroKernel;
 struct OperandLoops;
+struct PackedFormat;
 struct PackedLoops;
 
 /// An elementwise operation on `count` adjacent elements. `out` may be an operand whose elements have its size.
@@ -61,8 +58,8 @@ struct InstructionSet {
   /// Has bytes and int16, and with its extension bfloat16.
   MicroKernel (*micro_kernel)(Dtype left, Dtype right, const Extensions& extensions);
   OperandLoops (*operand_loops)(Dtype dtype, int packed_itemsize);
-  /// Has every packing.
-  PackedLoops (*packed)(const Packing& packing);
+  /// Has all that `has_packed_loops` names.
+  PackedLoops (*packed)(const PackedFormat& format);
 };
 
 /// The best that this processor has, or the one that the library was built to assume.

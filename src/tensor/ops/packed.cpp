@@ -1,7 +1,9 @@
 #include "tensor/ops/packed.h"
 
+#include "core/bits.h"
 #include "kernels/weights.h"
 #include "tegula/ops/manipulation.h"
+#include "tegula/packed.h"
 #include "tensor/apply.h"
 #include "tensor/ops/launches.h"
 
@@ -39,3 +41,23 @@ Tensor unpack(const PackedMatrix& matrix, Dtype dtype) {
 }
 
 }  // namespace tegula::tensor
+
+namespace tegula {
+
+Tensor quantized_matmul(const Tensor& x, const PackedTensor& w) {
+  const Packing packing = packing_named(w.type);
+  require(x.dtype() == float32 || is_half(x.dtype()), "quantized_matmul: needs float32 or half precision, not ",
+          x.dtype());
+  require(x.ndim() > 0 && x.shape(-1) == w.length, "quantized_matmul: shape ", x.shape(),
+          " cannot be multiplied by rows of ", w.length, " weights");
+  require(packing.holds(w.length) && w.words.dtype() == uint32 && w.words.ndim() == 2 &&
+              w.words.shape(1) * itemsize(uint32) == packing.row(w.length).end,
+          "quantized_matmul: words of ", w.words.dtype(), w.words.shape(), " are not one matrix of ", w.type,
+          " with rows of ", w.length);
+  if (w.length > 0) return tensor::linear(x, {contiguous(w.words), packing, w.length});
+  Shape shape = x.shape();
+  shape.back() = w.words.shape(0);
+  return tensor::constant(0, x.dtype(), shape, x.device());
+}
+
+}  // namespace tegula
