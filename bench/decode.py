@@ -1,6 +1,7 @@
 """Decoding speed and memory with seeded random weights in bf16 and in 4 bits, or with GGUF files of your own.
 
-The random models have Llama 3.2 1B's shape, or on the CPU SmolLM2-135M's.
+The random models have Llama 3.2 1B's shape, or on the CPU SmolLM2-135M's. On CUDA those of Qwen3.5-4B, Gemma 3 4B and
+gpt-oss-20b follow, with a long prompt too.
 """
 
 import argparse
@@ -15,6 +16,7 @@ from typing import Any
 
 import llama_cpp_peer
 import tegula as tg
+from family_shapes import FAMILIES
 
 LLAMA_1B: dict[str, Any] = {
     "model_type": "llama",
@@ -50,6 +52,10 @@ MODELS = {"llama-1b": LLAMA_1B, "smollm2": SMOLLM2}
 PROMPT = list(range(1, 17))
 RUNS = 3
 KINDS = ["BF16", "Q4_0"]
+LONG_PROMPT = 4096
+# The marks of `FAMILIES`: the part of the memory's bandwidth in decoding, and TFLOP/s in a prompt without experts.
+BANDWIDTH_MARKS = {"BF16": 0.65, "Q4_0": 0.45}
+PROMPT_MARK = 250
 
 
 def write_model(config: dict[str, Any], folder: Path) -> None:
@@ -127,6 +133,47 @@ def measure(path: Path, device_name: str, tokens: int, threads: int) -> tuple[fl
     return greedy, report + f"\n  llama.cpp    {peer:8.1f} tokens/s, of which greedy is {greedy / peer:.2f}x"
 
 
+def prompt_rate(session: tg.llm.Session, first: int) -> float:
+    """Prompts with another `first` token share nothing."""
+    prompt = list(range(first, first + LONG_PROMPT))
+    return session.generate(prompt, max_tokens=1).finish().prefill_tokens_per_s
+
+
+def measure_family(name: str, kind: str, path: Path, device_name: str, tokens: int) -> str:
+    family, device = FAMILIES[name](), tg.device(device_name)
+    session = tg.llm.Session(tg.llm.load(path, device=device))
+    decode_rate(session, 4)  # Compiles.
+    decoding = statistics.median(decode_rate(session, tokens) for _ in range(RUNS))
+    reading = statistics.median([prompt_rate(session, first) for first in range(RUNS + 1)][1:])
+    share = decoding * family.active_bytes(kind) / device.target.rates.bandwidth
+    teraflops = reading / LONG_PROMPT * family.prompt_flops(LONG_PROMPT) / 1e12
+    mark = "" if "expert_count" in family.settings else f" (mark {PROMPT_MARK})"
+    return (
+        f"{path.name} on {device.name} ({device.description})\n"
+        f"  greedy       {decoding:8.1f} tokens/s, {share:.0%} of the bandwidth (mark {BANDWIDTH_MARKS[kind]:.0%})\n"
+        f"  prompt       {reading:8.0f} tokens/s over {LONG_PROMPT}, {teraflops:.0f} TFLOP/s{mark}"
+    )
+
+
+def run_family(name: str, device_name: str, tokens: int, folder: Path, keep: bool) -> None:
+    for kind in KINDS:
+        path = folder / f"{name}-{kind}.gguf"
+        if not path.exists():
+            FAMILIES[name]().write(path, kind)
+        try:
+            with new_process() as process:
+                print(process.submit(measure_family, name, kind, path, device_name, tokens).result(), flush=True)
+        except tg.Error as error:
+            print(f"{path.name} on {device_name}: {error}", flush=True)
+        if not keep:
+            path.unlink()
+
+
+def new_process() -> concurrent.futures.ProcessPoolExecutor:
+    """One for each model, so that its peak memory and its first token owe nothing to another's."""
+    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+
+
 def random_models(model: str, root: Path) -> list[Path]:
     """A GGUF file for each of `KINDS`."""
     folder = root / model
@@ -139,10 +186,21 @@ def random_models(model: str, root: Path) -> list[Path]:
     return paths
 
 
+def run_llama(paths: list[Path], device_name: str, tokens: int, threads: int) -> None:
+    rates = []
+    for path in paths:
+        with new_process() as process:
+            rate, report = process.submit(measure, path, device_name, tokens, threads).result()
+        rates.append(rate)
+        if len(rates) > 1:
+            report += f"\n  greedy is {rate / rates[0]:.2f}x that of the first model"
+        print(report, flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", action="append", help="may be repeated; by default all but software GPUs")
-    parser.add_argument("--model", choices=MODELS)
+    parser.add_argument("--model", choices=[*MODELS, *FAMILIES])
     parser.add_argument("--gguf", type=Path, action="append", help="measure this file instead; may be repeated")
     parser.add_argument("--threads", type=int, default=0, help="by default one for each core")
     parser.add_argument("--tokens", type=int, default=256, help=f"decoded in each of {RUNS} runs")
@@ -152,15 +210,13 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         for name in arguments.device or [device.name for device in tg.devices() if not device.target.emulated]:
             model = arguments.model or ("smollm2" if name == "cpu" else "llama-1b")
-            rates = []
-            for path in arguments.gguf or random_models(model, arguments.folder or Path(scratch)):
-                # A process for each, so that its peak memory and its first token owe nothing to another's.
-                with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-                    rate, report = process.submit(measure, path, name, arguments.tokens, arguments.threads).result()
-                rates.append(rate)
-                if len(rates) > 1:
-                    report += f"\n  greedy is {rate / rates[0]:.2f}x that of the first model"
-                print(report, flush=True)
+            folder = arguments.folder or Path(scratch)
+            if model in MODELS:
+                run_llama(arguments.gguf or random_models(model, folder), name, arguments.tokens, arguments.threads)
+            by_default = name.startswith("cuda") and not arguments.model and not arguments.gguf
+            for family in FAMILIES:
+                if by_default or family == model:
+                    run_family(family, name, arguments.tokens, folder, keep=arguments.folder is not None)
 
 
 if __name__ == "__main__":

@@ -28,13 +28,16 @@ void bind_model(nb::module_& module) {
 
   module.def(
       "load",
-      [](const Path& name_or_path, const std::optional<DeviceLike>& device, std::optional<Dtype> dtype) {
-        const llm::LoadOptions options{tensor_options({}, device).device, dtype};
+      [](const Path& name_or_path, const std::optional<DeviceLike>& device, std::optional<Dtype> dtype,
+         const std::optional<Path>& adapter) {
+        llm::LoadOptions options{tensor_options({}, device).device, dtype};
+        if (adapter) options.adapter = adapter->text;
         return llm::load(resolve_model(name_or_path, /*weights=*/true), options);
       },
-      "name_or_path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(), WithoutGil(),
+      "name_or_path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(), "adapter"_a = nb::none(),
+      WithoutGil(),
       "The model in a folder or a GGUF file, or of that name on the Hugging Face hub. By default in the checkpoint's "
-      "dtype.");
+      "dtype. `adapter` is the folder of a LoRA adapter, as PEFT saves it, to merge into its weights.");
 }
 
 std::string next_text(Generation& generation) {

@@ -1,5 +1,4 @@
-// Language models: Llama 3, SmolLM2, Qwen2, Qwen3, Qwen3-MoE, Mixtral and GPT-2, from the files that transformers
-// saves.
+// Language models, from the files that transformers saves or from GGUF. docs/models.md lists the families.
 #pragma once
 
 #include <cstddef>
@@ -24,6 +23,8 @@ struct LoadOptions {
   std::optional<Dtype> dtype;    ///< float32, float16 or bfloat16. By default the checkpoint's.
                                ///< With quantised weights it is that of the activations: by default float32 on the CPU
                                ///< and bfloat16 on a GPU.
+  /// The folder of a LoRA adapter, as PEFT saves it, to merge into the weights.
+  std::optional<std::string> adapter;
 };
 
 /// A model's weights on a device. Copies are cheap, and threads and sessions may share it.
@@ -58,6 +59,7 @@ class Model {
 
 /// Reads the folder or the GGUF file at `path`; `hub::resolve` gives one for a name on the hub. A LoRA adapter in
 /// the folder is merged in. A setting or a weight that changes the logits and is not implemented is refused by name.
+/// A model that does not fit on the device is refused before any weight is read.
 Model load(const std::string& path, const LoadOptions& options = {});
 
 /// What is left out comes from the model's generation_config.json. The sampling settings apply in this order, and mean

@@ -1,9 +1,21 @@
 #include "core/hardware.h"
 
+#include <sys/sysinfo.h>
+
 #include <algorithm>
+#include <fstream>
 #include <thread>
 
 namespace tegula {
+
+std::int64_t host_memory_bytes() {
+  struct sysinfo system{};
+  if (sysinfo(&system) != 0) return INT64_MAX;
+  auto memory = static_cast<std::int64_t>(system.totalram * system.mem_unit);
+  // A container's limit. The file says "max" if there is none.
+  if (std::int64_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) memory = std::min(memory, limit);
+  return memory + static_cast<std::int64_t>(system.totalswap * system.mem_unit);
+}
 
 Rates typical_gpu_rates(int compute_units) {
   const double cycles = 1.7e9 * compute_units;

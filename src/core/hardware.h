@@ -1,9 +1,14 @@
-// What to assume of hardware whose driver tells little.
+// What the host has, and what to assume of hardware whose driver tells little.
 #pragma once
+
+#include <cstdint>
 
 #include "tegula/target.h"
 
 namespace tegula {
+
+/// The most memory that this process can have, swap included.
+std::int64_t host_memory_bytes();
 
 Rates typical_gpu_rates(int compute_units);
 

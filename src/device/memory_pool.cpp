@@ -7,6 +7,7 @@
 
 #include "core/extent.h"
 #include "core/text.h"
+#include "device/memory_gauge.h"
 
 namespace tegula::backend {
 namespace {
@@ -49,6 +50,17 @@ class MemoryPool::State {
   MemoryUsage usage() const {
     const std::scoped_lock lock(mutex_);
     return usage_;
+  }
+
+  std::optional<std::int64_t> available() const {
+    const std::scoped_lock lock(mutex_);
+    std::optional<std::int64_t> bytes;
+    if (const auto* gauge = dynamic_cast<const MemoryGauge*>(device_.get())) {
+      bytes = gauge->free_bytes(usage_.current) + idle_bytes_;
+    }
+    const std::int64_t limit = device_->identity().options.memory_limit;
+    if (limit == 0) return bytes;
+    return std::min(bytes.value_or(limit), limit - usage_.current + idle_bytes_);
   }
 
  private:
@@ -125,6 +137,8 @@ std::shared_ptr<Buffer> MemoryPool::allocate(std::int64_t bytes) {
 }
 
 MemoryUsage MemoryPool::usage() const { return state_->usage(); }
+
+std::optional<std::int64_t> MemoryPool::available() const { return state_->available(); }
 
 std::int64_t MemoryPool::block_size(std::int64_t bytes) {
   if (bytes <= alignment) return alignment;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 
 #include "device/device.h"
 
@@ -26,6 +27,8 @@ class MemoryPool {
   std::shared_ptr<Buffer> allocate(std::int64_t bytes);
 
   MemoryUsage usage() const;
+  /// How many more bytes it could hand out. Nothing if there is no limit and the device does not tell.
+  std::optional<std::int64_t> available() const;
 
   /// The size of the block that serves `bytes`: a multiple of 256, and from 1 MiB on less than 2% larger.
   static std::int64_t block_size(std::int64_t bytes);

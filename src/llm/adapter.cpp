@@ -24,10 +24,6 @@ constexpr auto factor_names = std::to_array<FactorNames>({
     {".lora_embedding_A", ".lora_embedding_B", true},
 });
 
-std::string without_prefix(std::string_view name, std::string_view prefix) {
-  return std::string(name.substr(name.starts_with(prefix) ? prefix.size() : 0));
-}
-
 void refuse_what_is_not_implemented(const Json& settings) {
   if (settings.at("peft_type").as_string() != "LORA") refuse_setting(settings.at("peft_type"), "only LORA is");
   refuse_unless_neutral(settings,
@@ -80,10 +76,6 @@ std::optional<Adapter> Adapter::find(const std::string& folder) {
   if (!is_file(settings_path) && !is_file(path) && !is_file(pickle)) return {};
 
   const Json settings = Json::read(settings_path);
-  if (!is_file(join_path(folder, "config.json"))) {
-    fail(ErrorCode::not_found, folder, " holds an adapter but no config.json: put the files of ",
-         settings.string_or("base_model_name_or_path", "its base model"), " beside it");
-  }
   refuse_what_is_not_implemented(settings);
   if (!is_file(path) && is_file(pickle)) {
     fail(ErrorCode::unsupported, pickle, " is a pickle: save the adapter as adapter_model.safetensors");
@@ -105,18 +97,21 @@ LowRankUpdate Adapter::read_update(const std::string& module, StoredTensor a, St
   return {where, std::move(a), std::move(b), (alpha ? alpha->as_double() : usual) / divisor, of_embedding};
 }
 
-LowRankUpdates Adapter::apply(StoredTensors& tensors, const Config& config) const {
-  // Either file may be that of the bare model, whose names lack the prefix.
-  const ModuleNames& names = config.names;
-  const std::string_view prefix = tensors.contains(str(names.embedding, ".weight")) ? "" : names.prefix;
-  const std::string embedding = str(prefix, names.embedding, ".weight"), head = str(names.head, ".weight");
+void Adapter::apply(Checkpoint& checkpoint) const {
+  StoredTensors& tensors = checkpoint.tensors;
+  const std::string &embedding = checkpoint.embedding, &head = checkpoint.head;
+  // Either file may be that of the bare model, or of a multimodal one.
   const auto in_checkpoint = [&](const std::string& name) {
-    return name == head ? name : str(prefix, without_prefix(name, names.prefix));
+    const std::string_view bare = without_prefix(name);
+    return bare == "lm_head.weight" ? head : tensors.contains(name) ? name : str(checkpoint.prefix, bare);
   };
+  constexpr std::string_view wrapper = "base_model.model.";
   StoredTensors own;
-  for (auto& [key, tensor] : read_safetensors(path_)) own.emplace(without_prefix(key, "base_model.model."), tensor);
+  for (auto& [key, tensor] : read_safetensors(path_)) {
+    own.emplace(key.substr(key.starts_with(wrapper) ? wrapper.size() : 0), tensor);
+  }
 
-  LowRankUpdates updates;
+  auto& updates = checkpoint.updates;
   StoredTensors copies;  // Of `modules_to_save`, and biases that were trained.
   while (!own.empty()) {
     // A module's first factor comes before its second.
@@ -129,13 +124,14 @@ LowRankUpdates Adapter::apply(StoredTensors& tensors, const Config& config) cons
       const auto second = own.extract(str(module, factors->b));
       if (!second) fail(ErrorCode::invalid_file, path_, ": the weight ", module, factors->b, " is missing");
       const std::string weight = in_checkpoint(module + ".weight");
+      if (is_ignorable(module)) continue;
       if (!tensors.contains(weight) && weight != head) {
         fail(ErrorCode::unsupported, path_, " adapts ", module, ", which is not among the model's weights");
       }
       updates.emplace(weight, read_update(module, first.mapped(), second.mapped(), factors->of_embedding));
     } else if (const std::size_t at = name.find(wrapped); at != std::string::npos) {
       tensors.insert_or_assign(in_checkpoint(name.erase(at, wrapped.size())), first.mapped());
-    } else if (tensors.contains(in_checkpoint(name)) || name == head) {
+    } else if (tensors.contains(in_checkpoint(name)) || in_checkpoint(name) == head) {
       copies.emplace(in_checkpoint(name), first.mapped());
     } else {
       fail(ErrorCode::unsupported, path_, " has the weight ", name, ", which is not implemented");
@@ -144,11 +140,10 @@ LowRankUpdates Adapter::apply(StoredTensors& tensors, const Config& config) cons
 
   // PEFT adapts the embedding and the head each by itself, even where they are tied.
   const auto changes = [&](const std::string& name) { return updates.contains(name) || copies.contains(name); };
-  if (config.tied_embeddings && tensors.contains(embedding) && (changes(embedding) || changes(head))) {
-    tensors.emplace(head, tensors.at(embedding));
+  if (tensors.contains(embedding) && (changes(embedding) || changes(head))) {
+    checkpoint.head_is_copy = tensors.emplace(head, tensors.at(embedding)).second;
   }
   for (const auto& [name, tensor] : copies) tensors.insert_or_assign(name, tensor);
-  return updates;
 }
 
 }  // namespace tegula::llm

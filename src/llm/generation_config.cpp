@@ -6,7 +6,7 @@
 #include <string>
 
 #include "core/text.h"
-#include "llm/config.h"
+#include "llm/settings.h"
 #include "text/gguf_tokenizer.h"
 
 namespace tegula::llm {
@@ -125,7 +125,7 @@ GenerationConfig read_generation_config(const std::optional<Json>& file, const J
   // In config.json it is a default that older versions of transformers wrote out.
   if (const std::optional<Json> most = json.find("max_length"); most && file && most->is_number())
     result.max_length = most->as_int();
-  for (const Json& place : {config, json}) {
+  for (const Json& place : {config.find("text_config").value_or(config), config, json}) {
     if (const std::optional<Json> eos = place.find("eos_token_id")) result.eos_token_ids = read_token_ids(*eos);
   }
 

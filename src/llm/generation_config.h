@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "llm/generator.h"
-#include "llm/sampling.h"
+#include "llm/engine/generator.h"
+#include "llm/engine/sampling.h"
 #include "tegula/error.h"
 #include "tegula/llm.h"
 

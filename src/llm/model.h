@@ -2,8 +2,8 @@
 
 #include <variant>
 
-#include "llm/decoder.h"
 #include "llm/generation_config.h"
+#include "llm/layers/decoder.h"
 #include "tegula/error.h"
 #include "tegula/jit.h"
 #include "tegula/llm.h"

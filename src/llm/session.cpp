@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
-#include "llm/generator.h"
+#include "llm/engine/generator.h"
 #include "llm/model.h"
 #include "tegula/llm.h"
 

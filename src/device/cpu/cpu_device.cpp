@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "core/extent.h"
+#include "core/hardware.h"
 #include "core/interrupt.h"
 #include "core/process.h"
 #include "core/text.h"
@@ -17,6 +18,7 @@
 #include "device/cpu/program.h"
 #include "device/cpu/thread_pool.h"
 #include "device/device.h"
+#include "device/memory_gauge.h"
 
 namespace tegula::cpu {
 namespace {
@@ -137,7 +139,7 @@ Rates typical_rates(int threads, const InstructionSet& instructions) {
           .barrier_seconds = 0};  // A block is one thread.
 }
 
-class CpuDevice final : public backend::Device {
+class CpuDevice final : public backend::Device, public backend::MemoryGauge {
  public:
   CpuDevice(const DeviceOptions& options, int threads)
       : instructions_(instruction_set(options.baseline)),
@@ -152,6 +154,8 @@ class CpuDevice final : public backend::Device {
         pool_(threads) {}
 
   const Identity& identity() const override { return identity_; }
+
+  std::int64_t free_bytes(std::int64_t held) const override { return host_memory_bytes() - held; }
 
   std::shared_ptr<backend::Buffer> allocate(std::int64_t bytes) override {
     const std::shared_ptr<std::byte> memory = allocate_bytes(bytes);

@@ -14,6 +14,7 @@
 #include "device/cuda/graph.h"
 #include "device/cuda/memory.h"
 #include "device/disk_cache.h"
+#include "device/memory_gauge.h"
 
 namespace tegula::cuda {
 namespace {
@@ -58,7 +59,7 @@ Architecture architecture_of(CUdevice card, bool baseline) {
   return {best, baseline};
 }
 
-class Device final : public backend::Device, public std::enable_shared_from_this<Device> {
+class Device final : public backend::Device, public backend::MemoryGauge, public std::enable_shared_from_this<Device> {
  public:
   /// Needs a `Scope` of `stream`.
   Device(Identity identity, Architecture architecture, std::shared_ptr<const Stream> stream)
@@ -73,6 +74,13 @@ class Device final : public backend::Device, public std::enable_shared_from_this
   }
 
   const Identity& identity() const override { return identity_; }
+
+  std::int64_t free_bytes(std::int64_t /*held*/) const override {
+    const Stream::Scope scope(*stream_);
+    std::size_t free = 0, total = 0;
+    check(driver().cuMemGetInfo(&free, &total), "asking for the free memory");
+    return static_cast<std::int64_t>(free);
+  }
 
   std::shared_ptr<Buffer> allocate(std::int64_t bytes) override { return cuda::allocate(stream_, bytes); }
 

@@ -10,9 +10,9 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
-#include "llm/config.h"
+#include "formats/gguf.h"
 #include "llm/generation_config.h"
-#include "llm/gguf_config.h"
+#include "llm/models/families.h"
 #include "tegula/io.h"
 #include "tegula/onnx.h"
 #include "tegula/tokenizer.h"
@@ -81,19 +81,27 @@ void read_template(std::string_view input) try {
   fail(error.code(), folder.path.string(), ": ", error.what());  // As the tokenizer adds the file's name.
 }
 
+void inspect_model(const std::string& path, const llm::Settings& settings, StoredTensors tensors) {
+  llm::Checkpoint checkpoint(path, settings);
+  checkpoint.set_tensors(std::move(tensors));
+  llm::load_decoder(llm::find_family(settings), {checkpoint, cpu(), {}, llm::Loader::Mode::inspect});
+}
+
+/// It ends at the first weight, by when a family has read its settings.
 void read_config(std::string_view input) {
-  const Json json = Json::read(write("config.json", input));
-  llm::read_config(json);
+  const std::string path = write("config.json", input);
+  const Json json = Json::read(path);
   llm::read_generation_config(json, json);
+  inspect_model(path, llm::Settings::of_transformers(json), {});
 }
 
 /// All that a language model reads of a GGUF file, but for its weights.
 void read_gguf_model(std::string_view input) {
   const std::string path = write("model.gguf", input);
-  Gguf file = read_gguf(path);
-  llm::read_gguf_config(file);
+  const Gguf file = read_gguf(path);
   llm::read_gguf_generation_config(file.metadata);
   use(llm::Tokenizer(path), " a tile, 瓦 12<s>");
+  inspect_model(path, llm::Settings::of_gguf(file.metadata), file.tensors);
 }
 
 using Reader = void (*)(std::string_view);

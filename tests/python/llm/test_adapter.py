@@ -125,6 +125,18 @@ def test_what_is_not_applied_is_refused(llama, settings, tensors, message):
         llama.load(**settings)
 
 
+def test_an_adapter_in_a_folder_of_its_own(llama, zoo):
+    llama.lora(QUERY)
+    llama.load()
+    with pytest.raises(tg.Error, match="has an adapter of its own"):
+        tg.llm.load(llama.folder, device="cpu", adapter=llama.folder)
+    for name in ("config.json", "model.safetensors"):
+        (llama.folder / name).unlink()
+    assert_matches(tg.llm.load(zoo.folder("llama3"), device="cpu", adapter=llama.folder), llama.reference)
+    with pytest.raises(tg.Error, match=r"has no adapter_config\.json"):
+        tg.llm.load(zoo.folder("llama3"), device="cpu", adapter=zoo.folder("llama3"))
+
+
 def test_half_an_adapter_is_refused(llama):
     def assert_refused(message):
         with pytest.raises(tg.Error, match=message):

@@ -197,7 +197,7 @@ def test_sampling_that_the_file_asks_for(llama, tmp_path):
     ("key", "value"),
     [
         ("general.type", "adapter"),
-        ("llama.rope.scaling.type", "yarn"),
+        ("llama.rope.scaling.type", "dynamic"),
         ("llama.rope.dimension_count", 16),
         ("llama.attention.value_length", 16),
         ("llama.attention.causal", False),

@@ -182,7 +182,7 @@ def test_checkpoint_of_the_bare_model(zoo, tmp_path):
         ("config.json", {"model_type": "mamba"}, "model_type.*mamba"),
         ("config.json", {"architectures": ["LlamaForSequenceClassification"]}, "SequenceClassification"),
         ("config.json", {"hidden_act": "mish"}, "hidden_act.*mish"),
-        ("config.json", {"rope_scaling": {"rope_type": "yarn", "factor": 4}}, "rope_type.*yarn"),
+        ("config.json", {"rope_scaling": {"rope_type": "dynamic", "factor": 4}}, "rope_type.*dynamic"),
         ("config.json", {"rope_scaling": {"factor": 4}}, "factor.*rope_type"),
         ("config.json", {"rope_scaling": {"type": "linear"}}, "factor"),
         ("config.json", {"partial_rotary_factor": 0.5}, "partial_rotary_factor"),

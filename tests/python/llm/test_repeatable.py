@@ -43,7 +43,10 @@ def test_across_chunks_and_sizes_of_the_cache(folder, device):
     model = tg.llm.load(folder, device=device)
     session, text = tg.llm.Session(model), random_ids(1500).tolist()
     roomy = tg.llm.Session(model, context=4096)
-    for length, cached in [(250, 0), (300, 0), (320, 300), (1010, 256), (1500, 768), (300, 256), (30, 0)]:
+    # With matrix units the chunks are wider.
+    wide = device.name != "cpu" and device.target.matrix_unit != tg.MatrixUnit.none
+    counts = [0, 250, 300, 0, 0, 0, 29] if wide else [0, 0, 300, 256, 768, 256, 0]
+    for length, cached in zip([250, 300, 320, 1010, 1500, 300, 30], counts, strict=True):
         completion = generate(session, text[:length])
         assert completion.cached_tokens == cached
         assert completion.tokens == generate(tg.llm.Session(model), text[:length]).tokens

@@ -1,5 +1,6 @@
 """Small language models with seeded random weights, built and saved by transformers."""
 
+import copy
 import json
 import shutil
 
@@ -49,12 +50,17 @@ CHAT_TEMPLATE = (
 
 def build(model_type, settings):
     """A model in which every weight matters: transformers starts biases at 0 and norms at 1."""
-    config = transformers.AutoConfig.for_model(model_type, bos_token_id=None, eos_token_id=None, **settings)
-    model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
+    config = transformers.AutoConfig.for_model(
+        model_type, bos_token_id=None, eos_token_id=None, **copy.deepcopy(settings)
+    )
+    model = transformers.AutoModelForCausalLM.from_config(
+        config, experts_implementation="eager", attn_implementation="eager"
+    )
     model.eval().requires_grad_(False)
     generator = torch.Generator().manual_seed(0)
-    for name, weight in model.named_parameters():
-        is_gain = weight.ndim == 1 and name.endswith("weight")
+    buffers = [named for named in model.named_buffers() if named[0].endswith(("layer_scalar", "correction_bias"))]
+    for name, weight in [*model.named_parameters(), *buffers]:
+        is_gain = weight.ndim == 1 and name.endswith(("weight", "scale", "scalar"))
         weight.normal_(mean=float(is_gain), std=0.2, generator=generator)
     return model
 
@@ -111,21 +117,21 @@ def with_weights(source, target, change):
 
 
 class Zoo:
-    """Builds each of `MODELS` once."""
+    """Builds each model once."""
 
     def __init__(self, root):
         self.root = root
         self.built = {}
 
-    def reference(self, name):
+    def reference(self, name, models=MODELS):
         if name not in self.built:
-            self.built[name] = build(*MODELS[name])
+            self.built[name] = build(*models[name])
             shard_size = "40KB" if name == "qwen2" else "1GB"
             self.built[name].save_pretrained(self.root / name, max_shard_size=shard_size)
             if name == "llama3":
                 save_tokenizer(self.root / name)
         return self.built[name]
 
-    def folder(self, name):
-        self.reference(name)
+    def folder(self, name, models=MODELS):
+        self.reference(name, models)
         return self.root / name

@@ -1,6 +1,7 @@
-#include "llm/generator.h"
+#include "llm/engine/generator.h"
 
 #include <algorithm>
+#include <array>
 #include <span>
 #include <utility>
 
@@ -11,11 +12,6 @@
 namespace tegula::llm {
 namespace {
 
-// A prompt is read in as many wide chunks as it fills, and the rest in narrow ones. Each starts at a multiple of its
-// width, so prompts that start alike are cut alike.
-constexpr std::int64_t narrow_chunk = 32;
-constexpr std::int64_t wide_chunk = 256;
-
 /// The span of the first steps, which is also the room that a cache has before it first grows.
 constexpr std::int64_t first_span = 1024;
 
@@ -24,8 +20,10 @@ constexpr std::int64_t first_span = 1024;
 constexpr double burst_seconds = 0.03;
 constexpr double longest_burst = 32;
 
-/// Where the wide chunks of a prompt end.
-std::int64_t wide_end(const std::vector<TokenId>& prompt) { return std::ssize(prompt) / wide_chunk * wide_chunk; }
+/// The one that holds `position`.
+auto chunk_at(const std::vector<Chunk>& chunks, std::int64_t position) {
+  return std::prev(std::ranges::upper_bound(chunks, position, {}, &Chunk::first));
+}
 
 [[noreturn]] void fail_on_logits(std::int64_t length, Dtype dtype) {
   const char* advice = dtype == float16    ? "its activations probably overflow, so try the dtype bfloat16 or float32"
@@ -42,17 +40,36 @@ double seconds_since(std::chrono::steady_clock::time_point start) {
 }  // namespace
 
 Generator::Generator(Sequence sequence, std::int64_t context, bool preallocate)
-    : sequence_(std::move(sequence)), context_(context), preallocate_(preallocate) {}
+    : sequence_(std::move(sequence)),
+      chunking_(sequence_.decoder().device.target(), sequence_.decoder().dtype),
+      context_(context),
+      preallocate_(preallocate) {}
+
+void Generator::plan(std::vector<TokenId> text) {
+  const std::int64_t length = std::ssize(text), common = std::ranges::mismatch(tokens_, text).in1 - tokens_.begin();
+  const std::vector<Chunk> last = std::exchange(chunks_, chunking_.cut(length));
+  // The last token runs again even if it is cached, for its logits.
+  cached_ = std::min({cached_, common, length - 1});
+  if (const auto other = std::ranges::mismatch(last, chunks_).in2; other != chunks_.end()) {
+    cached_ = std::min(cached_, other->first);
+  }
+  if (sequence_.decoder().is_long(length) != sequence_.decoder().is_long(prompt_length_)) cached_ = 0;
+  // A chunk that is partly cached runs whole.
+  const std::int64_t wanted = chunk_at(chunks_, cached_)->first;
+  seen_ = sequence_.cache().rewind(seen_, wanted);
+  if (seen_ < wanted) cached_ = seen_;
+  tokens_ = std::move(text);
+  prompt_length_ = length;
+}
+
+bool Generator::must_read_again() const {
+  return sequence_.decoder().is_long(std::ssize(tokens_)) && !sequence_.decoder().is_long(prompt_length_);
+}
 
 void Generator::start(Request request) {
-  const std::vector<TokenId> last = std::exchange(request_, std::move(request)).prompt;
-  const std::vector<TokenId>& prompt = request_.prompt;
-  const std::int64_t common = std::ranges::mismatch(last, prompt).in1 - last.begin();
-  // The last token runs again even if it is cached, for its logits.
-  cached_ = std::min({cached_, common, std::ssize(prompt) - 1});
-  if (wide_end(last) != wide_end(prompt)) cached_ = std::min({cached_, wide_end(last), wide_end(prompt)});
-  tokens_ = prompt;
-  delivered_ = std::ssize(prompt);
+  request_ = std::move(request);
+  plan(request_.prompt);
+  delivered_ = prompt_length_;
   figures_ = {.cached_tokens = cached_};
   burst_ = 1;
   in_flight_ = 0;
@@ -61,14 +78,15 @@ void Generator::start(Request request) {
 
 std::optional<TokenId> Generator::next(const std::function<bool()>& interrupted) {
   try {
-    if (tokens_.size() == request_.prompt.size()) {
+    if (delivered_ == std::ssize(tokens_) && must_read_again()) plan(tokens_);
+    if (std::ssize(tokens_) == prompt_length_) {
       if (!prefill(interrupted)) return {};
     } else if (delivered_ == std::ssize(tokens_)) {
       // Its steps are short, and a generation that is interrupted between them can go on.
       const Uninterrupted to_the_end;
       decode();
     }
-    if (tokens_[delivered_] == no_token) fail_on_logits(delivered_, sequence_.dtype());
+    if (tokens_[delivered_] == no_token) fail_on_logits(delivered_, sequence_.decoder().dtype);
   } catch (...) {
     clear();
     throw;
@@ -77,15 +95,15 @@ std::optional<TokenId> Generator::next(const std::function<bool()>& interrupted)
 }
 
 void Generator::clear() {
-  sequence_.clear();
-  cached_ = 0;
+  sequence_.cache().clear();
+  cached_ = seen_ = 0;
 }
 
 Explanation Generator::explain(const Sampling& sampling, const ExplainOptions& options) && {
   reserve(1);
   sequence_.set_sampling(sampling, 0);
   sequence_.assign({});
-  return std::move(sequence_).explain(span_for(1), options);
+  return std::move(sequence_).explain({.span = span_for(1)}, options);
 }
 
 bool Generator::ends_text(TokenId token) const {
@@ -96,30 +114,31 @@ std::int64_t Generator::span_for(std::int64_t length) const {
   return std::min(std::max(first_span, ceil_pow2(length)), context_);
 }
 
-void Generator::reserve(std::int64_t length) {
-  if (length > sequence_.capacity()) sequence_.grow(preallocate_ ? context_ : span_for(length));
-}
+void Generator::reserve(std::int64_t length) { sequence_.cache().reserve(preallocate_ ? context_ : span_for(length)); }
 
 bool Generator::prefill(const std::function<bool()>& interrupted) {
   const Clock::time_point start = Clock::now();
   const std::int64_t length = std::ssize(tokens_), fresh = length - cached_;
   reserve(length + 1);
   sequence_.set_sampling(request_.sampling, request_.seed);
-  while (cached_ < length) {
+  // A later prompt most likely goes on from the last chunk, or if it is cut otherwise, from the last of the widest.
+  Cache& cache = sequence_.cache();
+  const std::array returns{chunks_.back().first, (length - 1) / chunking_.widest() * chunking_.widest()};
+  cache.keep_only(returns);
+  for (auto chunk = chunk_at(chunks_, cached_); chunk != chunks_.end(); ++chunk) {
     if (interrupted()) return false;
-    // A chunk that is partly cached runs whole.
-    const std::int64_t chunk = cached_ < wide_end(tokens_) ? wide_chunk : narrow_chunk;
-    const std::int64_t first = cached_ / chunk * chunk;
-    // A very short prompt may be narrower, since any later one runs the first chunk again.
-    const std::int64_t width = std::min(length == 1 ? 1 : length <= chunk / 2 ? chunk / 2 : chunk, context_ - first);
-    cached_ = std::min(first + width, length);
+    const std::int64_t first = chunk->first, width = std::min(Chunking::step_width(*chunk, length), context_ - first);
+    if (first > 0 && !cache.can_rewind(length) && std::ranges::count(returns, first) > 0) cache.save(first);
+    cached_ = seen_ = std::min(first + width, length);
     sequence_.assign(std::span(tokens_).first(cached_));
-    sequence_.step(first, {.width = width, .span = span_for(first + width)});
+    sequence_.step(first, {width, span_for(first + width), sequence_.decoder().is_long(length)});
     // Enqueuing a long prompt whole would leave nothing to interrupt.
-    if (cached_ < length && chunk == wide_chunk) sequence_.read();
+    if (cached_ < length && width == chunking_.widest()) sequence_.read();
   }
   collect(1);
-  figures_.prefill_tokens_per_s = static_cast<double>(fresh) / seconds_since(start);
+  if (length == std::ssize(request_.prompt)) {
+    figures_.prefill_tokens_per_s = static_cast<double>(fresh) / seconds_since(start);
+  }
   return true;
 }
 
@@ -136,18 +155,22 @@ void Generator::decode() {
   burst_ = static_cast<std::int64_t>(std::clamp(rate * burst_seconds, 1.0, longest_burst));
 
   // A fast device works on while the caller handles these tokens. On a slow one, that would only delay them.
-  if (burst_ > 1 && std::ssize(tokens_) < request_.limit && !ends_text(tokens_.back())) enqueue();
+  if (burst_ > 1 && std::ssize(tokens_) < request_.limit && !ends_text(tokens_.back()) && !must_read_again()) enqueue();
 }
 
 void Generator::enqueue() {
   enqueued_at_ = Clock::now();
   const std::int64_t length = std::ssize(tokens_);
-  if (length == sequence_.capacity()) {
+  if (length == sequence_.cache().capacity()) {
     reserve(length + 1);
     sequence_.assign(tokens_);
   }
-  in_flight_ = std::min({burst_, request_.limit - length, sequence_.capacity() - length});
-  for (std::int64_t i = 0; i < in_flight_; ++i) sequence_.step(span_for(length + i + 1));
+  in_flight_ = std::min({burst_, request_.limit - length, sequence_.cache().capacity() - length});
+  const Decoder& decoder = sequence_.decoder();
+  const bool is_long = decoder.is_long(length);
+  if (decoder.short_context && !is_long) in_flight_ = std::min(in_flight_, *decoder.short_context - length + 1);
+  seen_ += in_flight_;
+  for (std::int64_t i = 0; i < in_flight_; ++i) sequence_.step({.span = span_for(length + i + 1), .is_long = is_long});
 }
 
 void Generator::collect(std::int64_t steps) {

@@ -1,4 +1,4 @@
-#include "llm/sampling.h"
+#include "llm/engine/sampling.h"
 
 #include <algorithm>
 #include <array>

@@ -6,7 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "llm/sequence.h"
+#include "llm/engine/chunks.h"
+#include "llm/engine/sequence.h"
 
 namespace tegula::llm {
 
@@ -45,27 +46,35 @@ class Generator {
 
   bool ends_text(TokenId token) const;
   const Figures& figures() const { return figures_; }
-  std::int64_t cache_nbytes() const { return sequence_.cache_nbytes(); }
+  std::int64_t cache_nbytes() const { return sequence_.cache().nbytes(); }
 
  private:
   using Clock = std::chrono::steady_clock;
 
   std::int64_t span_for(std::int64_t length) const;
   void reserve(std::int64_t length);
+  /// Makes `text` the one to read, and takes the cache back to the last point that the two texts share.
+  void plan(std::vector<TokenId> text);
+  /// Whether the text has outgrown the short context since it was read.
+  bool must_read_again() const;
   bool prefill(const std::function<bool()>& interrupted);
   void decode();
   void enqueue();
   void collect(std::int64_t steps);
 
   Sequence sequence_;
+  Chunking chunking_;
   std::int64_t context_;
   bool preallocate_;
   Request request_;
   Figures figures_;
 
-  std::vector<TokenId> tokens_;  ///< The text, as far as the host has read it.
-  std::int64_t cached_ = 0;      ///< How many of those are in the cache as part of the prompt.
-  std::int64_t delivered_ = 0;   ///< How many of those the caller has.
+  std::vector<TokenId> tokens_;     ///< The text, as far as the host has read it.
+  std::int64_t prompt_length_ = 0;  ///< How many of those are read in chunks.
+  std::vector<Chunk> chunks_;
+  std::int64_t cached_ = 0;     ///< How many of the prompt's are in the cache.
+  std::int64_t seen_ = 0;       ///< How many tokens the layers have taken in, with those of the steps in flight.
+  std::int64_t delivered_ = 0;  ///< How many of those the caller has.
 
   std::int64_t burst_ = 1;  ///< How many steps to enqueue between two reads.
   std::int64_t in_flight_ = 0;

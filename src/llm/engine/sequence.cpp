@@ -1,4 +1,4 @@
-#include "llm/sequence.h"
+#include "llm/engine/sequence.h"
 
 #include <algorithm>
 #include <utility>
@@ -9,34 +9,23 @@
 
 namespace tegula::llm {
 
-void Sequence::grow(std::int64_t capacity) {
-  cache_.resize(decoder_->cache_tensors());
-  for (Tensor& tensor : cache_) {
-    Tensor larger = zeros(decoder_->cache_shape(capacity), {.dtype = decoder_->dtype(), .device = decoder_->device()});
-    if (tensor.has_value()) larger = update_slice(larger, tensor, {0, 0, 0, 0});
-    tensor = contiguous(std::exchange(larger, {}));
-    // One at a time, so that the two caches are never both whole.
-    eval({tensor});
-  }
-}
-
 void Sequence::set_sampling(const Sampling& sampling, std::uint64_t seed) {
   stages_ = SamplingStages(sampling);
-  sampling_ = {.settings = to_tensor(sampling, decoder_->device()), .key = random::key(seed, decoder_->device())};
+  sampling_ = {.settings = to_tensor(sampling, decoder_->device), .key = random::key(seed, decoder_->device)};
 }
 
 Tensor Sequence::index(std::int64_t value) const {
-  return asarray(std::vector{static_cast<std::int32_t>(value)}, {1}, {.device = decoder_->device()});
+  return asarray(std::vector{static_cast<std::int32_t>(value)}, {1}, {.device = decoder_->device});
 }
 
 void Sequence::assign(std::span<const TokenId> tokens) {
-  const TensorOptions there{.device = decoder_->device()};
-  std::vector<TokenId> padded(capacity());
+  const TensorOptions there{.device = decoder_->device};
+  std::vector<TokenId> padded(cache_.capacity());
   std::ranges::copy(tokens, padded.begin());
-  tokens_ = asarray(padded, {capacity()}, there);
+  tokens_ = asarray(padded, {cache_.capacity()}, there);
   length_ = index(std::ssize(tokens));
   if (stages_.penalty) {
-    std::vector<std::int32_t> seen(decoder_->config.vocab_size);
+    std::vector<std::int32_t> seen(decoder_->vocab_size);
     for (const TokenId token : tokens) seen[token] = 1;
     sampling_.seen = asarray(seen, {std::ssize(seen)}, there);
   }
@@ -45,9 +34,10 @@ void Sequence::assign(std::span<const TokenId> tokens) {
 void Sequence::advance(const StepShape& shape) {
   const Tensor last = length_ - 1, start = shape.width == 1 ? last : start_;
   // The padding repeats the last token: one that the text lacks might overflow, and attention would spread the NaN.
-  const Tensor positions = start + arange(shape.width, {.dtype = int32, .device = decoder_->device()});
+  const Tensor positions = start + arange(shape.width, {.dtype = int32, .device = decoder_->device});
   const Tensor ids = take(tokens_, minimum(positions, last));
-  Tensor hidden = decoder_->hidden_states(expand_dims(ids), start, {cache_, shape.span});
+  Tensor hidden =
+      decoder_->hidden_states({expand_dims(ids), start, length_ - start, shape.span, shape.is_long}, cache_.tensors());
   if (shape.width > 1) hidden = take(hidden, last - start, {.axis = 1});
 
   // A token's noise depends on its position, and not on how the text before it was cut into steps.
@@ -63,7 +53,7 @@ void Sequence::advance(const StepShape& shape) {
 std::vector<Tensor*> Sequence::state() {
   std::vector<Tensor*> tensors{&tokens_, &length_};
   if (stages_.penalty) tensors.push_back(&sampling_.seen);
-  for (Tensor& tensor : cache_) tensors.push_back(&tensor);
+  for (Tensor& tensor : cache_.tensors()) tensors.push_back(&tensor);
   return tensors;
 }
 
@@ -88,22 +78,20 @@ JitCache::Body Sequence::body(const StepShape& shape) const {
   };
 }
 
-void Sequence::step(std::int64_t span) { run({.span = span}); }
-
 void Sequence::step(std::int64_t start, const StepShape& shape) {
   start_ = index(start);
-  run(shape);
+  step(shape);
 }
 
-void Sequence::run(const StepShape& shape) {
-  const std::string key = str(shape.width, ' ', shape.span, ' ', stages_.key());
+void Sequence::step(const StepShape& shape) {
+  const std::string key = str(shape.width, ' ', shape.span, ' ', shape.is_long, stages_.key());
   JitCache::Results results = programs_.call(take_arguments(), key, body(shape));
   for (auto result = results.tensors.begin(); Tensor* tensor : state()) *tensor = std::move(*result++);
 }
 
-Explanation Sequence::explain(std::int64_t span, const ExplainOptions& options) && {
+Explanation Sequence::explain(const StepShape& shape, const ExplainOptions& options) && {
   start_ = index(0);
-  return JitCache::explain(take_arguments(), body({.span = span}), options);
+  return JitCache::explain(take_arguments(), body(shape), options);
 }
 
 }  // namespace tegula::llm

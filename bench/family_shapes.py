@@ -1,0 +1,165 @@
+"""GGUF files with the shapes of real models, whose weights repeat one run of seeded random numbers."""
+
+import importlib
+import math
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+Shapes = dict[str, tuple[int, ...]]
+
+
+@dataclass
+class Family:
+    architecture: str
+    settings: dict[str, Any]
+    tensors: Shapes
+    # For each layer with attention: its window, or 0.
+    windows: list[int]
+
+    def active(self, name: str) -> float:
+        """The part of a tensor that one token reads."""
+        if name == "token_embd.weight" and "output.weight" in self.tensors:
+            return 0
+        return self.settings["expert_used_count"] / self.settings["expert_count"] if "_exps" in name else 1
+
+    def active_bytes(self, kind: str) -> float:
+        return sum(
+            self.active(name) * stored_bytes(shape, kind_of(name, shape, kind)) for name, shape in self.tensors.items()
+        )
+
+    def prompt_flops(self, length: int) -> float:
+        """Of the layers' matrices, and of attention to the keys that each query sees."""
+        layers = {name: shape for name, shape in self.tensors.items() if name.startswith("blk.") and len(shape) > 1}
+        weights = sum(self.active(name) * math.prod(shape) for name, shape in layers.items())
+        pairs = sum(int(np.minimum(np.arange(1, length + 1), window or length).sum()) for window in self.windows)
+        heads = int(self.settings["attention.head_count"] * self.settings["attention.key_length"])
+        return 2 * weights * length + 4 * pairs * heads
+
+    def write(self, path: Path, kind: str) -> None:
+        gguf = importlib.import_module("gguf")
+        writer = gguf.GGUFWriter(path, self.architecture)
+        for key, value in self.settings.items():
+            writer.add_key_value(f"{self.architecture}.{key}", value, gguf.GGUFValueType.get_type(value))
+        kinds = {name: kind_of(name, shape, kind) for name, shape in self.tensors.items()}
+        for name, shape in self.tensors.items():
+            stored = gguf.GGMLQuantizationType[kinds[name]]
+            writer.add_tensor_info(name, shape, np.dtype(np.float32), stored_bytes(shape, kinds[name]), stored)
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+
+        # An odd number of blocks, so that the rows differ.
+        numbers = np.random.default_rng(0).normal(0, 0.02, 32 * 100_003).astype(np.float32)
+        runs = {each: gguf.quantize(numbers, gguf.GGMLQuantizationType[each]).view(np.uint8) for each in (kind, "F32")}
+        for name, shape in self.tensors.items():
+            run: npt.NDArray[np.uint8] = runs[kinds[name]]
+            if "norm" in name or name.endswith("ssm_a"):
+                run = np.full(math.prod(shape), 1 if "norm" in name else -1, np.float32).view(np.uint8)
+            writer.write_tensor_data(np.resize(run, stored_bytes(shape, kinds[name])))
+        writer.close()
+
+
+def kind_of(name: str, shape: tuple[int, ...], kind: str) -> str:
+    """As llama.cpp has it, routers and small tensors are never quantised."""
+    is_matrix = len(shape) > 1 and name.endswith("weight") and "conv1d" not in name and "gate_inp" not in name
+    return kind if is_matrix else "F32"
+
+
+def stored_bytes(shape: tuple[int, ...], kind: str) -> int:
+    return math.prod(shape) * {"F32": 128, "BF16": 64, "Q4_0": 18}[kind] // 32
+
+
+def describe(
+    architecture: str, sizes: dict[str, int], own: dict[str, Any], layers: list[Shapes], windows: list[int]
+) -> Family:
+    settings = {
+        "context_length": 131072,
+        "block_count": len(layers),
+        "embedding_length": sizes["hidden"],
+        "feed_forward_length": sizes["mlp"],
+        "attention.head_count": sizes["heads"],
+        "attention.head_count_kv": sizes["key_heads"],
+        "attention.key_length": sizes["head"],
+        "attention.layer_norm_rms_epsilon": 1e-6,
+    }
+    tensors: Shapes = {"token_embd.weight": (sizes["vocab"], sizes["hidden"]), "output_norm.weight": (sizes["hidden"],)}
+    for i, layer in enumerate(layers):
+        for name, shape in (
+            layer | {"attn_norm": (sizes["hidden"],), "post_attention_norm": (sizes["hidden"],)}
+        ).items():
+            tensors[f"blk.{i}.{name}" + ("" if name.endswith(("bias", "ssm_a")) else ".weight")] = shape
+    return Family(architecture, settings | own, tensors, windows)
+
+
+def attention(sizes: dict[str, int]) -> Shapes:
+    hidden, queries, keys = sizes["hidden"], sizes["heads"] * sizes["head"], sizes["key_heads"] * sizes["head"]
+    return {
+        "attn_q": (queries, hidden),
+        "attn_k": (keys, hidden),
+        "attn_v": (keys, hidden),
+        "attn_output": (hidden, queries),
+    }
+
+
+def mlp(sizes: dict[str, int]) -> Shapes:
+    hidden, inner = sizes["hidden"], sizes["mlp"]
+    return {"ffn_gate": (inner, hidden), "ffn_up": (inner, hidden), "ffn_down": (hidden, inner)}
+
+
+HEAD_NORMS: Shapes = {"attn_q_norm": (256,), "attn_k_norm": (256,)}
+
+
+def qwen3_5_4b(layers: int = 32) -> Family:
+    sizes = {"vocab": 248320, "hidden": 2560, "mlp": 9216, "heads": 16, "key_heads": 4, "head": 256}
+    full = attention(sizes) | HEAD_NORMS | {"attn_q": (8192, 2560)}
+    delta_net: Shapes = {
+        "attn_qkv": (8192, 2560),
+        "attn_gate": (4096, 2560),
+        "ssm_beta": (32, 2560),
+        "ssm_alpha": (32, 2560),
+        "ssm_conv1d": (8192, 4),
+        "ssm_a": (32,),
+        "ssm_dt.bias": (32,),
+        "ssm_norm": (128,),
+        "ssm_out": (2560, 4096),
+    }
+    own = {"rope.dimension_count": 64, "rope.freq_base": 1e7, "ssm.inner_size": 4096}
+    return describe(
+        "qwen35",
+        sizes,
+        own,
+        [(full if i % 4 == 3 else delta_net) | mlp(sizes) for i in range(layers)],
+        [0] * (layers // 4),
+    )
+
+
+def gemma3_4b(layers: int = 34) -> Family:
+    sizes = {"vocab": 262144, "hidden": 2560, "mlp": 10240, "heads": 8, "key_heads": 4, "head": 256}
+    layer = attention(sizes) | HEAD_NORMS | mlp(sizes) | {"ffn_norm": (2560,), "post_ffw_norm": (2560,)}
+    own = {"attention.sliding_window": 1024, "rope.freq_base": 1e6, "rope.scaling.factor": 8.0}
+    return describe("gemma3", sizes, own, [layer] * layers, [0 if i % 6 == 5 else 1024 for i in range(layers)])
+
+
+def gpt_oss_20b(layers: int = 24) -> Family:
+    sizes = {"vocab": 201088, "hidden": 2880, "mlp": 2880, "heads": 64, "key_heads": 8, "head": 64}
+    layer = attention(sizes) | {"ffn_gate_inp": (32, 2880)} | {f"{name}_exps": (32, 2880, 2880) for name in mlp(sizes)}
+    layer |= {f"{name}.bias": shape[:-1] for name, shape in layer.items()} | {"attn_sinks": (64,)}
+    own = {
+        "attention.sliding_window": 128,
+        "expert_count": 32,
+        "expert_used_count": 4,
+        "rope.freq_base": 150000.0,
+        "rope.scaling.type": "yarn",
+        "rope.scaling.factor": 32.0,
+        "rope.scaling.original_context_length": 4096,
+    }
+    family = describe("gpt-oss", sizes, own, [layer] * layers, [0 if i % 2 else 128 for i in range(layers)])
+    family.tensors["output.weight"] = family.tensors["token_embd.weight"]
+    return family
+
+
+FAMILIES = {"qwen3.5-4b": qwen3_5_4b, "gemma3-4b": gemma3_4b, "gpt-oss-20b": gpt_oss_20b}

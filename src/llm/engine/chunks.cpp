@@ -1,0 +1,42 @@
+#include "llm/engine/chunks.h"
+
+#include <algorithm>
+
+#include "core/extent.h"
+
+namespace tegula::llm {
+namespace {
+
+/// Each width is one more program to compile, so there are few.
+constexpr std::int64_t narrowest = 16, narrow = 32, wide = 256;
+
+}  // namespace
+
+// With matrix units, a step of up to some hundred tokens takes little longer than reading the weights does. So the end
+// of a prompt is one step, and the rest is as wide as it takes for that reading not to count. Wider steps would only
+// take more memory and delay an interrupt. Without them, padding costs as much as tokens do.
+Chunking::Chunking(const Target& target, Dtype dtype) {
+  if (target.hides_latency() && target.matrix_instruction(dtype, dtype) != nullptr) {
+    widths_ = {8 * wide, 4 * wide, 2 * wide, wide};
+  } else {
+    widths_ = {wide, narrow};
+  }
+}
+
+std::vector<Chunk> Chunking::cut(std::int64_t length) const {
+  std::vector<Chunk> chunks;
+  std::int64_t first = 0;
+  for (const std::int64_t width : widths_) {
+    for (; first + width <= length; first += width) chunks.push_back({first, width});
+  }
+  if (first < length) chunks.push_back({first, widths_.back()});
+  return chunks;
+}
+
+std::int64_t Chunking::step_width(const Chunk& chunk, std::int64_t length) {
+  if (length == 1) return 1;
+  if (chunk.first > 0 && chunk.width == narrow) return narrow;
+  return std::clamp(ceil_pow2(length - chunk.first), narrowest, chunk.width);
+}
+
+}  // namespace tegula::llm
