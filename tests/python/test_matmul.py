@@ -130,6 +130,23 @@ def test_bytes_are_multiplied_exactly(device, m, k, n, layout, left, right):
     assert_equal(tg.matmul(x, y, dtype=tg.int32), a.astype(np.int32) @ b.astype(np.int32))
 
 
+@cases("left, right", [(tg.float8_e4m3fn, tg.float8_e4m3fn), (tg.float8_e5m2, tg.float8_e4m3fn)])
+@cases("m, k, n, layout", [(260, 272, 136, "nt"), (67, 45, 33, "tn")])
+def test_float8(device, m, k, n, layout, left, right):
+    x, a = operand((m, k), left, device, layout[0] == "t", 0)
+    y, b = operand((k, n), right, device, layout[1] == "t", 1)
+    assert_close(tg.matmul(x, y, dtype=tg.float16), a @ b, tg.float16)
+
+
+def test_float8_accumulates_in_float32(device):
+    # An accumulator of 14 bits would drop each of the small terms.
+    row = np.full(1024, 2.0**-6)
+    row[0] = 448
+    x, a = put(np.tile(row, (64, 1)), tg.float8_e4m3fn, device)
+    y, b = put(np.tile(np.r_[448, np.zeros(127), np.ones(896)], (16, 1)), x.dtype, device)
+    assert_equal(tg.matmul(x, y.T, dtype=tg.float32), a @ b.T, tg.float32)
+
+
 @cases("dtype", [tg.int64, tg.float32])
 def test_a_wide_result_does_not_wrap(device, dtype):
     x = tg.asarray(np.full((1, 1 << 17), -128, np.int8), device=device)
