@@ -1,6 +1,7 @@
 """Times random shapes of real models beside PyTorch under a CUDA graph, and reports each family's mean and worst."""
 
 import argparse
+import functools
 import math
 import statistics
 import sys
@@ -12,19 +13,40 @@ from typing import Any
 import torch
 
 import tegula as tg
-from measure import TOLERANCE, cuda_clock, host_clock, timer
+from measure import TOLERANCE, Clock, cuda_clock, host_clock, timer
 from run import tiny
 from shapes import FAMILIES, Case
 
-# A call goes through up to so many sets of operands, which hides the host's time, and keeps them out of the cache.
+# A call goes through up to so many sets of operands, which keeps them out of the cache.
 MOST_SETS = 16
 BYTES_OF_SETS = 200 << 20
 ROUNDS = 3
-SECONDS_PER_TIMING = 0.003
+SECONDS_PER_TIMING = 0.0005
+BALLAST_BYTES, BALLAST_SUMS = 1 << 30, 12
 
 
 def as_list(result: Any) -> list[Any]:
     return result if isinstance(result, list) else [result]
+
+
+@functools.cache
+def behind_ballast(device: tg.Device) -> tuple[Clock, Clock]:
+    """Our clock and PyTorch's. Each first gives the GPU other work, during which the host enqueues what is timed."""
+    ballast = torch.ones(BALLAST_BYTES // 4, device="cuda")
+    on_device = tg.asarray(ballast, device=device)
+    total = tg.jit(tg.sum)
+
+    def ours(work: Callable[[], object]) -> float:
+        for _ in range(BALLAST_SUMS):
+            total(on_device)
+        return device._time(work)
+
+    def theirs(work: Callable[[], object]) -> float:
+        for _ in range(BALLAST_SUMS):
+            ballast.sum()
+        return cuda_clock(work)
+
+    return ours, theirs
 
 
 class Trial:
@@ -62,10 +84,13 @@ class Trial:
 
     def seconds(self) -> tuple[float, float]:
         """Ours and the peer's, for one set of operands."""
-        clock = cuda_clock if self.place == "cuda" else host_clock
+        our_clock: Clock = self.device._time
+        their_clock: Clock = host_clock
+        if self.place == "cuda":
+            our_clock, their_clock = behind_ballast(self.device)
         timers = [
-            timer(self.device._time, self.compiled, [[self.ours]], SECONDS_PER_TIMING),
-            timer(clock, self.peer(), [[]], SECONDS_PER_TIMING),
+            timer(our_clock, self.compiled, [[self.ours]], SECONDS_PER_TIMING),
+            timer(their_clock, self.peer(), [[]], SECONDS_PER_TIMING),
         ]
         ours, theirs = map(statistics.median, zip(*([run() for run in timers] for _ in range(ROUNDS)), strict=True))
         return ours / len(self.ours), theirs / len(self.ours)

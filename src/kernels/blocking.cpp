@@ -7,6 +7,7 @@
 #include "kernels/axes.h"
 #include "kernels/schedule/product.h"
 #include "kernels/schedule/vector_product.h"
+#include "kernels/tuning.h"
 
 namespace tegula::kernels {
 
@@ -29,7 +30,12 @@ ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target)
     return {32, 32, mma != nullptr ? mma->k : 8, {.threads = 32}};
   }
   const std::vector<RankedBlocking> ranked = rank_blockings(sizes, target);
-  return ranked.empty() ? ProductBlocking{16, 16, 8} : ranked.front().blocking;
+  return ranked[tunable_choice(ranked.size())].blocking;
+}
+
+std::vector<std::int64_t> strip_widths(std::int64_t n, const Target& target) {
+  if (!target.has_threads() || n == floor_pow2(n)) return {n};
+  return {floor_pow2(n), n - floor_pow2(n)};
 }
 
 bool is_thin(std::int64_t rows) { return rows <= 8; }

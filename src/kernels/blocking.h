@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <utility>
+#include <vector>
 
 #include "lang/trace.h"
 
@@ -22,6 +23,7 @@ struct ProductSizes {
   Precision precision = Precision::full;
   /// Among how many blocks each sum is split, or 0 for whatever is fastest.
   std::int64_t splits = 1;
+  bool in_strips = false;  ///< The kernel cuts its tile by `strip_widths`.
 };
 
 /// A block sums an [m, n] tile, `k` terms a step.
@@ -35,6 +37,9 @@ struct ProductBlocking {
 const MatrixInstruction* matrix_instruction_for(const ProductSizes& sizes, const Target& target);
 
 ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target);
+
+/// Threads pad a tile to a power of two, so one of another width is best taken as two that are, side by side.
+std::vector<std::int64_t> strip_widths(std::int64_t n, const Target& target);
 
 /// Whether a product has so few rows that reading its right operand is all of its cost.
 bool is_thin(std::int64_t rows);

@@ -26,6 +26,22 @@ std::vector<Tile> batch_position(const Shape& batch) {
   return position;
 }
 
+/// Some of a tile's columns, with an accumulator for each product.
+struct Strip {
+  Tile column;
+  std::vector<Tile> sums;
+};
+
+std::vector<Strip> strips_of(const ProductBlocking& tile, const Tile& column, std::size_t products, Dtype dtype) {
+  std::vector<Strip> strips;
+  std::int64_t start = 0;
+  for (const std::int64_t width : strip_widths(tile.n, target())) {
+    strips.push_back({start == 0 ? column : column + start, std::vector(products, zeros({tile.m, width}, dtype))});
+    start += width;
+  }
+  return strips;
+}
+
 }  // namespace
 
 ProductSizes Matmul::sizes(const Target& target) const {
@@ -43,7 +59,8 @@ ProductSizes Matmul::sizes(const Target& target) const {
                      .has_prologue = static_cast<bool>(prologue),
                      .right = packed ? dtype : first.dtype,
                      .precision = precision,
-                     .splits = splits};
+                     .splits = splits,
+                     .in_strips = true};
   // What a matrix unit cannot take as it lies passes through registers, as misaligned rows do.
   if (const MatrixInstruction* mma = sizes.m == 1 ? nullptr : matrix_instruction_for(sizes, target)) {
     const bool along_k = sizes.k_is_contiguous && a.strides.back() == 1;
@@ -56,7 +73,7 @@ Grid matmul(const Matmul& problem) {
   const ProductSizes sizes = problem.sizes(target());
   const std::optional<Passes> passes = choose_passes(sizes, problem.packed, target());
   ProductBlocking tile = passes ? passes->tile : choose_blocking(sizes, problem.packed, target());
-  if (!passes) {
+  if (!passes && (problem.packed || !target().hides_latency())) {
     if (!is_thin(tile.m)) tile.m = tunable("m", tile.m);
     tile.n = tunable("n", tile.n);
     tile.k = tunable("k", tile.k);
@@ -93,12 +110,15 @@ Grid matmul(const Matmul& problem) {
     a = [view = input(problem.a)](const Window& window) { return load(view, window.origin, window.extent); };
   }
 
-  std::vector<Tile> sums(problem.b.size(), zeros({tile.m, tile.n}, ir::accumulator_dtype(sizes.dtype)));
+  std::vector<Strip> strips = strips_of(tile, column, problem.b.size(), ir::accumulator_dtype(sizes.dtype));
   const auto step = [&](const Tile& k) {
-    b.multiply([&] { return a({at(row, k), {tile.m, tile.k}}); }, tile.k, at(k, column), sums, problem.precision);
+    std::optional<Tile> left;
+    const auto shared_left = [&] { return left ? *left : left.emplace(a({at(row, k), {tile.m, tile.k}})); };
+    for (Strip& strip : strips) b.multiply(shared_left, tile.k, at(k, strip.column), strip.sums, problem.precision);
   };
   if (passes) {
-    sums = b.multiply_in_passes([&] { return a({at(row, 0), {tile.m, tile.k}}); }, *passes, at(0, column));
+    strips.front().sums =
+        b.multiply_in_passes([&] { return a({at(row, 0), {tile.m, tile.k}}); }, *passes, at(0, column));
   } else if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
     // Beside packed weights even a loop of one step is felt, unless the step is long.
     step(0);
@@ -111,9 +131,11 @@ Grid matmul(const Matmul& problem) {
   } else {
     for (const Tile k : range(0, depth, tile.k)) step(k);
   }
-  std::vector<Tile> origin = at(row, column);
-  if (problem.splits > 1) origin.insert(origin.end() - 2, block_id(2));
-  problem.epilogue({origin, {tile.m, tile.n}}, sums);
+  for (const Strip& strip : strips) {
+    std::vector<Tile> origin = at(row, strip.column);
+    if (problem.splits > 1) origin.insert(origin.end() - 2, block_id(2));
+    problem.epilogue({origin, strip.sums.front().shape()}, strip.sums);
+  }
   return {rows * columns, sizes.batch, problem.splits};
 }
 

@@ -19,6 +19,7 @@
 namespace tegula::runtime {
 namespace {
 
+using kernels::ranked_choice;
 using kernels::Variation;
 
 constexpr int most_doublings = 2;
@@ -40,8 +41,9 @@ bool can_be_tuned(const ir::Kernel& kernel) {
     }
     const std::size_t steering = op.code == ir::Opcode::for_ ? 3 : op.code == ir::Opcode::if_ ? 1 : 0;
     multiplies |= op.code == ir::Opcode::dot;
+    const auto is_looked_up = [&](const ir::Access::Axis& axis) { return is_data(axis.index) || is_data(axis.size); };
     depends_on_values |= op.code == ir::Opcode::while_ ||
-                         (op.code == ir::Opcode::load && is_integer(kernel.type(op.result()).dtype)) ||
+                         (ir::is_access(op.code) && std::ranges::any_of(ir::Access::of(op).axes, is_looked_up)) ||
                          std::ranges::any_of(std::span(op.operands).first(steering), is_data);
   });
   return multiplies && !depends_on_values;
@@ -64,20 +66,26 @@ class Search {
  public:
   Search(const graph::Step& step, const Device& device) : step_(step), device_(device) {}
 
-  /// Moves one size at a time, for as long as that pays.
+  /// Times the cost model's best candidates, and then moves one size at a time, for as long as that pays.
   Variation descend(Variation best) {
     double fastest = seconds(best);
+    const auto attempt = [&](const Variation& candidate) {
+      const double time = tried_.contains(candidate) ? never : seconds(candidate);
+      if (time >= fastest * (1 - least_gain)) return false;
+      fastest = time;
+      best = candidate;
+      return true;
+    };
+    for (Variation candidate = best;
+         best.contains(ranked_choice) && ++candidate[ranked_choice] < kernels::timed_ranks;) {
+      attempt(candidate);
+    }
     for (bool improved = fastest < never; std::exchange(improved, false);) {
       for (const auto& [name, doublings] : Variation(best)) {
         for (const int change : {-1, 1}) {
           Variation candidate = best;
           candidate[name] = doublings + change;
-          if (std::abs(candidate[name]) > most_doublings || tried_.contains(candidate)) continue;
-          if (const double time = seconds(candidate); time < fastest * (1 - least_gain)) {
-            fastest = time;
-            best = std::move(candidate);
-            improved = true;
-          }
+          improved |= name != ranked_choice && std::abs(candidate[name]) <= most_doublings && attempt(candidate);
         }
       }
     }
@@ -139,7 +147,8 @@ Variation from_text(const std::string& text) {
   std::istringstream lines(text);
   std::string name;
   for (int doublings = 0; lines >> name >> doublings;) {
-    variation[name] = std::clamp(doublings, -most_doublings, most_doublings);
+    variation[name] =
+        name == ranked_choice ? std::max(doublings, 0) : std::clamp(doublings, -most_doublings, most_doublings);
   }
   return variation;
 }
@@ -152,7 +161,7 @@ lang::Call tuned_call(const graph::Step& step, const Device& device) {
   if (names.empty() || !can_be_tuned(call.kernel)) return call;
 
   const DeviceOptions& options = device.backend()->identity().options;
-  std::string key = str("tuning 1 ", device.name(), ' ', device.description(), ' ', options.threads, ' ',
+  std::string key = str("tuning 2 ", device.name(), ' ', device.description(), ' ', options.threads, ' ',
                         options.baseline, '\n', ir::to_string(call.kernel));
   for (const lang::Operand& operand : call.buffers) key += str(operand.shape, operand.strides);
 

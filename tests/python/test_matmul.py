@@ -192,6 +192,13 @@ def test_long_sums_are_split_among_blocks(device, shape, dtype):
     assert "add_parts" in str(tg.jit(tg.matmul).explain(x, y, emit="cuda"))
 
 
+@cases("layout", ["nn", "nt"])
+def test_a_tile_that_is_not_a_power_of_two_wide(device, layout):
+    m, k, n = (130, 64, 192) if device.target.emulated else (128 * device.target.compute_units - 5, 128, 192)
+    (x, a), (y, b) = normal((m, k), tg.bfloat16, device), operand((k, n), tg.bfloat16, device, layout[1] == "t", 1)
+    assert_close(tg.relu(x @ y), np.maximum(a @ b, 0), tg.bfloat16)
+
+
 def test_what_a_product_cannot_be_is_refused(device):
     x = tg.ones((2, 2), device=device)
     with raises("invalid_argument", "float32 cannot have the dtype int32"):

@@ -92,7 +92,7 @@ Target Architecture::target(const Card& card) const {
           .lanes = 32,
           .local_bytes = baseline ? std::min(card.shared_bytes, baseline_shared_bytes) : card.shared_bytes,
           .rates = {.bandwidth = card.bandwidth,
-                    .cache_bandwidth = 28 * cycles,
+                    .cache_bandwidth = 44 * cycles,
                     .flops = (capability == 80 ? 128 : 256) * cycles,
                     .launch_seconds = 2e-6,
                     .barrier_seconds = 30 / card.hertz},

@@ -19,6 +19,21 @@ bool writes_global(const ir::Op& op) {
   return op.code == Opcode::store || (op.code == Opcode::atomic && op.atomic.kind != ir::Atomic::load);
 }
 
+/// Whether both store to one view, and along some axis all of the first's tile lies before the second's.
+bool stores_before(const ir::Op& first, const ir::Op& second, const ir::Kernel& kernel, const Facts& facts) {
+  if (first.code != Opcode::store || second.code != Opcode::store || first.attributes != second.attributes)
+    return false;
+  const ir::Access a = ir::Access::of(first), b = ir::Access::of(second);
+  bool before = false;
+  for (std::size_t i = 0; i < a.axes.size(); ++i) {
+    if (a.axes[i].stride != b.axes[i].stride) return false;
+    const ir::Op* sum = facts.defined_by(b.axes[i].index, Opcode::add);
+    if (sum == nullptr || a.axes[i].tile_axis < 0 || sum->operands[0] != a.axes[i].index) continue;
+    before |= facts.constant(sum->operands[1]) >= kernel.type(a.data).shape[a.axes[i].tile_axis];
+  }
+  return before && a.offset == b.offset;
+}
+
 /// Enough to change a matrix unit's lanes, a piece at a time.
 constexpr std::int64_t detour_bytes = 16384;
 
@@ -195,8 +210,8 @@ void Lowering::lower_store(const ir::Op& op) {
   bulk_stored_ = true;
 }
 
-// Nothing orders TMA's writes with the threads' accesses, so the store must be the block's only use of the
-// buffer, and no release may cover it.
+// Nothing orders TMA's writes with the threads' accesses, so the store must be the block's only use of those
+// elements, and no release may cover it.
 bool Lowering::suits_bulk_store(const ir::Op& op, const Layout& layout) const {
   const ir::Access access = ir::Access::of(op);
   const ir::Type& tile = type(access.data);
@@ -204,7 +219,8 @@ bool Lowering::suits_bulk_store(const ir::Op& op, const Layout& layout) const {
   if (block_.instructions.empty() || ir::has_ordered_atomics(kernel_)) return false;
   int uses = 0;
   ir::walk(kernel_.body, [&](const ir::Op& other) {
-    uses += touches_global(other) && ir::Access::of(other).buffer == access.buffer;
+    uses += touches_global(other) && ir::Access::of(other).buffer == access.buffer &&
+            !stores_before(op, other, kernel_, facts_) && !stores_before(other, op, kernel_, facts_);
   });
   const bool outermost = std::ranges::any_of(kernel_.body.ops, [&](const ir::Op& other) { return &other == &op; });
   const BulkStore store(tile, layout, block_.instructions.front());

@@ -15,6 +15,8 @@ constexpr double memory_latency = 7e-7;
 constexpr double shared_bytes_a_flop = 0.5;
 /// While others idle, a compute unit can take this many times its share of the cache's bandwidth.
 constexpr double greatest_share = 1.5;
+/// TMA takes so many times as long over a row that lies outside its matrix.
+constexpr double padding_cost = 4;
 
 /// Of two things that go on side by side. Where they take about as long, they get in each other's way.
 double overlapped(double a, double b) { return std::pow(std::pow(a, 4) + std::pow(b, 4), 0.25); }
@@ -40,7 +42,9 @@ double estimate_seconds(const Work& work, const Target& target) {
   const double unit_bandwidth = rates.cache_bandwidth / units * std::min(1 / busy_share, greatest_share);
   const double arithmetic = std::max(work.matrix_seconds, work.flops / rates.flops) * units;
   const double computing = overlapped(arithmetic, work.shared_traffic / shared_bytes_a_flop / rates.flops * units);
-  const double step = overlapped(computing, work.loaded_bytes / unit_bandwidth);
+  const double filling =
+      (work.loaded_bytes + padding_cost * work.padding_bytes) / (rates.cache_bandwidth / units * greatest_share);
+  const double step = overlapped(computing, std::max(work.loaded_bytes / unit_bandwidth, filling));
   const double storing = work.stored_bytes / unit_bandwidth;
   const auto steps = static_cast<double>(work.steps);
   const double throughput = turns * (steps * step + storing);

@@ -20,6 +20,7 @@ struct Work {
   double matrix_seconds = 0;  ///< If it had the matrix units of the whole device.
   double flops = 0;           ///< Without them.
   double loaded_bytes = 0;
+  double padding_bytes = 0;   ///< That TMA fills with zeros, beyond an edge.
   double shared_traffic = 0;  ///< Bytes read from shared memory, or written to it.
   /// How many steps' loads are under way at once.
   double steps_ahead = 1;

@@ -36,13 +36,22 @@ class Candidates {
       add_multiply_adds();
     } else if (mma_->scope == MatrixUnit::warpgroup) {
       add_warpgroups();
+      if (sizes_.m < mma_->m) add_subgroups(*subgroup_instruction(), mma_->m / 2);
     } else {
-      add_subgroups();
+      add_subgroups(*mma_, 128);
     }
+    // Something is left even where no tile fits, so that the compiler can say why.
+    if (found_.empty()) found_.push_back({{16, 16, 8, {}, std::max<std::int64_t>(sizes_.splits, 1)}, INFINITY});
     return found_;
   }
 
  private:
+  const MatrixInstruction* subgroup_instruction() const {
+    return &*std::ranges::find_if(target_.matrix_instructions, [&](const MatrixInstruction& other) {
+      return other.scope == MatrixUnit::warp && other.left == mma_->left && other.right == mma_->right;
+    });
+  }
+
   /// Calls `add` for each tile between two, with no side that is twice what the product needs.
   void for_each_tile(const Shape& least, const Shape& most, const auto& add) const {
     const std::int64_t widest = fit(sizes_.n, least[1], std::max(least[1], most[1] / ceil_pow2(sizes_.products)));
@@ -59,18 +68,22 @@ class Candidates {
 
   Work work_of(const ProductBlocking& tile) const {
     const std::int64_t n = tile.n * sizes_.products;
-    const auto result_bytes = static_cast<double>(itemsize(sizes_.dtype));
     const int staged = sizes_.aligned && target_.async_copy ? std::max(tile.hints.stages, 3) : 1;
     const std::int64_t step_bytes = (tile.m + n) * tile.k * element_bytes_;
     const std::int64_t held = tile.m * n * accumulator_words_ + (staged == 1 ? step_bytes / 4 : 0);
-    return {
-        .threads = tile.hints.threads,
-        .registers = static_cast<int>(held / tile.hints.threads) + spare_registers,
-        .shared_bytes = staged * step_bytes,
-        .loaded_bytes = static_cast<double>(tile.k * (std::min(tile.m, sizes_.m) * itemsize(sizes_.dtype) +
-                                                      std::min(tile.n, sizes_.n) * sizes_.products * right_bytes())),
-        .steps_ahead = std::max(staged - 1.0, 1.0),
-        .stored_bytes = static_cast<double>(std::min(tile.m, sizes_.m) * n) * result_bytes};
+    const double rows = inside(sizes_.m, tile.m),
+                 columns = inside(sizes_.n, tile.n) * static_cast<double>(sizes_.products);
+    return {.threads = tile.hints.threads,
+            .registers = static_cast<int>(held / tile.hints.threads) + spare_registers,
+            .shared_bytes = staged * step_bytes,
+            .loaded_bytes = static_cast<double>(tile.k) * (rows * itemsize(sizes_.dtype) + columns * right_bytes()),
+            .steps_ahead = std::max(staged - 1.0, 1.0),
+            .stored_bytes = rows * columns * itemsize(sizes_.dtype)};
+  }
+
+  /// The mean of the rows or columns that a tile has within the matrix.
+  static double inside(std::int64_t size, std::int64_t extent) {
+    return static_cast<double>(size) / static_cast<double>(ceil_div(size, extent));
   }
 
   int right_bytes() const { return itemsize(sizes_.right.value_or(sizes_.dtype)); }
@@ -161,22 +174,20 @@ class Candidates {
   }
 
   // Each subgroup reads the operands of its own square of the tile.
-  void add_subgroups() {
-    const std::int64_t least = std::max({mma_->m, mma_->n, 16});
-    const std::int64_t widest = sizes_.aligned ? 256 : 64;
-    for_each_tile({least, 32}, {128, widest}, [&](std::int64_t m, std::int64_t n) {
-      for_each_step(std::max<std::int64_t>(2 * sector_bytes / element_bytes_, mma_->k), [&](std::int64_t k) {
+  void add_subgroups(const MatrixInstruction& mma, std::int64_t tallest) {
+    const std::int64_t least = std::max({mma.m, mma.n, 16});
+    for_each_tile({least, 32}, {tallest, sizes_.aligned ? 128 : 64}, [&](std::int64_t m, std::int64_t n) {
+      for_each_step(std::max<std::int64_t>(2 * sector_bytes / element_bytes_, mma.k), [&](std::int64_t k) {
         for (const int subgroups : {4, 8}) {
           const std::int64_t own = m * n * sizes_.products / subgroups;
-          if (own < least * least * sizes_.products || own > 128 * mma_->threads()) continue;
-          const ProductBlocking tile{
-              m, n, k, {.threads = subgroups * mma_->threads(), .stages = k * element_bytes_ > 64 ? 3 : 4}};
+          if (own < least * least * sizes_.products || own > 128 * mma.threads()) continue;
+          const ProductBlocking tile{m, n, k, {.threads = subgroups * mma.threads(), .stages = 3}};
           Work work = work_of(tile);
           const std::int64_t side = std::min(m, floor_pow2(static_cast<std::int64_t>(std::sqrt(own))));
           const std::int64_t edge_bytes = (side + own / side) * element_bytes_;
-          work.matrix_seconds = flops_of(tile) / mma_->flops;
+          work.matrix_seconds = flops_of(tile) / mma.flops;
           work.shared_traffic = static_cast<double>(subgroups * k * edge_bytes) + work.loaded_bytes;
-          work.registers += static_cast<int>(2 * edge_bytes * mma_->k / 4 / mma_->threads());
+          work.registers += static_cast<int>(2 * edge_bytes * mma.k / 4 / mma.threads());
           add(tile, work);
         }
       });
@@ -185,25 +196,36 @@ class Candidates {
 
   // Each instruction reads its rows of the left operand, and all of the right one.
   void add_warpgroups() {
-    const std::int64_t most_bytes = sizes_.aligned ? 4 * sector_bytes : 2 * sector_bytes;
     // Operands that pass through registers leave fewer for the accumulator.
     const Shape largest = !sizes_.aligned ? Shape{128, 64} : mma_->most_terms > 0 ? Shape{256, 128} : Shape{128, 256};
+    const bool in_strips = sizes_.in_strips && sizes_.aligned && sizes_.products == 1;
     for_each_tile({mma_->m, sizes_.aligned ? 16 : 64}, largest, [&](std::int64_t m, std::int64_t n) {
-      for_each_step(most_bytes / element_bytes_, [&](std::int64_t k) {
-        const int groups = m > mma_->m ? 2 : 1;
-        const lang::Hints hints{.threads = groups * mma_->threads(), .stages = 4, .persistent = sizes_.aligned};
-        const ProductBlocking tile{m, n, k, hints};
-        Work work = work_of(tile);
-        if (sizes_.aligned) {
-          // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
-          work.threads += mma_->threads();
-          work.registers = std::min(work.registers, 168);
-        }
-        work.matrix_seconds = flops_of(tile) / mma_->flops;
-        work.shared_traffic = static_cast<double>(m / mma_->m * (mma_->m + n) * sizes_.products * k * element_bytes_);
-        add(tile, work);
+      for_each_step((sizes_.aligned ? 4 : 2) * sector_bytes / element_bytes_, [&](std::int64_t k) {
+        add_warpgroups(m, n, k);
+        // A strip is whole panels of 128 bytes, unless k runs along them.
+        const std::int64_t narrowest = sizes_.k_is_contiguous ? 32 : 4 * sector_bytes / element_bytes_;
+        for (std::int64_t strip = n / 4; in_strips && strip >= narrowest; strip /= 2)
+          add_warpgroups(m, n / 2 + strip, k);
       });
     });
+  }
+
+  void add_warpgroups(std::int64_t m, std::int64_t n, std::int64_t k) {
+    const int groups = m > mma_->m ? 2 : 1;
+    const ProductBlocking tile{
+        m, n, k, {.threads = groups * mma_->threads(), .stages = 4, .persistent = sizes_.aligned}};
+    Work work = work_of(tile);
+    if (sizes_.aligned) {
+      // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
+      work.threads += mma_->threads();
+      work.registers = std::min(work.registers, 168);
+      work.padding_bytes = static_cast<double>((m + n * sizes_.products) * k * element_bytes_) - work.loaded_bytes;
+    }
+    const std::int64_t strips = std::ssize(strip_widths(n, target_));
+    work.matrix_seconds = flops_of(tile) / mma_->flops;
+    work.shared_traffic =
+        static_cast<double>(m / mma_->m * (strips * mma_->m + n) * sizes_.products * k * element_bytes_);
+    add(tile, work);
   }
 
   const ProductSizes& sizes_;
