@@ -40,7 +40,8 @@ test: configure-tests  ## Run every test
 	@# The programs of real cards, in the interpreter.
 	PYTHONPATH=build/interpreted OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal \
 		tests/fuzz tests/python/test_attention.py tests/python/test_matmul.py tests/python/test_float8.py \
-		-k "cuda and (float16 or random_cases or (float8 and not every_pair))"
+		tests/python/test_pipelining.py \
+		-k "cuda and (float16 or random_cases or pipelining or (float8 and not every_pair))"
 	.deps/bin/python -m pytest tests/web
 
 fuzz: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json

@@ -11,10 +11,11 @@
 
 namespace tegula {
 
-enum class Emit : std::uint8_t { graph, tile, cuda, wgsl };
+enum class Emit : std::uint8_t { graph, tile, report, cuda, wgsl };
 
 struct ExplainOptions {
-  /// The form in which kernels are shown. With `graph` they have no source.
+  /// The form in which kernels are shown. With `graph` they have no source. A `report` says what the GPU compiler has
+  /// made of each: its instructions, how operands arrive, what it takes, and what was lost, why and at which line.
   Emit emit = Emit::graph;
   /// By default the device's own. If that does not run the language asked for, an H100's for CUDA, and a browser's
   /// defaults for WGSL.

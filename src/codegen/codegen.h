@@ -14,6 +14,9 @@ namespace tegula::codegen {
 /// points to the target's matrix instructions.
 Program lower(const ir::Kernel& kernel, const Target& target);
 
+/// For people: each product's instruction, how its operands arrive, what was lost and why, and what the block takes.
+std::string report(const ir::Kernel& kernel, const Target& target);
+
 /// Throws `invalid_argument`, with the passes' names, unless one has this name.
 void require_pass(std::string_view name);
 /// The kernel as `lower` has it after that pass: tile IR, or after the last, thread IR.

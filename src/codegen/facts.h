@@ -28,6 +28,8 @@ class Facts {
 
   /// A value of which any one thread can compute any element from the arguments, with no help from the others.
   bool is_independent(ir::Value value) const { return facts_[value.id].independent; }
+  /// Whether the same holds of the way that a loop or a branch takes.
+  bool steers_independently(const ir::Op& op) const;
   /// A tile made of positions and scalars alone, so that it costs the same in every layout.
   bool is_free(ir::Value value) const { return facts_[value.id].free; }
   bool follows_dot(ir::Value value) const { return facts_[value.id].follows_dot; }
@@ -43,8 +45,14 @@ class Facts {
   bool reads(const ir::Op& op, ir::Value value) const;
   /// Whether it is a staged or an awaited tile, or a transpose of one.
   bool is_shared(ir::Value value) const;
+  /// The load that `value` is, perhaps after a transpose and a cast, or null.
+  const ir::Op* widened_load(ir::Value value) const;
+  /// The loads of `region` whose elements reach `value` through its elementwise operations, views and gathers.
+  std::vector<ir::Value> loads_behind(ir::Value value, const ir::Region& region) const;
   /// The position of the value that `loop` carries only as the accumulator of `dot`, if there is one.
   std::optional<std::size_t> carried_accumulator(const ir::Op& loop, const ir::Op& dot) const;
+  /// Whether the condition of `loop`, if it has one, only hands on the value at `position`.
+  bool passes_test(const ir::Op& loop, std::size_t position) const;
 
   /// The axis of the view that the tile spans with a stride of 1.
   std::optional<ir::Access::Axis> contiguous_axis(const ir::Access& access) const;
@@ -65,6 +73,7 @@ class Facts {
   };
 
   void learn(const ir::Region& region);
+  void learn_through(const ir::Op& control);
   void learn_from_users(const ir::Region& region);
   std::int64_t multiple_of_result(const ir::Op& op) const;
 
@@ -76,6 +85,12 @@ inline bool has_producer(const ir::Kernel& kernel) {
   return !kernel.body.ops.empty() && kernel.body.ops[0].code == ir::Opcode::producer;
 }
 
+/// Whether `op` gives the same whenever it runs, and is cheap. Of control flow only such counts as gives scalars.
+bool is_repeatable(const ir::Kernel& kernel, const ir::Op& op);
+
+std::int64_t bytes_of(const ir::Type& type);
+
+constexpr bool is_loop(ir::Opcode code) { return code == ir::Opcode::for_ || code == ir::Opcode::while_; }
 constexpr bool is_product(ir::Opcode code) { return code == ir::Opcode::dot || code == ir::Opcode::start_dot; }
 
 /// Whether the operation only rearranges or repeats its operand's elements.

@@ -5,6 +5,7 @@
 #include "codegen/concurrency.h"
 #include "codegen/lower/lowering.h"
 #include "codegen/passes/passes.h"
+#include "codegen/report.h"
 #include "core/text.h"
 
 namespace tegula::codegen {
@@ -25,6 +26,7 @@ struct State {
   Plan plan;
   ThreadBlock block;
   Rings rings;
+  Remarks remarks;
   Program program;
   std::optional<ir::Location> overflow;  ///< Where the program first takes more shared memory than there is.
 };
@@ -34,6 +36,11 @@ struct Pass {
   void (*run)(State&);
   bool then_simplify = false;
 };
+
+void choose_thread_block(State& it) {
+  it.block = ThreadBlock::choose(it.kernel, it.target);
+  remark_on_products(it.kernel, it.block, it.remarks);
+}
 
 void lower_to_threads(State& it) {
   ir::verify(it.kernel);
@@ -47,13 +54,17 @@ constexpr auto passes = std::to_array<Pass>({
     {"expand_dequantize",   [](State& it) { expand_dequantize(it.kernel); }},
     {"pad_tiles",           [](State& it) { pad_tiles(it.kernel); }, true},
     {"orient_loads",        [](State& it) { orient_loads(it.kernel); }, true},
-    {"expand_skinny_dots",  [](State& it) { expand_skinny_dots(it.kernel); }, true},
-    {"choose_thread_block", [](State& it) { it.block = ThreadBlock::choose(it.kernel, it.target); }},
+    {"expand_skinny_dots",  [](State& it) { expand_skinny_dots(it.kernel, it.remarks); }, true},
+    {"skip_idle_steps",     [](State& it) { skip_idle_steps(it.kernel, it.target); }},
+    {"choose_thread_block", choose_thread_block},
     {"stage_operands",      [](State& it) { stage_operands(it.kernel, it.block, it.plan.in_pieces); }, true},
-    {"pipeline_loads",      [](State& it) { if (it.plan.pipelined) it.rings = pipeline_loads(it.kernel, it.block, it.target); }},
+    {"stage_packed_loads",  [](State& it) { if (it.plan.pipelined) stage_packed_loads(it.kernel, it.block); }},
+    {"pipeline_loads",      [](State& it) {
+       if (it.plan.pipelined) it.rings = pipeline_loads(it.kernel, it.block, it.target, it.remarks);
+     }},
     {"specialise_warps",    [](State& it) { specialise_warps(it.kernel, it.rings); }},
-    {"rotate_loops",        [](State& it) { rotate_loops(it.kernel, it.block, it.rings); }},
-    {"overlap_steps",       [](State& it) { overlap_steps(it.kernel, it.block, it.rings); }},
+    {"rotate_loops",        [](State& it) { rotate_loops(it.kernel, it.block, it.rings, it.remarks); }},
+    {"overlap_steps",       [](State& it) { overlap_steps(it.kernel, it.block, it.rings, it.remarks); }},
     {"prefetch_loads",      [](State& it) { prefetch_loads(it.kernel, it.block, it.target); }},
     {"lower",               lower_to_threads},
 });
@@ -77,12 +88,18 @@ State compile(const ir::Kernel& kernel, const Target& target) {
   });
   require_atomics(kernel, target);
 
+  Remarks failures;
   for (const Plan* plan = plans.data();; ++plan) {
     State state = run(passes, kernel, target, *plan);
+    state.remarks.insert(state.remarks.end(), failures.begin(), failures.end());
     if (!state.overflow) return state;
+    const std::int64_t bytes = state.program.shared_bytes[vectors] + state.program.shared_bytes[words];
+    failures.push_back({*state.overflow,
+                        str(plan->pipelined ? "all pipelining" : "whole operands in shared memory",
+                            ", which would take ", bytes, " bytes of ", target.local_bytes),
+                        true});
     if (plan != &plans.back()) continue;
-    fail(ErrorCode::unsupported, ir::to_string(*state.overflow), "kernel '", kernel.name, "' needs ",
-         state.program.shared_bytes[vectors] + state.program.shared_bytes[words],
+    fail(ErrorCode::unsupported, ir::to_string(*state.overflow), "kernel '", kernel.name, "' needs ", bytes,
          " bytes of shared memory and the device has ", target.local_bytes, "; use smaller tiles");
   }
 }
@@ -90,6 +107,11 @@ State compile(const ir::Kernel& kernel, const Target& target) {
 }  // namespace
 
 Program lower(const ir::Kernel& kernel, const Target& target) { return compile(kernel, target).program; }
+
+std::string report(const ir::Kernel& kernel, const Target& target) {
+  const State state = compile(kernel, target);
+  return format_report(state.remarks, state.program);
+}
 
 void require_pass(std::string_view name) {
   if (std::ranges::count(passes, name, &Pass::name) > 0) return;
@@ -106,7 +128,8 @@ std::string print_after(std::string_view pass, const ir::Kernel& kernel, const T
   const State state =
       run({passes.begin(), std::ranges::find(passes, pass, &Pass::name) + 1}, kernel, target, whole.plan);
   std::string text = state.block.threads > 1 ? str("block of ", state.block.threads, " threads\n") : "";
-  for (const auto& [name, ring] : state.rings) text += str(name, ": ", to_string(ring), '\n');
+  for (const auto& [name, ring] : state.rings)
+    text += str(name, ": ", ir::to_string(ring.type), " by ", ring.describe_means(), '\n');
   return text + ir::to_string(state.kernel);
 }
 

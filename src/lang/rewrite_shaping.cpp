@@ -62,6 +62,9 @@ std::optional<Value> rewrite_movement(Builder& builder, const Op& op) {
     return inner != nullptr ? std::optional(builder.emit(op.code, inner->operands, type)) : std::nullopt;
   }
   if (const auto scalar = builder.uniform(x)) return builder.emit(Opcode::broadcast, {*scalar}, type);
+  if (op.code == Opcode::gather && builder.type(x).shape[op.attributes[0]] == 1) {
+    return builder.emit(Opcode::broadcast, {x}, type);
+  }
   if (op.code == Opcode::transpose) return rewrite_transpose(builder, op);
   if (op.code == Opcode::reshape) {
     if (inner != nullptr) return builder.emit(op.code, inner->operands, type);

@@ -6,16 +6,20 @@
 #include "codegen/cuda/architecture.h"
 #include "codegen/wgsl/wgsl.h"
 #include "core/text.h"
+#include "device/inspect.h"
 #include "graph/plan.h"
 
 namespace tegula {
 namespace {
+
+Target h100() { return cuda::Architecture{90}.target(); }
 
 std::string print(const ir::Kernel& kernel, const Target& target, const ExplainOptions& options) {
   if (!options.after.empty()) return codegen::print_after(options.after, kernel, target);
   switch (options.emit) {
     case Emit::graph: break;
     case Emit::tile: return ir::to_string(kernel);
+    case Emit::report: return codegen::report(kernel, target);
     case Emit::cuda: return codegen::print_cuda(codegen::lower(kernel, target));
     case Emit::wgsl: return codegen::print_wgsl(codegen::lower(kernel, target), target);
   }
@@ -25,16 +29,14 @@ std::string print(const ir::Kernel& kernel, const Target& target, const ExplainO
 }  // namespace
 
 Target runtime::explained_target(const Device& device, const ExplainOptions& options) {
-  if (!options.after.empty()) {
-    codegen::require_pass(options.after);
-    if (options.target && !options.target->has_threads()) {
-      fail(ErrorCode::invalid_argument, "explain: the pass '", options.after, "' is for GPUs, and the target is a CPU");
-    }
-  }
+  if (!options.after.empty()) codegen::require_pass(options.after);
+  const bool needs_gpu = !options.after.empty() || options.emit == Emit::report;
+  require(!needs_gpu || !options.target || options.target->has_threads(),
+          "explain: ", options.after.empty() ? "a report" : "a pass", " is for GPUs, and the target is a CPU");
   if (options.target) return *options.target;
-  if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return cuda::Architecture{90}.target();
+  if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return h100();
   if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return codegen::browser_target();
-  if (!options.after.empty() && !device.target().has_threads()) return cuda::Architecture{90}.target();
+  if (needs_gpu && !device.target().has_threads()) return h100();
   return device.target();
 }
 
@@ -43,11 +45,15 @@ Explanation runtime::explain(const graph::Graph& graph, const Device& device, co
   const graph::Plan plan = graph::plan(graph, target);
   Explanation explanation{
       .graph = graph::to_string(graph, plan), .launches = std::ssize(plan.steps), .arena_bytes = plan.arena_bytes};
+  const bool is_cuda = device.name().starts_with("cuda") ? target == device.target() : target == h100();
+  const bool asks_ptxas = options.emit == Emit::report && options.after.empty() && is_cuda;
   std::unordered_set<std::string> seen;
   const auto record_one = [&](const graph::Step& step) { return step.record(target); };
   for (const lang::Call& call : graph::record(plan.steps, record_one).distinct) {
     if (!seen.insert(ir::to_string(call.kernel)).second) continue;
-    explanation.kernels.push_back({call.kernel.name, print(call.kernel, target, options)});
+    std::string source = print(call.kernel, target, options);
+    if (asks_ptxas) source += backend::inspect_cuda(print(call.kernel, target, {.emit = Emit::cuda}), target);
+    explanation.kernels.push_back({call.kernel.name, std::move(source)});
   }
   return explanation;
 }

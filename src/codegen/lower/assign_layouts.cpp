@@ -122,6 +122,8 @@ class Assigner {
     if (ir::is_elementwise(op.code) || op.code == Opcode::load) return tie(op.result(), op.operands);
     switch (op.code) {
       case Opcode::accumulator:
+      case Opcode::fetch:
+      case Opcode::unstage:
       case Opcode::atomic: return tie(op.result(), op.operands);
       case Opcode::store: return tie(ir::Access::of(op).data, op.operands);
       case Opcode::check: return tie(op.operands[0], op.operands);
@@ -153,7 +155,7 @@ class Assigner {
       for (std::size_t i = 0; i < op.results.size(); ++i) initial_[op.regions[0].arguments[1 + i]] = op.operands[3 + i];
     } else if (op.code == Opcode::shift_right) {
       prefer_whole_words(op.operands[0]);
-    } else if (op.code == Opcode::load || op.code == Opcode::store || op.code == Opcode::atomic) {
+    } else if (ir::is_access(op.code)) {
       const ir::Access access = ir::Access::of(op);
       const Value tile = op.code == Opcode::store ? access.data : op.result();
       const ir::Type& type = kernel_.type(tile);

@@ -39,7 +39,7 @@ BulkRing::BulkRing(Emitter& out, SharedMemory& memory, const Ring& ring, Allocat
       count_(out.variable(out.constant(0, uint32))) {}
 
 void BulkRing::initialise(int consumer_warps) const {
-  const int fillers = ring_.gathered ? producer_threads : 1;
+  const int fillers = ring_.means == Ring::producer_copies ? producer_threads : 1;
   for (int i = 0; i < 2 * ring_.slots; ++i) {
     const Reg barrier = memory_.pointer(out_.constant(0), barriers_.begin + i * barrier_bytes);
     out_.command(Kind::mbarrier_init, {barrier}, i < ring_.slots ? fillers : consumer_warps);
@@ -88,12 +88,17 @@ void BulkRing::gather(const std::function<void(Reg)>& start_copies) const {
 BulkRing::Slot BulkRing::take() const {
   const Turn turn = next_turn();
   out_.command(Kind::mbarrier_wait, {turn.full, turn.phase});
-  if (ring_.gathered) memory_.publish();
+  if (ring_.means == Ring::producer_copies) memory_.publish();
   return {turn.offset, turn.empty};
 }
 
-void BulkRing::give_back(Emitter& out, Reg empty) {
-  out.command(Kind::mbarrier_arrive, {out.select(leads_warp(out), empty, out.constant(0))});
+void BulkRing::give_back(Reg empty) const {
+  if (ring_.read_by_threads) {
+    // One lane arrives for the reads of all, which TMA must not overtake.
+    if (ring_.means == Ring::tma) out_.command(Kind::async_fence);
+    out_.command(Kind::subgroup_barrier);
+  }
+  out_.command(Kind::mbarrier_arrive, {out_.select(leads_warp(out_), empty, out_.constant(0))});
 }
 
 TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Facts& facts, std::vector<int>& axes) {

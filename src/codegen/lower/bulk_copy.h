@@ -4,8 +4,10 @@
 #include <functional>
 #include <vector>
 
+#include "codegen/facts.h"
 #include "codegen/lower/shared_memory.h"
-#include "codegen/passes/passes.h"
+#include "codegen/ring.h"
+#include "codegen/thread_block.h"
 
 namespace tegula::codegen {
 
@@ -32,7 +34,7 @@ class BulkRing {
   /// The consumers' side: waits for the next tile.
   Slot take() const;
   /// Each warp gives a slot back when it is done with it. A barrier of 0 stands for no slot.
-  static void give_back(Emitter& out, Reg empty);
+  void give_back(Reg empty) const;
 
  private:
   struct Turn {

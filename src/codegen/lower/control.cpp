@@ -129,6 +129,13 @@ void Lowering::convert_invariants(const ir::Region& body) {
   }
 }
 
+// They read nothing, but still write zeros.
+void Lowering::await_last_fetches(const std::vector<Carrier>& carriers) {
+  if (std::ranges::any_of(carriers, [](const Carrier& carrier) { return carrier.fetched && !carrier.taken; })) {
+    out_.command(Kind::copy_wait_all);
+  }
+}
+
 void Lowering::lower_for(const ir::Op& op) {
   const ir::Region& body = op.regions[0];
   producing_ ? hoist_indices(op) : convert_invariants(body);
@@ -142,16 +149,14 @@ void Lowering::lower_for(const ir::Op& op) {
     });
   });
 
-  // The last fetches read nothing, but still write zeros.
-  if (std::ranges::any_of(carriers, [](const Carrier& carrier) { return carrier.fetched && !carrier.taken; })) {
-    out_.command(Kind::copy_wait_all);
-  }
+  await_last_fetches(carriers);
   read_carriers(carriers, op.results);
 }
 
 void Lowering::lower_while(const ir::Op& op) {
   const ir::Region& test = op.regions[0];
   const ir::Region& body = op.regions[1];
+  producing_ ? hoist_indices(op) : convert_invariants(body);
   const std::vector<Carrier> carriers = open_carriers(op, op.operands);
   cross_edge();
   out_.loop([&] {
@@ -169,6 +174,7 @@ void Lowering::lower_while(const ir::Op& op) {
       assign_carriers(carriers, body.yields);
     });
   });
+  await_last_fetches(carriers);
   read_carriers(carriers, op.results);
 }
 

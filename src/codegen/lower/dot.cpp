@@ -26,8 +26,35 @@ void Lowering::lower_stage(const ir::Op& op) {
   const Layout writer = facts_.is_free(source)
                             ? Layout::blocked(tile.shape, 1, 16 / itemsize(tile.dtype), block_.threads)
                             : layouts_[source.id];
-  shared_[op.result()] = memory_.put(get(source, writer), arrangement_of(op.result()));
-  memory_.publish();
+  const Fragment fragment = get(source, writer);
+  if (op.text.empty()) {
+    shared_[op.result()] = memory_.put(fragment, arrangement_of(op.result()));
+    return memory_.publish();
+  }
+  // The last `await` has shown that no product reads this slot any more.
+  const SharedTile& slot = shared_[op.result()] = next_slot(op.text);
+  out_.if_(is_owner(out_, writer), [&] { memory_.write(slot, fragment); });
+  awaited_ = false;
+}
+
+void Lowering::lower_unstage(const ir::Op& op) {
+  const SharedTile& tile = shared_.at(op.operands[0]);
+  Fragment fragment{layouts_[op.result().id]};
+  memory_.before_read({tile.allocation});
+  SharedMemory::Reader reader(memory_, tile, fragment.layout);
+  for (int i = 0; i < fragment.layout.register_count(); ++i)
+    fragment.regs.push_back(reader.at(fragment.layout.element(i)));
+  set(op.result(), fragment);
+}
+
+SharedTile Lowering::next_slot(const std::string& ring) {
+  SharedTile tile = ring_tiles_.at(ring);
+  const Reg next = next_slots_.at(ring);
+  tile.slot = out_.read(next);
+  const Reg following = out_.compute(Opcode::add, tile.slot, tile.arrangement.bytes());
+  const Reg wraps = out_.compute(Opcode::equal, following, rings_.at(ring).slots * tile.arrangement.bytes());
+  out_.assign(next, out_.select(wraps, out_.constant(0), following));
+  return tile;
 }
 
 Arrangement Lowering::arrangement_of(Value staged) const {
@@ -42,15 +69,9 @@ Arrangement Lowering::arrangement_of(Value staged) const {
 
 void Lowering::lower_fetch(const ir::Op& op) {
   const Ring& ring = rings_.at(op.text);
-  if (ring.bulk) return ring.gathered ? start_gather(op) : start_bulk_copy(op);
+  if (ring.is_produced()) return ring.means == Ring::tma ? start_bulk_copy(op) : start_gather(op);
 
-  SharedTile& tile = shared_[op.result()] = ring_tiles_.at(op.text);
-  const Reg next_slot = next_slots_.at(op.text);
-  tile.slot = out_.read(next_slot);
-  const Reg following = out_.compute(Opcode::add, tile.slot, tile.arrangement.bytes());
-  const Reg wraps = out_.compute(Opcode::equal, following, ring.slots * tile.arrangement.bytes());
-  out_.assign(next_slot, out_.select(wraps, out_.constant(0), following));
-
+  const SharedTile& tile = shared_[op.result()] = next_slot(op.text);
   memory_.before_write(tile.allocation);
   start_copies(op, tile, access_layout(ir::Access::of(op), ring.type, facts_, block_));
   out_.command(Kind::copy_commit);
@@ -74,14 +95,14 @@ void Lowering::start_copies(const ir::Op& fetch, const SharedTile& tile, const L
 
 void Lowering::lower_await(const ir::Op& op) {
   const Ring& ring = rings_.at(op.text);
-  SharedTile& tile = shared_[op.result()] = ring.bulk ? ring_tiles_.at(op.text) : shared_.at(op.operands[0]);
-  if (ring.bulk) {
+  SharedTile& tile = shared_[op.result()] = ring.is_produced() ? ring_tiles_.at(op.text) : shared_.at(op.operands[0]);
+  if (ring.is_produced()) {
     const BulkRing::Slot slot = bulk_rings_.at(op.text).take();
     tile.slot = slot.offset;
     slots_taken_[op.result()] = slot.empty;
   } else if (!awaited_) {
     // A step's tiles are awaited together, so one wait serves them all.
-    out_.command(Kind::copy_wait, {}, ring.in_flight);
+    if (ring.means == Ring::copies) out_.command(Kind::copy_wait, {}, ring.in_flight);
     memory_.publish();
     memory_.barrier();
     awaited_ = true;

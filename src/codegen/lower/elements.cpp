@@ -141,6 +141,7 @@ Reg cast(Emitter& out, Reg value, Dtype from, Dtype to) {
   const Dtype held = register_dtype(to);
   if (from == bool_) return out.select(value, out.constant(1, held), out.constant(0, held));
   const Reg wide = out.cast(is_half(to) ? shorten(out, value, from, to) : value, held);
+  if (is_half(to) && itemsize(from) == 1) return wide;  // Half precision holds every byte.
   if (!is_floating(from) || !is_integer(to) || held == to) return narrow(out, wide, to);
   return out.compute(Opcode::minimum, out.compute(Opcode::maximum, wide, lowest(to)), highest(to));
 }

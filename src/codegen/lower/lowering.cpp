@@ -71,13 +71,14 @@ void Lowering::open_rings() {
   ir::walk(kernel_.body, [&](const ir::Op& op) {
     if (op.code != Opcode::await) return;
     const Ring& ring = rings_.at(op.text);
-    ring_tiles_[op.text].arrangement = ring.bulk ? Arrangement::panels(ring.type) : arrangement_of(op.result());
+    ring_tiles_[op.text].arrangement =
+        ring.is_produced() ? Arrangement::panels(ring.type) : arrangement_of(op.result());
   });
   for (auto& [name, tile] : ring_tiles_) {
     tile.allocation = memory_.allocate(rings_.at(name).slots * tile.arrangement.bytes());
   }
   for (const auto& [name, ring] : rings_) {
-    if (ring.bulk) {
+    if (ring.is_produced()) {
       bulk_rings_.try_emplace(name, out_, memory_, ring, ring_tiles_[name].allocation);
     } else {
       next_slots_[name] = out_.variable(out_.constant(0));
@@ -114,7 +115,7 @@ void Lowering::lower(const ir::Region& region) {
   // A staged tile keeps its memory until the last operation of its own region that uses it.
   std::map<Value, const ir::Op*> last_uses;
   for (const ir::Op& op : region.ops) {
-    if (op.code == Opcode::stage) last_uses[op.result()] = &op;
+    if (op.code == Opcode::stage && op.text.empty()) last_uses[op.result()] = &op;
     for (auto& [staged, last] : last_uses) {
       if (facts_.reads(op, staged)) last = &op;
     }
@@ -150,9 +151,10 @@ void Lowering::lower(const ir::Op& op) {
     case Opcode::if_: lower_if(op); break;
     case Opcode::while_: lower_while(op); break;
     case Opcode::stage: lower_stage(op); break;
+    case Opcode::unstage: lower_unstage(op); break;
     case Opcode::fetch: lower_fetch(op); break;
     case Opcode::await: lower_await(op); break;
-    case Opcode::release: BulkRing::give_back(out_, slots_taken_.at(op.operands[0])); break;
+    case Opcode::release: bulk_rings_.at(op.text).give_back(slots_taken_.at(op.operands[0])); break;
     case Opcode::no_slot: lower_no_slot(op); break;
     case Opcode::producer:
     case Opcode::prologue: return;  // `run` has placed them.
@@ -216,7 +218,8 @@ Fragment Lowering::get(Value value, const Layout& layout) {
     const auto found = scope.find(value);
     if (found == scope.end()) continue;
     for (const Fragment& fragment : found->second) {
-      if (fragment.layout == layout) return fragment;
+      // A scalar is the same in all threads, however many there are.
+      if (fragment.layout == layout || layout.bits == 0) return {layout, fragment.regs};
       if (other == nullptr) other = &fragment;
     }
   }

@@ -10,7 +10,7 @@
 #include "codegen/lower/bulk_copy.h"
 #include "codegen/lower/products.h"
 #include "codegen/lower/shared_memory.h"
-#include "codegen/passes/passes.h"
+#include "codegen/ring.h"
 
 namespace tegula::codegen {
 
@@ -65,6 +65,7 @@ class Lowering {
   /// Runs `body` for each value of the counter.
   void count(const ir::Op& loop, const std::function<void()>& body);
   void convert_invariants(const ir::Region& body);
+  void await_last_fetches(const std::vector<Carrier>& carriers);
   void lower_for(const ir::Op& op);
   void lower_while(const ir::Op& op);
   void lower_if(const ir::Op& op);
@@ -117,6 +118,9 @@ class Lowering {
   // dot.cpp: products, and the shared tiles that feed them.
   std::optional<SharedTile> find_shared(ir::Value value) const;
   void lower_stage(const ir::Op& op);
+  void lower_unstage(const ir::Op& op);
+  /// Of a ring that the block's own threads fill.
+  SharedTile next_slot(const std::string& ring);
   Arrangement arrangement_of(ir::Value staged) const;
   void lower_fetch(const ir::Op& op);
   void start_copies(const ir::Op& fetch, const SharedTile& tile, const Layout& layout);

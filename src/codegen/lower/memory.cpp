@@ -190,12 +190,13 @@ void Lowering::lower_store(const ir::Op& op) {
                          holder - layout.threads.begin() >= (facts_.follows_dot(access.data) ? 3 : 2);
   if (scattered || facts_.is_free(access.data)) layout = access_layout(access, tile, facts_, block_);
   Fragment data = get(access.data, layout);
+  const bool misaligned = facts_.aligned_run(access, tile.dtype) == 1;
   if (!block_.instructions.empty() && facts_.follows_dot(access.data) && is_half(tile.dtype) &&
-      facts_.aligned_run(access, tile.dtype) == 1) {
+      (misaligned || (neighbour != no_bit && !layout.in_registers(neighbour)))) {
     // Results that are stored alone are still rounded in pairs. Otherwise ptxas runs their products one at a time.
     data.regs = from_words(out_, to_words(out_, data.regs, tile.dtype), tile.dtype, layout.register_count());
     // Each would touch a line of its own, so they take a detour too.
-    if (along && memory_.room() >= detour_bytes) {
+    if (misaligned && along && memory_.room() >= detour_bytes) {
       data = memory_.convert(data, with_lanes_along(layout, AxisBits(tile.shape, along->tile_axis), block_.lanes));
     }
   }

@@ -14,7 +14,7 @@ void Lowering::split_roles(const ir::Region& produced) {
   program_.persistent = kernel_.hints.persistent && !program_.ticketed;
   out_.if_(out_.compute(Opcode::equal, out_.thread_index(), 0), [&] {
     for (const auto& [name, ring] : bulk_rings_) ring.initialise(block_.threads / warp_threads);
-    memory_.publish();
+    out_.command(Kind::async_fence);
   });
   out_.command(Kind::barrier_of_all);
 
@@ -35,23 +35,24 @@ void Lowering::split_roles(const ir::Region& produced) {
     if (crowded) out_.command(Kind::claim_registers, {}, gathers ? 224 : 240);
     compute();
   };
-  out_.if_(out_.compute(Opcode::equal, warpgroup_, block_.threads / warpgroup_threads), producer, consumer);
+  const Reg produces = warpgroup_ == Reg{}
+                           ? out_.compute(Opcode::less_equal, {out_.constant(block_.threads), out_.thread_index()})
+                           : out_.compute(Opcode::equal, warpgroup_, block_.threads / warpgroup_threads);
+  out_.if_(produces, producer, consumer);
 }
 
 bool Lowering::producer_gathers() const {
-  return std::ranges::any_of(rings_, [](const auto& named) { return named.second.gathered; });
+  return std::ranges::any_of(rings_, [](const auto& named) { return named.second.means == Ring::producer_copies; });
 }
 
-// The producer's threads follow the consumers', so the low bits of their indices count from 0 and the next is 0.
+// The producer's threads are neighbours, so the low bits of their indices tell them apart.
 Layout Lowering::gather_layout(const ir::Op& fetch) const {
-  Layout layout = access_layout(ir::Access::of(fetch), type(fetch.result()), facts_, {.threads = producer_threads});
-  layout.threads.resize(layouts_[fetch.result().id].threads.size(), no_bit);
-  return layout;
+  return access_layout(ir::Access::of(fetch), type(fetch.result()), facts_, {.threads = producer_threads});
 }
 
 void Lowering::hoist_indices(const ir::Op& loop) {
   std::set<Value> changing;
-  ir::walk(loop.regions[0], [&](const ir::Op& op) { changing.insert(op.results.begin(), op.results.end()); });
+  ir::walk(loop.regions.back(), [&](const ir::Op& op) { changing.insert(op.results.begin(), op.results.end()); });
   std::set<std::pair<Value, Layout>> seen;
   const std::function<void(const ir::Op&, const Layout&)> hoist_operands = [&](const ir::Op& op, const Layout& result) {
     const Layout layout = is_view(op.code) ? result.to_inner(view_embedding(kernel_, op)) : result;
@@ -64,7 +65,7 @@ void Lowering::hoist_indices(const ir::Op& loop) {
       }
     }
   };
-  ir::walk(loop.regions[0], [&](const ir::Op& op) {
+  ir::walk(loop.regions.back(), [&](const ir::Op& op) {
     if (op.code == Opcode::fetch) hoist_operands(op, gather_layout(op));
   });
 }

@@ -66,7 +66,11 @@ void defer_sum(ir::Kernel& kernel, const Facts& facts, ir::Op& loop, const ir::O
 
 }  // namespace
 
-void expand_skinny_dots(ir::Kernel& kernel) {
+void expand_skinny_dots(ir::Kernel& kernel, Remarks& remarks) {
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (is_skinny_dot(kernel, op))
+      remarks.push_back({op.location, "a skinny product is made of multiply-adds, on operands in registers"});
+  });
   const ir::Kernel original = kernel;
   const Facts facts(original);
   rewrite(kernel, kernel.body, [&](Rewriter& out, ir::Op& op) {

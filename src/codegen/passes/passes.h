@@ -1,10 +1,9 @@
 // The passes from tile IR to tile IR. lower.cpp lists them, in the order of this file.
 #pragma once
 
-#include <map>
-#include <string>
-
 #include "codegen/facts.h"
+#include "codegen/remarks.h"
+#include "codegen/ring.h"
 #include "codegen/thread_block.h"
 #include "lang/ir.h"
 #include "tegula/target.h"
@@ -22,7 +21,11 @@ void orient_loads(ir::Kernel& kernel);
 
 /// Turns products of a few rows into multiplications and sums, which need no shared memory. In a loop each thread
 /// keeps its own partial sums, and they meet once, after it.
-void expand_skinny_dots(ir::Kernel& kernel);
+void expand_skinny_dots(ir::Kernel& kernel, Remarks& remarks);
+
+/// Turns a `for_` whose products stand under an `if_` into a `while_` over the steps that take it, if the counter tells
+/// which they are. The passes below then find no branch.
+void skip_idle_steps(ir::Kernel& kernel, const Target& target);
 
 /// Puts the operands of each `dot` in shared memory, outside the loops that do not change them. A left operand that
 /// comes from another product stays in registers, if a matrix unit takes it.
@@ -30,34 +33,25 @@ void expand_skinny_dots(ir::Kernel& kernel);
 /// k at a time, which is slower and takes less room.
 void stage_operands(ir::Kernel& kernel, const ThreadBlock& block, bool in_pieces);
 
-/// Slots of shared memory that the `fetch` operations of one name fill in turn.
-struct Ring {
-  ir::Type type;
-  int slots = 1;
-  bool bulk = false;      ///< Filled by a producer warpgroup, most often through TMA.
-  int in_flight = 0;      ///< Otherwise, how many later fetches may still be under way when one is awaited.
-  bool gathered = false;  ///< The producer's threads copy the rows themselves, since TMA takes only rectangles.
-
-  /// Whether the consumers may wait for a tile while they still have the one before.
-  bool can_hold_a_slot() const { return bulk && slots > 1; }
-};
-std::string to_string(const Ring& ring);
-using Rings = std::map<std::string, Ring>;
+/// In a loop, routes the loads that an operand is dequantised from through a `stage` and an `unstage`, so that they
+/// are pipelined as operands are.
+void stage_packed_loads(ir::Kernel& kernel, const ThreadBlock& block);
 
 /// Starts the loads that feed a `dot` ahead of their use: in a producer warpgroup where there is TMA, some
 /// steps early where there are asynchronous copies, and one step early, into registers, elsewhere.
-Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target);
+Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, Remarks& remarks);
 
-/// Moves the fetches of bulk rings to a `producer`, with a copy of the control flow and the maths that they need. The
-/// rest of the kernel awaits each tile, and releases it after its last use.
+/// Moves the producer's fetches to a region of its own, with a copy of the control flow and the maths that they need.
+/// The rest of the kernel awaits each tile, and releases it after its last use.
 void specialise_warps(ir::Kernel& kernel, const Rings& rings);
 
 /// In a loop where one product feeds another, as in attention, puts off each step's second product until the next
 /// step's first has started. The threads then work on the one's result while the matrix unit makes the other's.
-void rotate_loops(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings);
+void rotate_loops(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings, Remarks& remarks);
 
-/// In a loop that only accumulates, lets each step's products run on into the next step.
-void overlap_steps(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings);
+/// In a loop that only accumulates, lets each step's products run on into the next step. An operand that the threads
+/// compute gets a ring of two slots, so that they make the next while the matrix unit reads the last.
+void overlap_steps(ir::Kernel& kernel, const ThreadBlock& block, Rings& rings, Remarks& remarks);
 
 /// With the hint `prefetch`, adds a `prologue` that asks the cache for the kernel's first loads, where their addresses
 /// follow from the arguments alone.

@@ -2,156 +2,223 @@
 #include <set>
 #include <utility>
 
+#include "codegen/passes/lookahead.h"
 #include "codegen/passes/passes.h"
-#include "codegen/passes/rewrite.h"
-#include "core/bits.h"
-#include "core/extent.h"
+#include "codegen/thread_ir.h"
 #include "core/text.h"
+#include "lang/dead_code.h"
 
 namespace tegula::codegen {
 namespace {
 
 using ir::Opcode;
 using ir::Value;
+using Values = std::vector<Value>;
 
 constexpr std::int64_t most_gathered_bytes = 32768;
 
-std::int64_t bytes_of(const ir::Type& type) { return element_count(type.shape) * itemsize(type.dtype); }
-
-/// The body of a loop, as a function of its counter.
-class LoopBody {
+/// A state of `lookahead` that `loop` carries, so many steps in front of its own.
+class StepAhead {
  public:
-  explicit LoopBody(const ir::Op& loop) : counter_(loop.regions[0].arguments[0]), stop_(loop.operands[1]) {
-    const ir::Region& body = loop.regions[0];
-    unknown_.insert(body.arguments.begin() + 1, body.arguments.end());
-    for (const ir::Op& op : body.ops) {
-      if (op.regions.empty() && (ir::effects(op).pure() || op.code == Opcode::load) && can_repeat(op)) {
-        recipes_.emplace(op.result(), op);
-      }
-      if (!ir::effects(op).pure() || !op.regions.empty() || !can_repeat(op)) {
-        unknown_.insert(op.results.begin(), op.results.end());
-      }
+  StepAhead(ir::Kernel& kernel, ir::Op& loop, const Lookahead& lookahead, Rewriter& inside, int distance, Values first)
+      : kernel_(kernel),
+        loop_(loop),
+        first_(std::move(first)),
+        state_(open_state(inside, distance)),
+        step_(lookahead, inside, state_) {}
+
+  Lookahead::Step* operator->() { return &step_; }
+
+  void close() {
+    const Values next = step_.next_state();
+    for (std::size_t i = loop_.code == Opcode::for_ ? 1 : 0; i < next.size(); ++i) {
+      add_carried(kernel_, loop_, first_[i], state_[i], next[i]);
     }
   }
 
-  /// Whether the operands of `op` follow from the counter and from what the loop does not change.
-  bool can_repeat(const ir::Op& op) const {
-    return std::ranges::none_of(op.operands, [&](Value operand) { return unknown_.contains(operand); });
-  }
-
-  /// Emits the load of `tile` as the step at `counter` would do it; past the loop's end it reads nothing.
-  /// With a `ring`, it becomes a fetch.
-  Value load_at(ir::Kernel& kernel, Rewriter& out, Value tile, Value counter, const std::string& ring) const {
-    std::map<Value, Value> copies = {{counter_, counter}};
-    ir::Op load = recipes_.at(tile);
-    for (Value& operand : load.operands) operand = repeat(out, operand, copies);
-    ir::Access access = ir::Access::of(load);
-    access.mask = out.apply(Opcode::bit_and, {access.mask, out.apply(Opcode::less, {counter, stop_})});
-    access.write_to(load);
-    const Value result = kernel.new_value(out.type(tile));
-    load.results = {result};
-    load.code = ring.empty() ? Opcode::load : Opcode::fetch;
-    load.text = ring;
-    out.keep(std::move(load));
-    return result;
-  }
-
  private:
-  Value repeat(Rewriter& out, Value value, std::map<Value, Value>& copies) const {
-    if (const auto copy = copies.find(value); copy != copies.end()) return copy->second;
-    const auto recipe = recipes_.find(value);
-    if (recipe == recipes_.end()) return value;
-    std::vector<Value> operands = recipe->second.operands;
-    for (Value& operand : operands) operand = repeat(out, operand, copies);
-    return copies[value] = out.make(recipe->second.code, out.type(value), operands, recipe->second.attributes);
+  Values open_state(Rewriter& inside, int distance) const {
+    Values state = first_;
+    for (Value& value : state) value = kernel_.new_value(kernel_.type(value));
+    if (loop_.code != Opcode::for_) return state;
+    const Value counter = loop_.regions[0].arguments[0];
+    const Value count = inside.constant(distance, inside.type(counter).dtype);
+    state[0] = inside.apply(Opcode::add, {counter, inside.apply(Opcode::multiply, {loop_.operands[2], count})});
+    return state;
   }
 
-  Value counter_, stop_;
-  std::set<Value> unknown_;
-  std::map<Value, ir::Op> recipes_;
+  ir::Kernel& kernel_;
+  ir::Op& loop_;
+  Values first_, state_;
+  Lookahead::Step step_;
 };
 
 class Pipeliner {
  public:
   Pipeliner(ir::Kernel& kernel, const ThreadBlock& block, const Target& target)
-      : kernel_(kernel), original_(kernel), facts_(original_), target_(target) {
+      : kernel_(kernel), original_(kernel), facts_(original_), block_(block), target_(target) {
+    Values packed;
+    bool has_warpgroups = false;
     ir::walk(original_.body, [&](const ir::Op& op) {
-      if (op.code == Opcode::stage) staged_bytes_ += bytes_of(original_.type(op.result()));
-      if (op.code != Opcode::dot || block.unit_for(original_, op) == MatrixUnit::warpgroup) return;
-      for (const int operand : {0, 1}) read_by_warps_.insert(facts_.untransposed(op.operands[operand]));
+      if (op.code == Opcode::unstage) packed.push_back(op.operands[0]);
+      if (op.code != Opcode::dot) return;
+      const MatrixUnit unit = block.unit_for(original_, op);
+      has_warpgroups |= unit == MatrixUnit::warpgroup;
+      for (const int operand : {0, 1}) {
+        MatrixUnit& narrowest = readers_.try_emplace(facts_.untransposed(op.operands[operand]), unit).first->second;
+        narrowest = std::min(narrowest, unit);
+      }
     });
-    // Without a hint, leave some room for the tiles that change layout.
-    std::int64_t room = kernel.hints.stages > 0 ? target.local_bytes - 1024 : target.local_bytes * 3 / 4;
-    // What is staged outside all loops is there only once.
-    for (const ir::Op& op : original_.body.ops) {
-      const std::int64_t once = op.code == Opcode::stage ? bytes_of(original_.type(op.result())) : 0;
-      room -= once;
-      staged_bytes_ -= once;
-    }
-    const int wanted = kernel.hints.stages > 0 ? kernel.hints.stages : 3;
-    stages_ = static_cast<int>(std::clamp<std::int64_t>(room / std::max<std::int64_t>(staged_bytes_, 1), 1, wanted));
+    for (const Value staged : packed) readers_[staged] = has_warpgroups ? MatrixUnit::warpgroup : MatrixUnit::none;
+    packed_.insert(packed.begin(), packed.end());
+    stages_ = count_stages();
   }
 
-  Rings run() {
-    if (target_.bulk_copy) hand_to_producer(kernel_.body, 1);
+  Rings run(Remarks& remarks) {
+    if (target_.bulk_copy) hand_to_producer(kernel_.body, {});
     // Where a load hides behind nothing, a second copy of it only takes time to compile.
     if (target_.hides_latency() && kernel_.hints.stages != 1) {
       rewrite(kernel_, kernel_.body, [&](Rewriter& out, ir::Op& op) {
-        if (op.code == Opcode::for_) load_ahead(out, op);
+        if (is_loop(op.code)) load_ahead(out, op);
         out.keep(std::move(op));
       });
     }
+    keep_the_rest_in_registers();
+    if (loads_ahead_) ir::drop_dead_code(kernel_);
+    remark(original_.body, false, remarks);
     return std::move(rings_);
   }
 
  private:
-  /// The load that `stage` could skip the registers for: whole aligned vectors, with zeros outside.
-  const ir::Op* direct_load(const ir::Op& stage) const {
-    const ir::Op* load = stage.code == Opcode::stage ? facts_.defined_by(stage.operands[0], Opcode::load) : nullptr;
-    if (load == nullptr || facts_.uses(load->result()) != 1) return nullptr;
-    const Dtype dtype = original_.type(load->result()).dtype;
+  /// What a region stands in.
+  struct Place {
+    bool in_loop = false;
+    bool in_branch = false;          ///< Within the innermost loop.
+    const ir::Op* opaque = nullptr;  ///< Control flow that the producer cannot follow.
+  };
+
+  /// How a staged tile arrives, and what has kept it from a faster way.
+  struct Outcome {
+    std::string means, obstacle;
+  };
+
+  int count_stages() const {
+    // Without a hint, leave some room for the tiles that change layout.
+    const int hinted = original_.hints.stages;
+    std::int64_t room = hinted > 0 ? target_.local_bytes - 1024 : target_.local_bytes * 3 / 4;
+    std::int64_t each_stage = 0;
+    for (const ir::Op& op : original_.body.ops) {
+      // What is staged outside all loops is there only once.
+      if (op.code == Opcode::stage) room -= bytes_of(original_.type(op.result()));
+      for (const ir::Region& region : op.regions) {
+        ir::walk(region, [&](const ir::Op& inner) {
+          const bool takes_room = inner.code == Opcode::stage &&
+                                  (!packed_.contains(inner.result()) || (target_.async_copy && direct_load(inner)));
+          if (takes_room) each_stage += bytes_of(original_.type(inner.result()));
+        });
+      }
+    }
+    return static_cast<int>(
+        std::clamp<std::int64_t>(room / std::max<std::int64_t>(each_stage, 1), 1, hinted > 0 ? hinted : 3));
+  }
+
+  /// Only the first obstacle is kept.
+  void note_obstacle(const ir::Op& stage, std::string_view obstacle) {
+    std::string& kept = outcomes_[stage.result()].obstacle;
+    if (kept.empty()) kept = obstacle;
+  }
+
+  /// Why the tile that `stage` takes must pass through registers. The others are whole aligned vectors, with zeros
+  /// outside.
+  std::string_view why_through_registers(const ir::Op& stage) const {
+    const ir::Op* load = facts_.defined_by(stage.operands[0], Opcode::load);
+    if (load == nullptr) return "it is converted or transposed on the way";
+    const auto& [dtype, shape] = original_.type(load->result());
     const ir::Access access = ir::Access::of(*load);
     const auto along = facts_.contiguous_axis(access);
     const auto by_row = [&](const ir::Access::Axis& axis) { return facts_.is_steady_along(axis.index, 1); };
-    const bool suits = !original_.buffers[access.buffer].writable && along && along->tile_axis == 1 &&
-                       facts_.aligned_run(access, dtype) * itemsize(dtype) == 16 && facts_.constant(access.data) == 0 &&
-                       is_scalar(access.mask) && std::ranges::all_of(access.axes, by_row);
-    return suits ? load : nullptr;
+    if (original_.buffers[access.buffer].writable) return "the kernel also writes its array";
+    if (facts_.uses(load->result()) != 1) return "more than products use it";
+    if (is_small(stage)) return "it is too small";
+    if (!along || along->tile_axis != 1 || !std::ranges::all_of(access.axes, by_row))
+      return "its rows are not contiguous";
+    if (facts_.aligned_run(access, dtype) * itemsize(dtype) != 16)
+      return "its rows are not known to be aligned to 16 bytes";
+    if (facts_.constant(access.data) != 0) return "its fill is not zero";
+    return is_scalar(access.mask) ? "" : "its mask is a tile";
+  }
+
+  /// Packed tiles lie in swizzled panels, which start at 8 rows of 32 bytes.
+  bool is_small(const ir::Op& stage) const {
+    const auto& [dtype, shape] = original_.type(stage.result());
+    if (!packed_.contains(stage.result())) return shape[1] * itemsize(dtype) < 16;
+    return dtype == bool_ || shape.size() != 2 || shape[0] < 8 || shape[1] * itemsize(dtype) < 32;
+  }
+
+  const ir::Op* direct_load(const ir::Op& stage) const {
+    return stage.code == Opcode::stage && why_through_registers(stage).empty() ? facts_.definition(stage.operands[0])
+                                                                               : nullptr;
   }
 
   bool is_scalar(Value value) const { return original_.type(value).shape.empty(); }
 
-  bool gathers(const ir::Op& load) const {
-    return !std::ranges::all_of(load.operands, [&](Value operand) { return is_scalar(operand); });
+  std::string add_ring(const ir::Op& stage, Ring ring) {
+    ring.type = original_.type(stage.result());
+    outcomes_[stage.result()].means = ring.describe_means();
+    return codegen::add_ring(rings_, ring);
   }
 
-  /// Whether the producer can do `load` alone: by TMA, or by its threads, which have few registers.
-  bool suits_producer(const ir::Op& load) const {
-    const std::int64_t rows = original_.type(load.result()).shape[0];
-    const bool fits = gathers(load) ? bytes_of(original_.type(load.result())) <= most_gathered_bytes
-                                    : facts_.suits_tensor_map(ir::Access::of(load)) && rows <= 256;
-    return fits && std::ranges::all_of(load.operands, [&](Value operand) { return facts_.is_independent(operand); });
+  /// Subgroups do well to copy their own operands, unless a branch or a look-up in each step is in the way.
+  bool wants_producer(const ir::Op& stage, Place place, bool is_looked_up) const {
+    const MatrixUnit reader = readers_.at(stage.result());
+    return reader == MatrixUnit::warpgroup || (reader == MatrixUnit::warp && block_.threads <= 2 * warpgroup_threads &&
+                                               place.in_loop && (place.in_branch || is_looked_up));
   }
 
-  std::string add_ring(const Ring& ring) {
-    const std::string name = str("ring", rings_.size());
-    rings_[name] = ring;
-    return name;
+  /// How the producer can do `load` alone: by TMA, or by its threads, which have few registers.
+  std::optional<Ring::Means> means_of_producer(const ir::Op& stage, const ir::Op& load, Place place) {
+    const ir::Type& tile = original_.type(load.result());
+    const bool gathers = !std::ranges::all_of(load.operands, [&](Value operand) { return is_scalar(operand); });
+    if (place.opaque != nullptr) {
+      note_obstacle(stage, str("the `", ir::to_string(place.opaque->code), "` on line ", place.opaque->location.line,
+                               " depends on ", opaque_values));
+    } else if (!std::ranges::all_of(load.operands, [&](Value operand) { return facts_.is_independent(operand); })) {
+      note_obstacle(stage, str("its position depends on ", opaque_values));
+    } else if (!gathers && facts_.suits_tensor_map(ir::Access::of(load)) && tile.shape[0] <= 256) {
+      return Ring::tma;
+    } else if (bytes_of(tile) > most_gathered_bytes) {
+      note_obstacle(stage, str("TMA takes only up to 256 neighbouring rows of a view that is not narrowed, and the "
+                               "producer's threads only ",
+                               most_gathered_bytes, " bytes"));
+    } else if (gathers || place.in_loop) {
+      return Ring::producer_copies;
+    }
+    return {};
   }
 
-  void hand_to_producer(ir::Region& region, int slots) {
+  void hand_to_producer(ir::Region& region, Place place) {
+    std::set<Value> looked_up;
+    const auto follows_look_up = [&](const ir::Op& op) {
+      return std::ranges::any_of(op.operands, [&](Value operand) { return looked_up.contains(operand); });
+    };
     for (ir::Op& op : region.ops) {
-      if (op.code == Opcode::for_ && facts_.is_independent(op.regions[0].arguments[0])) {
-        hand_to_producer(op.regions[0], stages_);
+      if (op.code == Opcode::load || follows_look_up(op)) looked_up.insert(op.results.begin(), op.results.end());
+      if (is_loop(op.code) || op.code == Opcode::if_) {
+        const Place within{.in_loop = place.in_loop || is_loop(op.code),
+                           .in_branch = !is_loop(op.code),
+                           .opaque = facts_.steers_independently(op) ? place.opaque : &op};
+        for (ir::Region& inner : op.regions) hand_to_producer(inner, within);
       }
       const ir::Op* load = direct_load(op);
-      if (load == nullptr || read_by_warps_.contains(op.result()) || !suits_producer(*load)) continue;
+      if (load == nullptr || !wants_producer(op, place, follows_look_up(*load))) continue;
+      const std::optional<Ring::Means> means = means_of_producer(op, *load, place);
+      if (!means) continue;
       ir::Op& fetch = *std::ranges::find(region.ops, load->results, &ir::Op::results);
+      const bool by_threads = packed_.contains(op.result()) || readers_.at(op.result()) != MatrixUnit::warpgroup;
       fetch.code = Opcode::fetch;
-      fetch.text =
-          add_ring({.type = original_.type(op.result()), .slots = slots, .bulk = true, .gathered = gathers(*load)});
       op.code = Opcode::await;
-      op.text = fetch.text;
+      op.text = fetch.text =
+          add_ring(op, {.means = *means, .slots = place.in_loop ? stages_ : 1, .read_by_threads = by_threads});
     }
     // The producer fills slots in the order of the fetches, so each moves down to where it is awaited.
     for (auto op = region.ops.begin(); op != region.ops.end(); ++op) {
@@ -161,103 +228,158 @@ class Pipeliner {
     }
   }
 
-  /// The load of `body` that `stage` takes, perhaps widened or transposed, and that no one else uses.
-  const ir::Op* early_load(const ir::Op& stage, const LoopBody& step) const {
-    if (stage.code != Opcode::stage) return nullptr;
-    const ir::Op* cast = facts_.defined_by(stage.operands[0], Opcode::cast);
-    const ir::Op* load =
-        facts_.defined_by(facts_.untransposed(cast != nullptr ? cast->operands[0] : stage.operands[0]), Opcode::load);
-    const bool suits = load != nullptr && facts_.uses(load->result()) == 1 && step.can_repeat(*load) &&
-                       !original_.buffers[ir::Access::of(*load).buffer].writable;
-    return suits ? load : nullptr;
+  /// The load of `body` that `stage` takes, perhaps widened or transposed, if it can be done in an earlier step.
+  const ir::Op* early_load(const ir::Op& stage, const ir::Region& body, const Lookahead& lookahead) {
+    const ir::Op* load = stage.code == Opcode::stage ? facts_.widened_load(stage.operands[0]) : nullptr;
+    if (load == nullptr || std::ranges::count(body.ops, load->results, &ir::Op::results) != 1 ||
+        facts_.uses(load->result()) != 1 || original_.buffers[ir::Access::of(*load).buffer].writable) {
+      return nullptr;
+    }
+    if (lookahead.can_repeat(*load)) return load;
+    note_obstacle(stage, str("its position, or whether there is another step, depends on ", opaque_values));
+    return nullptr;
   }
 
+  // The tiles on their way become values that the loop carries, and each load's own result is the oldest of them.
   void load_ahead(Rewriter& before, ir::Op& loop) {
-    const LoopBody step(loop);
-    ir::Region& body = loop.regions[0];
-    const auto in_body = [&](const ir::Op* load) {
-      return load != nullptr && std::ranges::count(body.ops, load->results, &ir::Op::results) == 1;
-    };
+    ir::Region& body = loop.regions.back();
+    if (std::ranges::count(body.ops, Opcode::stage, &ir::Op::code) == 0) return;
+    const Lookahead lookahead(kernel_, loop);
     std::vector<ir::Op> copied;
-    std::map<Value, Value> prefetched;  // From a stage's result to its load's.
+    std::map<Value, Value> in_registers;  // From a stage's result to its load's.
+    std::set<Value> replaced;
     for (const ir::Op& op : body.ops) {
-      const ir::Op* load = early_load(op, step);
-      if (!in_body(load)) continue;
+      const ir::Op* load = early_load(op, body, lookahead);
+      if (load == nullptr) continue;
+      replaced.insert(load->result());
       if (target_.async_copy && stages_ > 1 && direct_load(op) != nullptr) {
-        copied.push_back(op);
+        replaced.insert(copied.emplace_back(op).result());
       } else {
-        prefetched[op.result()] = load->result();
+        in_registers[op.result()] = load->result();
+        outcomes_[op.result()].means = "registers, one step ahead";
       }
     }
+    if (replaced.empty()) return;
+    loads_ahead_ = true;
 
-    // The tiles on their way become values that the loop carries, and each load's own result is the oldest of them.
     std::vector<ir::Op> old = std::exchange(body.ops, {});
     Rewriter inside(kernel_, body.ops, loop.location);
-    const auto ahead = [&](Rewriter& out, Value counter, int steps) {
-      const Value count = out.constant(steps, out.type(counter).dtype);
-      return out.apply(Opcode::add, {counter, out.apply(Opcode::multiply, {loop.operands[2], count})});
-    };
-    std::set<Value> replaced;
-
-    const int distance = stages_ - 1;
-    std::vector<std::string> names;
-    std::vector<Value> oldest;
-    for (const ir::Op& stage : copied) {
-      names.push_back(
-          add_ring({before.type(stage.result()), stages_, false, (distance - 1) * static_cast<int>(copied.size())}));
-      oldest.push_back(stage.operands[0]);
-      replaced.insert({stage.operands[0], stage.result()});
-      inside.keep({.code = Opcode::await,
-                   .operands = stage.operands,
-                   .results = stage.results,
-                   .text = names.back(),
-                   .location = stage.location});
-    }
-    for (int steps = 0; steps < distance; ++steps) {
-      for (std::size_t i = 0; i < copied.size(); ++i) {
-        const Value tile = copied[i].operands[0];
-        const Value next = steps + 1 < distance ? kernel_.new_value(before.type(tile))
-                                                : step.load_at(kernel_, inside, tile,
-                                                               ahead(inside, body.arguments[0], distance), names[i]);
-        const Value initial = step.load_at(kernel_, before, tile, ahead(before, loop.operands[0], steps), names[i]);
-        add_carried(kernel_, loop, initial, std::exchange(oldest[i], next), next);
-      }
-    }
-
-    for (const auto& [stage, tile] : prefetched) replaced.insert(tile);
+    if (!copied.empty()) copy_ahead(before, inside, loop, lookahead, copied);
+    Lookahead::Step first(lookahead, before, lookahead.first_state(before));
+    StepAhead next(kernel_, loop, lookahead, inside, 1, first.next_state());
     for (ir::Op& op : old) {
       const Value result = op.results.empty() ? Value{} : op.result();
       if (!replaced.contains(result)) inside.keep(std::move(op));
-      if (const auto found = prefetched.find(result); found != prefetched.end()) {
+      if (const auto found = in_registers.find(result); found != in_registers.end()) {
         const Value tile = found->second;
-        const Value initial = step.load_at(kernel_, before, tile, loop.operands[0], "");
-        add_carried(kernel_, loop, initial, tile,
-                    step.load_at(kernel_, inside, tile, ahead(inside, body.arguments[0], 1), ""));
+        const Value initial = first.repeat(tile);
+        add_carried(kernel_, loop, initial, tile, next->repeat(tile));
+      }
+    }
+    next.close();
+  }
+
+  void copy_ahead(Rewriter& before, Rewriter& inside, ir::Op& loop, const Lookahead& lookahead,
+                  const std::vector<ir::Op>& stages) {
+    const int distance = stages_ - 1;
+    const Ring ring{.slots = stages_, .in_flight = (distance - 1) * static_cast<int>(stages.size())};
+    std::vector<std::string> names;
+    for (const ir::Op& stage : stages) {
+      inside.keep({Opcode::await,
+                   stage.operands,
+                   stage.results,
+                   {},
+                   {},
+                   names.emplace_back(add_ring(stage, ring)),
+                   stage.location});
+    }
+    std::vector<Values> initial(stages.size());
+    Values state = lookahead.first_state(before);
+    for (int steps = 0; steps < distance; ++steps) {
+      Lookahead::Step step(lookahead, before, state);
+      for (std::size_t i = 0; i < stages.size(); ++i) initial[i].push_back(step.fetch(stages[i].operands[0], names[i]));
+      state = step.next_state();
+    }
+    StepAhead ahead(kernel_, loop, lookahead, inside, distance, state);
+    for (std::size_t i = 0; i < stages.size(); ++i) {
+      Value tile = stages[i].operands[0];
+      const Value newest = ahead->fetch(tile, names[i]);
+      for (int steps = 0; steps < distance; ++steps) {
+        const Value next = steps + 1 < distance ? kernel_.new_value(before.type(tile)) : newest;
+        add_carried(kernel_, loop, initial[i][steps], std::exchange(tile, next), next);
+      }
+    }
+    ahead.close();
+  }
+
+  /// A packed tile that has got no ring has no reason to pass through shared memory.
+  void keep_the_rest_in_registers() {
+    std::set<Value> unstaged;
+    ir::walk_mutable(kernel_.body, [&](ir::Op& op) {
+      if (op.code == Opcode::stage && packed_.contains(op.result())) unstaged.insert(op.result());
+      if ((op.code == Opcode::stage && unstaged.contains(op.result())) ||
+          (op.code == Opcode::unstage && unstaged.contains(op.operands[0]))) {
+        op.code = Opcode::reshape;
+      }
+    });
+  }
+
+  void remark(const ir::Region& region, bool in_loop, Remarks& remarks) {
+    for (const ir::Op& op : region.ops) {
+      for (const ir::Region& inner : op.regions) remark(inner, in_loop || is_loop(op.code), remarks);
+      if (op.code != Opcode::stage) continue;
+      const std::string tile = ir::to_string(original_.type(op.result()));
+      const ir::Op* load = facts_.widened_load(op.operands[0]);
+      if (load == nullptr) {
+        remarks.push_back({op.location, str(tile, " is computed, and stored in shared memory")});
+        for (const Value source :
+             in_loop&& target_.hides_latency() ? facts_.loads_behind(op.operands[0], region) : Values()) {
+          remarks.push_back({facts_.definition(source)->location,
+                             "the pipeline of a load that goes through maths, other than dequantisation", true});
+        }
+        continue;
+      }
+      const std::string means = outcomes_[op.result()].means;
+      remarks.push_back(
+          {load->location, str(tile, " arrives by ", means.empty() ? "registers, when it is needed" : means)});
+      if (const std::string why = in_loop ? obstacle(op) : ""; !why.empty()) {
+        remarks.push_back({load->location, str("a faster way for ", tile, ", since ", why), true});
       }
     }
   }
+
+  /// Of a stage in a loop, if it does not have the best that the target offers.
+  std::string obstacle(const ir::Op& stage) {
+    const Outcome& outcome = outcomes_[stage.result()];
+    if (!outcome.obstacle.empty() || !target_.hides_latency() || original_.hints.stages == 1) return outcome.obstacle;
+    const bool may_copy = target_.async_copy && !is_small(stage);
+    if (const std::string_view why = why_through_registers(stage); may_copy && !why.empty()) return std::string(why);
+    if (may_copy && stages_ == 1) return "shared memory has room for only one stage";
+    if (!outcome.means.empty()) return {};
+    const ir::Op& load = *facts_.widened_load(stage.operands[0]);
+    if (original_.buffers[ir::Access::of(load).buffer].writable) return "the kernel also writes its array";
+    return facts_.uses(load.result()) > 1 ? "more than products use it" : "it is in a branch, or in a loop's condition";
+  }
+
+  static constexpr std::string_view opaque_values = "a product, a reduction, an atomic or memory that is written";
 
   ir::Kernel& kernel_;
   const ir::Kernel original_;
   const Facts facts_;
+  const ThreadBlock& block_;
   const Target& target_;
-  std::set<Value> read_by_warps_;
-  std::int64_t staged_bytes_ = 0;
+  std::map<Value, MatrixUnit> readers_;  // Of each staged tile, the narrowest.
+  std::set<Value> packed_;               // The staged tiles that threads unpack.
+  std::map<Value, Outcome> outcomes_;
   int stages_ = 1;
+  bool loads_ahead_ = false;
   Rings rings_;
 };
 
 }  // namespace
 
-std::string to_string(const Ring& ring) {
-  const std::string_view means = !ring.bulk      ? "asynchronous copies"
-                                 : ring.gathered ? "the producer's asynchronous copies"
-                                                 : "TMA";
-  return str(ir::to_string(ring.type), " by ", means, ", ", ring.slots, ring.slots == 1 ? " stage" : " stages");
-}
-
-Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target) {
-  return Pipeliner(kernel, block, target).run();
+Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, Remarks& remarks) {
+  return Pipeliner(kernel, block, target).run(remarks);
 }
 
 }  // namespace tegula::codegen

@@ -52,6 +52,13 @@ Value Rewriter::transpose(Value matrix) {
   return make(Opcode::transpose, {dtype, {shape[1], shape[0]}}, {matrix}, {1, 0});
 }
 
+Value Rewriter::next_count(Value counter, Value stop, Value stride) {
+  const Dtype dtype = type(counter).dtype;
+  const Dtype distance = itemsize(dtype) == 8 ? uint64 : uint32;
+  const Value left = apply(Opcode::subtract, {cast(stop, distance), cast(counter, distance)});
+  return apply(Opcode::add, {counter, cast(apply(Opcode::minimum, {left, cast(stride, distance)}), dtype)});
+}
+
 Value Rewriter::sum(Value value, int axis) {
   ir::Type result = type(value);
   result.shape[axis] = 1;
@@ -95,8 +102,12 @@ ir::Region Cloner::clone(const ir::Region& region) {
 
 Value add_carried(ir::Kernel& kernel, ir::Op& loop, Value initial, Value argument, Value next) {
   loop.operands.push_back(initial);
-  loop.regions[0].arguments.push_back(argument);
-  loop.regions[0].yields.push_back(next);
+  loop.regions.back().arguments.push_back(argument);
+  loop.regions.back().yields.push_back(next);
+  if (loop.code == Opcode::while_) {
+    ir::Region& test = loop.regions[0];
+    test.yields.push_back(test.arguments.emplace_back(kernel.new_value(kernel.type(argument))));
+  }
   return loop.results.emplace_back(kernel.new_value(kernel.type(argument)));
 }
 

@@ -38,6 +38,8 @@ class Rewriter {
   ir::Value broadcast(ir::Value value, const Shape& shape);
   /// Swaps the axes of a matrix.
   ir::Value transpose(ir::Value matrix);
+  /// The counter that follows in a `for_`. It is never past `stop`, where it could wrap.
+  ir::Value next_count(ir::Value counter, ir::Value stop, ir::Value stride);
   /// Keeps the axis.
   ir::Value sum(ir::Value value, int axis);
 
@@ -67,7 +69,7 @@ class Cloner {
   std::map<ir::Value, ir::Value> copies_;
 };
 
-/// Makes a `for_` carry one more value, and gives its result.
+/// Makes a loop carry one more value, which is `argument` in its body, and gives its result.
 ir::Value add_carried(ir::Kernel& kernel, ir::Op& loop, ir::Value initial, ir::Value argument, ir::Value next);
 
 /// Hands each operation to `replace`, which emits it or what stands for it. Regions come before their operation.

@@ -33,7 +33,8 @@ void add_releases(const Facts& facts, const ir::Region& original, ir::Region& re
     for (std::size_t i = 0; i < op.regions.size(); ++i) add_releases(facts, source->regions[i], op.regions[i]);
     region.ops.push_back(std::move(op));
     for (const auto& [tile, last] : last_uses) {
-      if (last == &*source) region.ops.push_back({Opcode::release, {tile}, {}, {}, {}, {}, last->location});
+      if (last != &*source) continue;
+      region.ops.push_back({Opcode::release, {tile}, {}, {}, {}, facts.definition(tile)->text, last->location});
     }
     ++source;
   }
@@ -42,17 +43,19 @@ void add_releases(const Facts& facts, const ir::Region& original, ir::Region& re
 }  // namespace
 
 void specialise_warps(ir::Kernel& kernel, const Rings& rings) {
-  if (std::ranges::none_of(rings, [](const auto& named) { return named.second.bulk; })) return;
-  const auto is_bulk = [&](const ir::Op& op, Opcode code) { return op.code == code && rings.at(op.text).bulk; };
+  if (std::ranges::none_of(rings, [](const auto& named) { return named.second.is_produced(); })) return;
+  const auto is_produced = [&](const ir::Op& op, Opcode code) {
+    return op.code == code && rings.at(op.text).is_produced();
+  };
 
   // The producer starts as a copy of the kernel whose only effects are its fetches. What they do not need is dead code.
   ir::Op producer{.code = Opcode::producer, .regions = {Cloner(kernel).clone(kernel.body)}};
   erase_ops(producer.regions[0],
-            [&](const ir::Op& op) { return !ir::effects(op.code).removable() && !is_bulk(op, Opcode::fetch); });
+            [&](const ir::Op& op) { return !ir::effects(op.code).removable() && !is_produced(op, Opcode::fetch); });
 
-  erase_ops(kernel.body, [&](const ir::Op& op) { return is_bulk(op, Opcode::fetch); });
+  erase_ops(kernel.body, [&](const ir::Op& op) { return is_produced(op, Opcode::fetch); });
   ir::walk_mutable(kernel.body, [&](ir::Op& op) {
-    if (is_bulk(op, Opcode::await)) op.operands.clear();
+    if (is_produced(op, Opcode::await)) op.operands.clear();
   });
   kernel.body.ops.insert(kernel.body.ops.begin(), std::move(producer));
   ir::drop_dead_code(kernel);

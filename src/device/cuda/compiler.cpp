@@ -6,6 +6,7 @@
 #include "codegen/codegen.h"
 #include "core/text.h"
 #include "device/disk_cache.h"
+#include "device/inspect.h"
 
 namespace tegula::cuda {
 namespace {
@@ -68,3 +69,20 @@ Diagnostics Diagnostics::parse(const std::string& log) {
 }
 
 }  // namespace tegula::cuda
+
+std::string tegula::backend::inspect_cuda(const std::string& source, const Target& target) {
+  // The oldest architecture that has the target's instructions.
+  const cuda::Architecture architecture{target.bulk_copy ? 90 : target.converts_float8 ? 89 : 80};
+  cuda::Diagnostics found;
+  try {
+    found = cuda::Diagnostics::parse(cuda::compile(source, architecture).log);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::unavailable) throw;
+    return str("registers: unknown (", error.what(), ")\n");
+  }
+  std::string text = str("registers: ", found.registers, " a thread, on ", architecture.name(),
+                         "\nspills: ", found.spill_bytes, " bytes\n");
+  if (found.spill_bytes > 0) text += "lost: some values are kept in memory; use smaller tiles, or more threads\n";
+  if (found.wgmma_serialized) text += "lost: ptxas runs the warpgroup's matrix instructions one at a time\n";
+  return text;
+}
