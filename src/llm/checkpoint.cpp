@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/text.h"
+#include "llm/quantization.h"
 
 namespace tegula::llm {
 namespace {
@@ -42,13 +43,14 @@ Checkpoint::Checkpoint(std::string given_path, Settings given_settings)
   if (settings.is_gguf()) return;
   require_language_model(settings.file());
   for (const Json& json : {settings.file(), settings.text()}) {
-    refuse_unless_neutral(json, {{"quantization_config"},
-                                 {"quantization"},
+    refuse_unless_neutral(json, {{"quantization"},
                                  {"compression_config"},
                                  {"dual_chunk_attention_config"},
                                  {"pruned_heads"},
                                  {"is_causal", 1},
                                  {"is_encoder_decoder", 0}});
+    const std::optional<Json> given = json.find("quantization_config");
+    if (given && !given->members().empty() && !quantization) check_quantization(quantization.emplace(*given));
     if (!dtype) dtype = read_dtype(json);
   }
 }
@@ -60,6 +62,7 @@ void Checkpoint::set_tensors(StoredTensors stored) {
     head = "output.weight";
     return;
   }
+  if (quantization) join_scales(*quantization, path, tensors);
   prefix = "model.";
   head = "lm_head.weight";
   for (const std::string_view candidate : prefixes) {

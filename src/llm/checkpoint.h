@@ -24,12 +24,13 @@ struct LowRankUpdate {
 struct Checkpoint {
   /// Refuses the settings that no family implements.
   Checkpoint(std::string path, Settings settings);
-  /// Finds out how their names start.
+  /// Joins quantised weights to their scales, and finds out how the names start.
   void set_tensors(StoredTensors stored);
 
   std::string path;
   Settings settings;
   std::optional<Dtype> dtype;  ///< That which the settings ask for.
+  std::optional<Json> quantization;
 
   StoredTensors tensors;
   /// Of every name but the head's. It differs for a bare model, and for one within a multimodal model.

@@ -17,7 +17,8 @@ using tensor::PackedMatrix;
 
 /// A quantised model does not say what to compute in. A CPU gains nothing from half precision there.
 Dtype stored_dtype(const Checkpoint& checkpoint, const Device& device) {
-  if (std::ranges::any_of(checkpoint.tensors, [](const auto& named) { return named.second.blocks != nullptr; })) {
+  const auto is_quantised = [](const auto& named) { return named.second.blocks != nullptr; };
+  if (std::ranges::any_of(checkpoint.tensors, is_quantised)) {
     return device.target().has_threads() ? bfloat16 : float32;
   }
   const auto embedding = checkpoint.tensors.find(checkpoint.embedding);
@@ -68,7 +69,9 @@ class Loader::Reader {
   bool is_adapted(const std::string& name) const { return checkpoint.updates.contains(name); }
 
   /// Null unless it stays packed.
-  const BlockFormat* format_of(const Part& part) { return part.weight.transposed ? nullptr : find(part).blocks; }
+  const BlockFormat* format_of(const Part& part) {
+    return part.weight.transposed || is_adapted(part.name) ? nullptr : find(part).blocks;
+  }
 
   Tensor tensor(const std::vector<Part>& parts, Dtype wanted) {
     const Part& first = parts.front();
@@ -89,15 +92,12 @@ class Loader::Reader {
 
   Matrix matrix(const std::vector<Part>& parts) {
     const BlockFormat* format = format_of(parts.front());
-    if (format == nullptr) return tensor(parts, dtype);
+    const auto is_alike = [&](const Part& part) { return format_of(part) == format; };
+    if (format == nullptr || !std::ranges::all_of(parts, is_alike)) return tensor(parts, dtype);
     const std::int64_t length = parts.front().weight.shape.back();
     std::vector<Tensor> rows;
     rows.reserve(parts.size());
     for (const Part& part : parts) {
-      if (format_of(part) != format) {
-        fail(ErrorCode::unsupported, checkpoint.path, ": the weights ", parts.front().name, " and ", part.name,
-             " must be of one type");
-      }
       Shape shape = part.weight.shape;
       shape.back() = format->packing.row(length).end / itemsize(uint32);
       const Device here = workplace(parts, false);
@@ -113,7 +113,7 @@ class Loader::Reader {
     if (!checkpoint.tensors.contains(checkpoint.head)) return true;
     if (is_adapted(checkpoint.head) || is_adapted(checkpoint.embedding)) return false;
     const StoredTensor &a = find({checkpoint.head, {.shape = shape}}), &b = checkpoint.tensors.at(checkpoint.embedding);
-    return a.dtype == b.dtype && a.blocks == b.blocks && a.bytes == b.bytes;
+    return a.dtype == b.dtype && a.blocks == b.blocks && !a.scales && a.bytes == b.bytes;
   }
 
   const Checkpoint& checkpoint;
@@ -199,6 +199,10 @@ const Shape* Loader::shape_of(const Name& name) const {
 }
 
 bool Loader::has(const Name& name) const { return shape_of(name) != nullptr; }
+
+bool Loader::is_quantised(const Name& name) const {
+  return has(name) && reader_->checkpoint.tensors.at(full_name(name)).blocks != nullptr;
+}
 
 bool Loader::are_packed_alike(const Weight& a, const Weight& b) const {
   const BlockFormat* format = reader_->format_of({full_name(a.name), a});

@@ -53,12 +53,13 @@ class Loader {
   bool has(const Name& name) const;
   /// Null if it is missing.
   const Shape* shape_of(const Name& name) const;
+  bool is_quantised(const Name& name) const;
   /// Whether the two can be parts of one matrix.
   bool are_packed_alike(const Weight& a, const Weight& b) const;
 
   /// The rows of `parts`, one below the other, by default in the model's dtype.
   Tensor tensor(const std::vector<Weight>& parts, std::optional<Dtype> dtype = {}) const;
-  /// The same, but quantised weights stay packed.
+  /// The same, but quantised weights stay packed if all the parts are alike, and none is adapted.
   Matrix matrix(const std::vector<Weight>& parts) const;
   /// Two matrices that are stored as one: the first above the second, or with their rows `alternating`.
   std::array<Matrix, 2> matrix_pair(const Weight& both, bool alternating = false) const;

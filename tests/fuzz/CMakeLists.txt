@@ -15,7 +15,7 @@ find_program(TEGULA_CLANG clang REQUIRED)
 set(source ${PROJECT_SOURCE_DIR}/src)
 file(GLOB sources CONFIGURE_DEPENDS readers/readers.cpp ${source}/core/utf8.cpp ${source}/formats/*.cpp
      ${source}/llm/*config.cpp ${source}/llm/settings.cpp ${source}/llm/checkpoint.cpp ${source}/llm/layers/rope.cpp
-     ${source}/llm/models/*.cpp ${source}/text/*.cpp ${source}/text/jinja/*.cpp ${source}/onnx/*.cpp
+     ${source}/llm/quantization.cpp ${source}/llm/models/*.cpp ${source}/text/*.cpp ${source}/text/jinja/*.cpp ${source}/onnx/*.cpp
      ${source}/onnx/operators/*.cpp)
 set(includes "$<TARGET_PROPERTY:tegula_onnx,INCLUDE_DIRECTORIES>;$<TARGET_PROPERTY:tegula_text,INCLUDE_DIRECTORIES>")
 

@@ -8,13 +8,18 @@ namespace {
 
 using tensor::PackedMatrix;
 
+// No id is out of range, so none needs a check.
+std::optional<Tensor> bias_at(const std::optional<Tensor>& biases, const Tensor& ids) {
+  if (!biases) return {};
+  return take(*biases, ids, {.axis = 0, .mode = IndexMode::drop});
+}
+
 Tensor project(const Tensor& x, const Matrix& weights, const std::optional<Tensor>& bias, const Tensor& ids) {
-  // No id is out of range, so none needs a check.
   const auto* packed = std::get_if<PackedMatrix>(&weights);
   const Tensor product = packed != nullptr ? tensor::grouped_linear(x, *packed, ids)
                                            : grouped_matmul(x, matrix_transpose(std::get<Tensor>(weights)), ids,
                                                             {.mode = IndexMode::drop});
-  return bias ? product + take(*bias, ids, {.axis = 0, .mode = IndexMode::drop}) : product;
+  return bias ? product + *bias : product;
 }
 
 Matrix load_stack(const Loader& layer, const MixtureSettings& settings, const Name& name, std::int64_t outputs,
@@ -65,10 +70,12 @@ Tensor as_rows(const Tensor& x) { return reshape(x, {x.shape(0) * x.shape(1), x.
 Tensor Experts::operator()(const Tensor& x, const TopK& chosen) const {
   const auto& [shares, ids] = chosen;
   const std::int64_t tokens = ids.shape(0), top = ids.shape(1);
-  const Tensor rows = as_rows(x), gates = project(rows, gate, gate_bias, ids);
-  const Tensor inner = combine(gates, project(rows, up, up_bias, ids));
-  const Tensor results =
-      project(reshape(inner, {tokens * top, inner.shape(-1)}), down, down_bias, reshape(ids, {tokens * top}));
+  const Tensor rows = as_rows(x), flat_ids = reshape(ids, {tokens * top});
+  // Looked up side by side, the biases take one launch.
+  const std::array biases{bias_at(gate_bias, ids), bias_at(up_bias, ids), bias_at(down_bias, flat_ids)};
+  const Tensor gates = project(rows, gate, biases[0], ids);
+  const Tensor inner = combine(gates, project(rows, up, biases[1], ids));
+  const Tensor results = project(reshape(inner, {tokens * top, inner.shape(-1)}), down, biases[2], flat_ids);
   const Tensor weighted = reshape(results, {tokens, top, x.shape(2)}) * expand_dims(shares, -1);
   return reshape(astype(sum(weighted, {.axis = 1}), x.dtype()), x.shape());
 }

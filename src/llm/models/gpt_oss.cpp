@@ -22,8 +22,8 @@ void load_from_transformers(const Loader& layer, const Config& config, const Mix
                             Experts& experts) {
   const auto stack = [&](const char* name, std::int64_t outputs, std::int64_t inputs) {
     const Name full{str("mlp.experts.", name), ""};
-    return layer.has(full) ? Weight{full, {settings.experts, inputs, outputs}, /*transposed=*/true}
-                           : Weight{full, {settings.experts, outputs, inputs}};
+    return layer.is_quantised(full) ? Weight{full, {settings.experts, outputs, inputs}}
+                                    : Weight{full, {settings.experts, inputs, outputs}, /*transposed=*/true};
   };
   const std::int64_t hidden = config.hidden_size, inner = settings.mlp_size;
   const std::array<Matrix, 2> pair = layer.matrix_pair(stack("gate_up_proj", 2 * inner, hidden), /*alternating=*/true);

@@ -17,11 +17,11 @@ QUERY = "model.layers.0.self_attn.q_proj"
 
 
 class Adapted:
-    """A model of the zoo, and an adapter's tensors for it."""
+    """A model with its files in `source`, and an adapter's tensors for it."""
 
-    def __init__(self, zoo, name, folder):
-        self.reference = copy.deepcopy(zoo.reference(name))
-        self.folder = shutil.copytree(zoo.folder(name), folder, dirs_exist_ok=True)
+    def __init__(self, reference, source, folder):
+        self.reference = copy.deepcopy(reference)
+        self.folder = shutil.copytree(source, folder, dirs_exist_ok=True)
         self.generator = torch.Generator().manual_seed(2)
         self.tensors = {}
 
@@ -61,7 +61,7 @@ class Adapted:
 
 @pytest.fixture
 def llama(zoo, tmp_path):
-    return Adapted(zoo, "llama3", tmp_path)
+    return Adapted(zoo.reference("llama3"), zoo.folder("llama3"), tmp_path)
 
 
 def test_logits_and_tokens(llama, device):
@@ -92,7 +92,7 @@ def test_tied_embeddings_are_adapted_apart(llama, names, whole):
 
 @pytest.mark.parametrize("bare", [False, True])
 def test_transposed_weights_and_trained_biases(zoo, bare, tmp_path):
-    gpt2 = Adapted(zoo, "gpt2", tmp_path)
+    gpt2 = Adapted(zoo.reference("gpt2"), zoo.folder("gpt2"), tmp_path)
     if bare:
         gpt2.reference.transformer.save_pretrained(tmp_path)
     for name in ["h.0.attn.c_attn", "h.1.attn.c_proj", "wpe"]:

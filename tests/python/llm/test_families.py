@@ -50,8 +50,8 @@ def assert_decodes(model, reference):
 
 
 @pytest.mark.parametrize("name", FAMILIES)
-def test_logits_and_tokens(family, name, device):
-    if name not in IN_SOFTWARE:
+def test_logits_and_tokens(family, name, device, request):
+    if name not in IN_SOFTWARE or "baseline" in request.node.name:
         need_hardware(device)
     folder, reference = family(name)
     model = tg.llm.load(folder, device=device)

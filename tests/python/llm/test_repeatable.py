@@ -4,21 +4,25 @@ import copy
 
 import pytest
 import torch
+from families import FAMILIES
 from tiny_models import random_ids
 
 import tegula as tg
 from oracle import need_hardware
 
 
-@pytest.fixture(scope="module")
-def folder(zoo, tmp_path_factory):
-    """A model in bfloat16 whose logits nearly tie, so that one other bit in its cache soon gives another token."""
-    model = copy.deepcopy(zoo.reference("qwen3"))
+def save_with_ties(reference, folder):
+    """In bfloat16, and with logits that nearly tie, so that one other bit in its cache soon gives another token."""
+    model = copy.deepcopy(reference)
     head = model.lm_head.weight
     head.copy_(head[0] + head / 100)
-    folder = tmp_path_factory.mktemp("ties")
     model.to(torch.bfloat16).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def folder(zoo, tmp_path_factory):
+    return save_with_ties(zoo.reference("qwen3"), tmp_path_factory.mktemp("ties"))
 
 
 def generate(session, prompt, **sampling):
@@ -51,3 +55,15 @@ def test_across_chunks_and_sizes_of_the_cache(folder, device):
         assert completion.cached_tokens == cached
         assert completion.tokens == generate(tg.llm.Session(model), text[:length]).tokens
         assert completion.tokens == generate(roomy, text[:length]).tokens
+
+
+@pytest.mark.parametrize("name", ["gemma3", "qwen3_5"])
+def test_with_state_that_cannot_be_rewound(zoo, name, device, tmp_path):
+    need_hardware(device)
+    model = tg.llm.load(save_with_ties(zoo.reference(name, FAMILIES), tmp_path), device=device)
+    session, text, reused = tg.llm.Session(model), random_ids(600).tolist(), 0
+    for length in [300, 330, 310, 600, 600, 40]:
+        completion = generate(session, text[:length])
+        reused += completion.cached_tokens > 0
+        assert completion.tokens == generate(tg.llm.Session(model), text[:length]).tokens
+    assert reused >= 3
