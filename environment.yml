@@ -11,7 +11,10 @@ dependencies:
   - wgpu-native=27
   - webgpu-headers
   - libvulkan-loader
-  - mesa-lavapipe  # a software Vulkan device, so that WebGPU runs without a GPU
+  - libvulkan-headers
+  - vulkan-memory-allocator
+  - spirv-headers
+  - mesa-lavapipe  # a software Vulkan device, so that Vulkan and WebGPU run without a GPU
   - cuda-version=13.0
   - cuda-nvrtc-dev
   - cuda-cudart-dev_linux-64

@@ -30,7 +30,7 @@ CLI::Validator number(const std::string& wanted, double least, double most = std
 
 void add_model(CLI::App& command, ModelArguments& model, const std::string& description) {
   command.add_option("MODEL", model.name, description)->required();
-  command.add_option("--device", model.device, "auto, cpu, cuda, cuda:1, webgpu, ...")->capture_default_str();
+  command.add_option("--device", model.device, "auto, cpu, cuda, cuda:1, vulkan, webgpu, ...")->capture_default_str();
 }
 
 void add_inputs(CLI::App& command, RunArguments& arguments) {
@@ -109,7 +109,7 @@ void add_export_options(CLI::App& command, std::string& model, ExportArguments& 
 
 /// A command that can stop cleanly sets `stop`. Ctrl-C ends the others at once.
 int run(int argc, char** argv, std::stop_token& stop) {
-  CLI::App app("Runs language models and ONNX models on CUDA, WebGPU and the CPU.", "tegula");
+  CLI::App app("Runs language models and ONNX models on CUDA, Vulkan, WebGPU and the CPU.", "tegula");
   app.set_version_flag("--version", TEGULA_VERSION);
   app.require_subcommand(0, 1);
   ModelArguments model;
@@ -142,7 +142,7 @@ int run(int argc, char** argv, std::stop_token& stop) {
                                           {"tile", Emit::tile},
                                           {"report", Emit::report},
                                           {"cuda", Emit::cuda},
-                                          {"wgsl", Emit::wgsl}};
+                                          {"wgsl", Emit::wgsl}, {"spirv", Emit::spirv}};
   std::string form = "graph";
   CLI::App& explain_command = *app.add_subcommand("explain", "Show the program of an ONNX model, or of one token");
   add_model(explain_command, model, "An .onnx file, a language model's folder or GGUF file, or its name on the hub");

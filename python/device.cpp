@@ -112,7 +112,7 @@ void bind_devices(nb::module_& module) {
       },
       "name"_a = "auto", nb::kw_only(), "cache_folder"_a = nb::none(), "threads"_a = 0, "memory_limit"_a = 0,
       "baseline"_a = false, "checked"_a = false, "autotune"_a = false, WithoutGil(),
-      "Opens 'cpu', 'cuda', 'cuda:1', 'webgpu' or 'auto'. The same name and options give the same device.");
+      "Opens 'cpu', 'cuda', 'cuda:1', 'vulkan', 'webgpu' or 'auto'. The same name and options give the same device.");
   module.def("devices", devices, WithoutGil(), "Every device that works here, the best first.");
 
   nb::class_<MissingBackend>(module, "MissingBackend")

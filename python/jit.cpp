@@ -78,7 +78,7 @@ ExplainOptions explain_options(const std::string& emit, const std::optional<Targ
                                const std::optional<std::string>& after) {
   using enum Emit;
   return {choose<Emit>("explain: emit", emit,
-                       {{"graph", graph}, {"tile", tile}, {"report", report}, {"cuda", cuda}, {"wgsl", wgsl}}),
+                       {{"graph", graph}, {"tile", tile}, {"report", report}, {"cuda", cuda}, {"wgsl", wgsl}, {"spirv", spirv}}),
           target, after.value_or("")};
 }
 

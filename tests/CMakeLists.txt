@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+find_library(SPIRV_TOOLS_LIBRARY SPIRV-Tools-shared REQUIRED)
 
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
 foreach(suite ${suites})

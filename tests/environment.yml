@@ -12,9 +12,11 @@ dependencies:
   - pytest-xdist
   - pytorch-cpu
   - scikit-learn  # for its data
+  - spirv-tools
   - tqdm
   - transformers
   - typescript
+  - vulkan-validation-layers
   - pip:
       - gguf
       - ml_dtypes

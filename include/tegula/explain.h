@@ -11,14 +11,14 @@
 
 namespace tegula {
 
-enum class Emit : std::uint8_t { graph, tile, report, cuda, wgsl };
+enum class Emit : std::uint8_t { graph, tile, report, cuda, wgsl, spirv };
 
 struct ExplainOptions {
   /// The form in which kernels are shown. With `graph` they have no source. A `report` says what the GPU compiler has
   /// made of each: its instructions, how operands arrive, what it takes, and what was lost, why and at which line.
   Emit emit = Emit::graph;
-  /// By default the device's own. If that does not run the language asked for, an H100's for CUDA, and a browser's
-  /// defaults for WGSL.
+  /// By default the device's own. If that does not run the language asked for, an H100's for CUDA, a browser's
+  /// defaults for WGSL, and a usual card's for SPIR-V.
   std::optional<Target> target;
   /// The name of a pass of the GPU compiler, such as "pipeline_loads". The kernels are then shown as it leaves them,
   /// and after the last, "lower", as thread IR. On a CPU that is for an H100. An unknown name's error lists the passes.

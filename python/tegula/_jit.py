@@ -19,7 +19,7 @@ from ._numbers import Arithmetic, CompensatedSum, Number
 from ._tree import CONSTANTS, Structure, flatten, unflatten
 
 Result = TypeVar("Result")
-Emit = Literal["graph", "tile", "report", "cuda", "wgsl"]
+Emit = Literal["graph", "tile", "report", "cuda", "wgsl", "spirv"]
 
 _ARGUMENT_LEAVES = (Tensor, int, float, np.number, np.bool_, Number)
 _ARGUMENTS = (*_ARGUMENT_LEAVES, *CONSTANTS, tuple, list, dict)

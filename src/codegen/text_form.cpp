@@ -26,6 +26,7 @@ constexpr auto names = std::to_array<Name>({
     {Kind::widen_float8, "widen_float8"},
     {Kind::join, "join"},
     {Kind::split, "split"},
+    {Kind::fence, "fence"},
     {Kind::variable, "variable"},
     {Kind::read, "read"},
     {Kind::assign, "assign"},
@@ -72,6 +73,7 @@ constexpr auto names = std::to_array<Name>({
     {Kind::bulk_wait, "bulk_wait"},
     {Kind::async_fence, "async_fence"},
     {Kind::load_matrices, "load_matrices"},
+    {Kind::load_fragment, "load_fragment"},
     {Kind::mma, "mma"},
     {Kind::mma_async, "mma_async"},
     {Kind::mma_fence, "mma_fence"},
@@ -89,7 +91,7 @@ std::vector<std::string> details(const Instruction& it) {
   const bool global = it.kind == Kind::load_global || it.kind == Kind::store_global || it.kind == Kind::atomic;
   const bool atomic = it.kind == Kind::atomic || it.kind == Kind::atomic_shared || it.kind == Kind::atomic_at;
   if (global) fields.push_back(str('@', it.space));
-  if (!global && it.space == words) fields.emplace_back("words");
+  if (!global && it.space == words) fields.emplace_back(it.kind == Kind::load_fragment ? "right" : "words");
   if (atomic) fields.push_back(str(to_string(it.atomic), ' ', to_string(it.order)));
   if (global || it.format != float32) fields.push_back(str(it.format));
   if (it.bytes != 0) fields.push_back(str(it.bytes, " bytes"));

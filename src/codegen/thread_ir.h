@@ -45,6 +45,7 @@ enum class Kind : std::uint8_t {
 
   join,   // (uint32 low, uint32 high): the result's 64 bits
   split,  // (64-bit value): its low (immediate 0) or high (1) uint32
+  fence,  // (float): the same, computed as written and rounded. Only in a `Function`.
 
   variable,  // (initial value), which may be left out before an `mma_async` that only writes it
   read,      // (variable): its value now
@@ -129,6 +130,9 @@ enum class Kind : std::uint8_t {
   // (shared address of 8 elements of 16 bits): each 8 lanes name the rows of a matrix, transposed if `immediate` is 1.
   // Gives a word of each of the four, in which lane `i` has elements `2 i` and `2 i + 1`.
   load_matrices,
+  // (int32 address that the subgroup agrees on): the words of the fragment of `matrix`'s `a` (`space` 0) or `b` (1)
+  // that starts `address + immediate` bytes into shared memory, with its rows `bytes` apart.
+  load_fragment,
   mma,        // (c..., a..., b...): `matrix`, by a subgroup
   mma_async,  // (c..., a... or its uint64 descriptor, b's descriptor): `matrix`, by a warpgroup
   mma_fence,  // Before an `mma_async` whose registers were written.
@@ -145,6 +149,7 @@ struct MatrixProduct {
   // Only for `mma_async`.
   bool accumulates = true;  ///< Otherwise the accumulator is only written.
   bool a_is_shared = false;
+  // Also for `load_fragment`.
   bool a_transposed = false, b_transposed = false;  ///< In shared memory, neighbours along k lie a row apart.
 };
 
@@ -166,6 +171,15 @@ struct Instruction {
 };
 
 using Block = std::vector<Instruction>;
+
+/// Visits the instructions of `block` and of the blocks within.
+template <class Visit>
+void walk(const Block& block, const Visit& visit) {
+  for (const Instruction& instruction : block) {
+    visit(instruction);
+    for (const Block& inner : instruction.blocks) walk(inner, visit);
+  }
+}
 
 /// An integer that the host knows at launch: the scalar numbered `parameter`, or else `constant`.
 struct LaunchValue {

@@ -7,5 +7,6 @@ target_include_directories(tegula_device_support SYSTEM PRIVATE ${XXHASH_INCLUDE
 
 add_subdirectory(cpu)
 add_subdirectory(cuda)
+add_subdirectory(vulkan)
 add_subdirectory(webgpu)
 add_subdirectory(registry)

@@ -6,7 +6,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/wgsl/wgsl.h"
-#include "codegen/wgsl/workload.h"
+#include "codegen/workload.h"
 #include "core/extent.h"
 #include "export/bundle.h"
 #include "graph/fusion.h"
@@ -157,9 +157,8 @@ class Compiler {
     arguments.insert(arguments.end(), scalars.begin(), scalars.end());
     if (kernel.first_check != 0) bindings.push_back(bundle_.report);
 
-    codegen::WgslLaunch whole = codegen::WgslLaunch::fold(call.grid, "export_web");
-    whole.first_check = kernel.first_check;
-    for (const auto& [header, seconds] : kernel.workload.divide(whole, scalars)) {
+    for (const auto& [first, end, seconds] : kernel.workload.divide(call.grid, scalars, "export_web")) {
+      const auto header = codegen::WgslLaunch::fold(call.grid, first, end, kernel.first_check);
       Bundle::Launch launch{kernel.number, header.rows(), header.row_blocks, seconds, {}, bindings};
       const auto add_uniform = [&](auto value) {
         const auto words = std::bit_cast<std::array<std::uint32_t, sizeof value / 4>>(value);

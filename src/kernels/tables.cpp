@@ -40,7 +40,7 @@ std::optional<ir::Type> choose_tables(const Scatter& scatter, bool any_order, co
   }
   const bool fits =
       rows <= std::min<std::int64_t>(std::max<std::int64_t>(table_step(target), 256), target.local_bytes / 16);
-  if (!fits || !(any_order || is_integer(dtype)) || (target.typed_shared_memory && itemsize(dtype) == 8)) return {};
+  if (!fits || !(any_order || is_integer(dtype)) || (!target.int64_atomics && itemsize(dtype) == 8)) return {};
   return ir::Type{dtype, {std::min<std::int64_t>(worthwhile, 8 * target.compute_units), rows}};
 }
 

@@ -1,1 +1,1 @@
-tegula_component(runtime PUBLIC tegula_graph tegula_device PRIVATE tegula_codegen tegula_wgsl)
+tegula_component(runtime PUBLIC tegula_graph tegula_device PRIVATE tegula_codegen tegula_spirv tegula_wgsl)

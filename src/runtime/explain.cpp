@@ -4,6 +4,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/cuda/architecture.h"
+#include "codegen/spirv/spirv.h"
 #include "codegen/wgsl/wgsl.h"
 #include "core/text.h"
 #include "device/inspect.h"
@@ -21,6 +22,7 @@ std::string print(const ir::Kernel& kernel, const Target& target, const ExplainO
     case Emit::tile: return ir::to_string(kernel);
     case Emit::report: return codegen::report(kernel, target);
     case Emit::cuda: return codegen::print_cuda(codegen::lower(kernel, target));
+    case Emit::spirv: return codegen::print_spirv(kernel, target);
     case Emit::wgsl: return codegen::print_wgsl(codegen::lower(kernel, target), target);
   }
   return {};
@@ -36,6 +38,7 @@ Target runtime::explained_target(const Device& device, const ExplainOptions& opt
   if (options.target) return *options.target;
   if (options.emit == Emit::cuda && !device.name().starts_with("cuda")) return h100();
   if (options.emit == Emit::wgsl && !device.name().starts_with("webgpu")) return codegen::browser_target();
+  if (options.emit == Emit::spirv && !device.name().starts_with("vulkan")) return codegen::typical_vulkan_target();
   if (needs_gpu && !device.target().has_threads()) return h100();
   return device.target();
 }

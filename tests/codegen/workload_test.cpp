@@ -1,5 +1,5 @@
-// The estimates that bound WebGPU's submissions.
-#include "codegen/wgsl/workload.h"
+// The estimates that bound a GPU's submissions.
+#include "codegen/workload.h"
 
 #include <gtest/gtest.h>
 
@@ -12,7 +12,7 @@ using codegen::Workload;
 
 std::vector<Workload::Part> parts_of(const std::function<void()>& body, Grid grid) {
   const Call call = record(body, grid);
-  return Workload(call.kernel, {.compute_units = 16}).divide(codegen::WgslLaunch::fold(grid, "test"), call.scalars);
+  return Workload(call.kernel, {.compute_units = 16}).divide(grid, call.scalars, "test");
 }
 
 /// The product of two square matrices, along as much of k as `depth` gives.
@@ -55,13 +55,12 @@ TEST(Workload, AWhileCountsAsManySteps) {
 }
 
 TEST(Workload, ALongLaunchIsDividedAmongItsBlocks) {
-  std::uint32_t next = 0;
-  for (const auto& [header, seconds] : product(8192, whole)) {
-    EXPECT_EQ(std::exchange(next, header.blocks), header.first_block);
-    EXPECT_GE(header.rows() * header.row_blocks, header.blocks - header.first_block);
+  std::int64_t next = 0;
+  for (const auto& [first, end, seconds] : product(8192, whole)) {
+    EXPECT_EQ(std::exchange(next, end), first);
     EXPECT_LT(seconds, 1.05);
   }
-  EXPECT_EQ(next, 128U * 128U);
+  EXPECT_EQ(next, 128 * 128);
 }
 
 }  // namespace

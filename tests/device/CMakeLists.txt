@@ -1,1 +1,1 @@
-tegula_test(device tegula_device tegula_cuda tegula_lang interpreter SHARDS 6)
+tegula_test(device tegula_device tegula_cuda tegula_spirv ${SPIRV_TOOLS_LIBRARY} tegula_lang interpreter SHARDS 6)

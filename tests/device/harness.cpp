@@ -5,7 +5,9 @@
 #include <cstring>
 #include <map>
 
+#include "codegen/spirv/spirv.h"
 #include "device/cuda/compiler.h"
+#include "device/valid_spirv.h"
 #include "interpreter/device.h"
 
 namespace tegula::lang::test {
@@ -170,6 +172,9 @@ void Kernel::run(Grid grid, const std::function<void()>& body) {
     if (interpreted_ && is_cuda(GetParam())) {
       EXPECT_FALSE(cuda::compile(call.kernel, architecture_of(GetParam())).image.empty());
     }
+    if (std::string_view(GetParam().device) == "vulkan") {
+      ASSERT_TRUE(is_valid_spirv(codegen::compile_spirv(call.kernel, target_).words)) << to_string(call.kernel);
+    }
     execute(call);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::out_of_range) throw;
@@ -204,7 +209,8 @@ void Kernel::expect(const Array& got, const Formula& want, Tolerance tolerance, 
 
 INSTANTIATE_TEST_SUITE_P(, Kernel,
                          testing::Values(Variant{"cpu", "cpu", false}, Variant{"webgpu", "webgpu", false},
-                                         Variant{"webgpu_baseline", "webgpu", true},
+                                         Variant{"webgpu_baseline", "webgpu", true}, Variant{"vulkan", "vulkan", false},
+                                         Variant{"vulkan_baseline", "vulkan", true},
                                          Variant{"cuda", "cuda", false, interpreter::hopper},
                                          Variant{"cuda_baseline", "cuda", true, interpreter::ampere},
                                          Variant{"webgpu_card", "webgpu", false, interpreter::webgpu_card},

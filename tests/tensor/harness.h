@@ -30,9 +30,9 @@ class OnDevice : public testing::TestWithParam<std::string> {
 };
 
 // NOLINTBEGIN(bugprone-macro-parentheses): it is a name.
-#define TEGULA_ON_EACH_DEVICE(Suite)                                                             \
-  using Suite = OnDevice;                                                                        \
-  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "webgpu", "webgpu_baseline", "cuda"), \
+#define TEGULA_ON_EACH_DEVICE(Suite)                                                                       \
+  using Suite = OnDevice;                                                                                  \
+  INSTANTIATE_TEST_SUITE_P(, Suite, testing::Values("cpu", "vulkan", "webgpu", "webgpu_baseline", "cuda"), \
                            [](const auto& each) { return each.param; })
 // NOLINTEND(bugprone-macro-parentheses)
 

@@ -155,7 +155,9 @@ class Arguments:
 
     def _borrow(self, array: Any, position: int, *, writes: bool) -> Tensor:
         assert self.device is not None
-        self._require(not self.device.name.startswith("webgpu"), position, "cannot be shared with WebGPU; use asarray")
+        for api in ("Vulkan", "WebGPU"):
+            is_other = not self.device.name.startswith(api.lower())
+            self._require(is_other, position, f"cannot be shared with {api}; use asarray")
         stream = _core._dlpack_stream(self.device)
         if _is_torch(array):
             self._require(not array.is_neg(), position, "is a negated view; call its resolve_neg")

@@ -50,7 +50,7 @@ void combine_by_swaps(Emitter& out, const Cell& cell, Opcode combination, Reg va
 
 void Lowering::lower_scatter(const ir::Op& op) {
   const auto& [dtype, shape] = type(op.result());
-  if (target_.typed_shared_memory && itemsize(dtype) == 8) {
+  if (!target_.int64_atomics && itemsize(dtype) == 8) {
     fail(ErrorCode::unsupported, ir::to_string(op.location), "kernel '", kernel_.name, "' scatters into a tile of ",
          dtype, ", and this device's atomics have only 32 bits");
   }
@@ -79,7 +79,7 @@ void Lowering::lower_scatter(const ir::Op& op) {
                     tile.allocation.space};
     out_.if_(out_.both(is_below(position, out_.constant(shape[axis])), is_owner(out_, positions.layout)), [&] {
       const Reg value = values.regs[index];
-      if (combination != Opcode::add || (is_floating(dtype) && target_.typed_shared_memory))
+      if (combination != Opcode::add || (is_floating(dtype) && !target_.float_atomics))
         return combine_by_swaps(out_, cell, combination, value);
       atomic(out_, cell, ir::Atomic::add,
              {is_floating(dtype) ? value : out_.bitcast(value, itemsize(dtype) == 8 ? uint64 : uint32)});

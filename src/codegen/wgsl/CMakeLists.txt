@@ -7,5 +7,5 @@ foreach(part ${parts})
   file(CONFIGURE OUTPUT ${name}.inc CONTENT "R\"wgsl(@text@)wgsl\"" @ONLY)
 endforeach()
 
-tegula_component(wgsl INTERNAL PUBLIC tegula_core tegula_lang)
+tegula_component(wgsl INTERNAL PUBLIC tegula_codegen)
 target_include_directories(tegula_wgsl PRIVATE ${CMAKE_CURRENT_BINARY_DIR})

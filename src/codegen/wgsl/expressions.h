@@ -13,15 +13,6 @@ namespace tegula::codegen::wgsl {
 
 std::string name(Reg reg);
 
-/// Visits the instructions of `block` and of the blocks within.
-template <class Visit>
-void walk(const Block& block, const Visit& visit) {
-  for (const Instruction& instruction : block) {
-    visit(instruction);
-    for (const Block& inner : instruction.blocks) walk(inner, visit);
-  }
-}
-
 /// Operands are always names, never literals, since WGSL refuses constant expressions that overflow.
 class Expressions {
  public:

@@ -131,22 +131,14 @@ std::string print_wgsl(const Program& program, const Target& target) {
   return wgsl::Library::of(target).needed_by(module) + module;
 }
 
-WgslLaunch WgslLaunch::fold(const Grid& grid, std::string_view blame) {
-  if (grid.x > INT32_MAX / grid.y / grid.z) {
-    fail(ErrorCode::unsupported, blame, ": a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX,
-         " blocks");
-  }
-  const auto word = [](std::int64_t n) { return static_cast<std::uint32_t>(n); };
-  return WgslLaunch{.grid = {word(grid.x), word(grid.y), word(grid.z)}}.part(0, block_count(grid));
-}
-
-WgslLaunch WgslLaunch::part(std::int64_t first, std::int64_t end) const {
+WgslLaunch WgslLaunch::fold(const Grid& grid, std::int64_t first, std::int64_t end, std::uint32_t first_check) {
   constexpr std::int64_t max_row_blocks = 65'535;
-  WgslLaunch part = *this;
-  part.first_block = static_cast<std::uint32_t>(first);
-  part.blocks = static_cast<std::uint32_t>(end);
-  part.row_blocks = static_cast<std::uint32_t>(ceil_div(end - first, ceil_div(end - first, max_row_blocks)));
-  return part;
+  const auto word = [](std::int64_t n) { return static_cast<std::uint32_t>(n); };
+  return {.blocks = word(end),
+          .row_blocks = word(ceil_div(end - first, ceil_div(end - first, max_row_blocks))),
+          .first_check = first_check,
+          .grid = {word(grid.x), word(grid.y), word(grid.z)},
+          .first_block = word(first)};
 }
 
 }  // namespace tegula::codegen

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstdint>
 #include <string>
-#include <string_view>
 
 #include "codegen/thread_ir.h"
 #include "tegula/target.h"
@@ -31,10 +30,8 @@ struct WgslLaunch {
   std::uint32_t first_block = 0;
   std::uint32_t padding = 0;
 
-  /// `grid` is not empty. If it is too large, `blame` begins the error.
-  static WgslLaunch fold(const Grid& grid, std::string_view blame);
-  /// The same launch, with only the blocks from `first` up to `end`.
-  WgslLaunch part(std::int64_t first, std::int64_t end) const;
+  /// The blocks of `grid` from `first` up to `end`.
+  static WgslLaunch fold(const Grid& grid, std::int64_t first, std::int64_t end, std::uint32_t first_check);
   std::uint32_t rows() const { return (blocks - first_block + row_blocks - 1) / row_blocks; }
 };
 

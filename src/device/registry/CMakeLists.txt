@@ -1,1 +1,1 @@
-tegula_component(device PUBLIC tegula_device_support PRIVATE tegula_cpu tegula_cuda tegula_webgpu)
+tegula_component(device PUBLIC tegula_device_support PRIVATE tegula_cpu tegula_cuda tegula_vulkan tegula_webgpu)

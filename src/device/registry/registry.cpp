@@ -31,12 +31,15 @@ struct Backend {
   std::string_view name;
   int (*count)();
   std::shared_ptr<backend::Device> (*open)(int index, const DeviceOptions& options);
+  /// If it can tell how many are hardware without opening them.
+  int (*count_hardware)() = nullptr;
 };
 
 /// The best first.
-constexpr std::array<Backend, 3> backends{{
+constexpr std::array<Backend, 4> backends{{
     {"cuda", backend::count_cuda_devices, backend::open_cuda},
     {"webgpu", backend::count_webgpu_devices, backend::open_webgpu},
+    {"vulkan", backend::count_vulkan_devices, backend::open_vulkan, backend::count_vulkan_gpus},
     {"cpu", [] { return 1; }, [](int, const DeviceOptions& options) { return backend::open_cpu(options); }},
 }};
 
@@ -56,7 +59,8 @@ Address parse_name(std::string_view name) {
     const auto [end, error] = std::from_chars(name.data() + colon + 1, last, address.index);
     valid = valid && error == std::errc() && end == last && address.index >= 0;
   }
-  require(valid, "device: unknown name '", name, "'; expected auto, cpu, cuda, webgpu, or a numbered one like cuda:1");
+  require(valid, "device: unknown name '", name,
+          "'; expected auto, cpu, cuda, vulkan, webgpu, or a numbered one like cuda:1");
   return address;
 }
 
@@ -77,7 +81,8 @@ struct Survey {
 };
 
 /// Opens up to `wanted` devices of a back end, passing over those that do not work.
-Survey survey(const Backend& backend, const DeviceOptions& options = {}, std::size_t wanted = SIZE_MAX) {
+Survey survey(const Backend& backend, const DeviceOptions& options = {}, std::size_t wanted = SIZE_MAX,
+              bool hardware_only = false) {
   Survey found;
   const auto attempt = [&](const std::function<void()>& step) {
     try {
@@ -87,7 +92,8 @@ Survey survey(const Backend& backend, const DeviceOptions& options = {}, std::si
     }
   };
   int count = 0;
-  attempt([&] { count = backend.count(); });
+  attempt(
+      [&] { count = hardware_only && backend.count_hardware != nullptr ? backend.count_hardware() : backend.count(); });
   for (int index = 0; index < count && found.devices.size() < wanted; ++index) {
     attempt([&] { found.devices.emplace_back(Address{&backend, index}.name(), options); });
   }
@@ -96,7 +102,7 @@ Survey survey(const Backend& backend, const DeviceOptions& options = {}, std::si
 
 Device best_device(const DeviceOptions& options) {
   for (const Backend& backend : backends) {
-    const Survey found = survey(backend, options, 1);
+    const Survey found = survey(backend, options, 1, true);
     if (!found.devices.empty() && !found.devices.front().target().emulated) return found.devices.front();
   }
   return {"cpu", options};

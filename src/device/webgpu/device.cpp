@@ -8,8 +8,8 @@
 #include "core/extent.h"
 #include "core/interrupt.h"
 #include "core/text.h"
+#include "device/exit.h"
 #include "device/webgpu/capabilities.h"
-#include "device/webgpu/exit.h"
 #include "device/webgpu/recording.h"
 
 namespace tegula::backend {
@@ -136,7 +136,7 @@ double WebGpuDevice::time(const std::function<void()>& work) {
 
 std::shared_ptr<Device> open_webgpu(int index, const DeviceOptions& options) {
   auto device = std::make_shared<webgpu::WebGpuDevice>(index, options);
-  if (device->identity().target.emulated) webgpu::drain_at_exit(device);
+  if (device->identity().target.emulated) drain_at_exit(device);
   return device;
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "codegen/thread_ir.h"
-#include "codegen/wgsl/workload.h"
+#include "codegen/workload.h"
 #include "device/checks.h"
 #include "device/device.h"
 #include "device/webgpu/queue.h"

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "codegen/wgsl/workload.h"
+#include "codegen/workload.h"
 #include "core/extent.h"
 #include "core/interrupt.h"
 #include "core/text.h"

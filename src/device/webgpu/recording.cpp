@@ -32,9 +32,10 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
     const WebGpuExecutable& kernel = kernel_of(launches[i]);
     Step& step = steps_[i];
     WGPUBindGroup group = prepare(launches[i], step);
-    for (const auto& [header, seconds] : step.parts) {
+    for (const auto& [first, end, seconds] : step.parts) {
+      const auto header = codegen::WgslLaunch::fold(launches[i].grid, first, end, kernel.first_check);
       // The parts of a launch take turns with its uniforms.
-      if (header.first_block > 0) flush(dispatches);
+      if (first > 0) flush(dispatches);
       std::int64_t offset = step.uniforms.offset;
       put(offset, header);
       dispatches.push_back({.pipeline = kernel.pipeline.handle.get(),
@@ -96,9 +97,7 @@ WGPUBindGroup WebGpuRecording::prepare(const Launch& launch, Step& step) {
           launch.buffers.size(), " and ", launch.scalars.size());
 
   if (step.parts.empty() || step.scalars != launch.scalars) {
-    codegen::WgslLaunch header = codegen::WgslLaunch::fold(launch.grid, device);
-    header.first_check = kernel.first_check;
-    step.parts = kernel.workload.divide(header, launch.scalars);
+    step.parts = kernel.workload.divide(launch.grid, launch.scalars, device);
     step.scalars = launch.scalars;
   }
   std::int64_t offset = step.uniforms.offset + std::int64_t{sizeof(codegen::WgslLaunch)};

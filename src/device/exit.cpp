@@ -1,4 +1,4 @@
-#include "device/webgpu/exit.h"
+#include "device/exit.h"
 
 #include <mutex>
 #include <thread>
@@ -6,12 +6,12 @@
 
 #include "core/interrupt.h"
 
-namespace tegula::backend::webgpu {
+namespace tegula::backend {
 namespace {
 
 struct Watchlist {
   std::mutex mutex;
-  std::vector<std::weak_ptr<WebGpuDevice>> entries;
+  std::vector<std::weak_ptr<Device>> entries;
 };
 
 Watchlist& watchlist() {
@@ -19,10 +19,10 @@ Watchlist& watchlist() {
   return *list;
 }
 
-void drain(const std::weak_ptr<WebGpuDevice>& watched) noexcept {
+void drain(const std::weak_ptr<Device>& watched) noexcept {
   try {
     const Uninterrupted to_the_end;
-    if (const std::shared_ptr<WebGpuDevice> device = watched.lock()) device->queue().drain();
+    if (const std::shared_ptr<Device> device = watched.lock()) device->synchronize();
   } catch (...) {  // NOLINT(bugprone-empty-catch): a device that is lost, or was forked, has no work left.
   }
 }
@@ -31,7 +31,7 @@ struct Guard {
   ~Guard() {
     const std::scoped_lock lock(watchlist().mutex);
     try {
-      // On another thread, since wgpu's objects on this one are gone.
+      // On another thread, since a driver's objects on this one are gone.
       for (const auto& watched : watchlist().entries) std::thread(drain, watched).join();
     } catch (...) {  // NOLINT(bugprone-empty-catch): the process ends all the same.
     }
@@ -47,9 +47,9 @@ struct Guard {
 
 }  // namespace
 
-void drain_at_exit(const std::shared_ptr<WebGpuDevice>& device) {
+void drain_at_exit(const std::shared_ptr<Device>& device) {
   const std::scoped_lock lock(watchlist().mutex);
   watchlist().entries.push_back(device);
 }
 
-}  // namespace tegula::backend::webgpu
+}  // namespace tegula::backend

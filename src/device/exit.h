@@ -2,12 +2,12 @@
 
 #include <memory>
 
-#include "device/webgpu/device.h"
+#include "device/device.h"
 
-namespace tegula::backend::webgpu {
+namespace tegula::backend {
 
 /// Has the process wait for the work of `device` before it exits. A software driver works on threads of this process,
 /// and crashes if its static objects are destroyed under them.
-void drain_at_exit(const std::shared_ptr<WebGpuDevice>& device);
+void drain_at_exit(const std::shared_ptr<Device>& device);
 
-}  // namespace tegula::backend::webgpu
+}  // namespace tegula::backend

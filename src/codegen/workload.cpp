@@ -1,4 +1,4 @@
-#include "codegen/wgsl/workload.h"
+#include "codegen/workload.h"
 
 #include <algorithm>
 #include <array>
@@ -7,6 +7,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "core/text.h"
 
 namespace tegula::codegen {
 namespace {
@@ -105,8 +106,8 @@ class Workload::Survey {
 
 class Workload::Estimate {
  public:
-  Estimate(const std::vector<Term>& terms, const WgslLaunch& launch, std::span<const std::uint64_t> scalars)
-      : terms_(terms), launch_(launch), scalars_(scalars) {}
+  Estimate(const std::vector<Term>& terms, const Grid& grid, std::span<const std::uint64_t> scalars)
+      : terms_(terms), grid_{grid.x, grid.y, grid.z}, scalars_(scalars) {}
 
   double operations(const Loop& loop) const {
     double step = loop.operations;
@@ -143,8 +144,8 @@ class Workload::Estimate {
       case Opcode::load: return std::nullopt;
       case Opcode::constant: return static_cast<std::uint64_t>(term.attribute);
       case Opcode::parameter: return scalars_[term.attribute];
-      case Opcode::block_id: return (launch_.grid[term.attribute] - 1) / 2;
-      case Opcode::grid_size: return launch_.grid[term.attribute];
+      case Opcode::block_id: return (grid_[term.attribute] - 1) / 2;
+      case Opcode::grid_size: return grid_[term.attribute];
       default: break;
     }
     std::array<std::uint64_t, 3> operands{};
@@ -153,7 +154,7 @@ class Workload::Estimate {
   }
 
   const std::vector<Term>& terms_;
-  const WgslLaunch& launch_;
+  std::array<std::int64_t, 3> grid_;
   std::span<const std::uint64_t> scalars_;
 };
 
@@ -163,20 +164,25 @@ Workload::Workload(const ir::Kernel& kernel, const Target& target)
   Survey(kernel, *this).visit(kernel.body, body_);
 }
 
-std::vector<Workload::Part> Workload::divide(const WgslLaunch& whole, std::span<const std::uint64_t> scalars) const {
-  const double operations = operations_a_block + Estimate(terms_, whole, scalars).operations(body_);
+std::vector<Workload::Part> Workload::divide(const Grid& grid, std::span<const std::uint64_t> scalars,
+                                             std::string_view blame) const {
+  if (grid.x > INT32_MAX / grid.y / grid.z) {
+    fail(ErrorCode::unsupported, blame, ": a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX,
+         " blocks");
+  }
+  const double operations = operations_a_block + Estimate(terms_, grid, scalars).operations(body_);
   const double unit_seconds = operations / unit_rate_;
   const auto seconds = [&](std::int64_t blocks) {
     return unit_seconds * static_cast<double>(ceil_div(blocks, compute_units_));
   };
-  const std::int64_t blocks = whole.blocks;
+  const std::int64_t blocks = block_count(grid);
   const std::int64_t most_parts = std::max<std::int64_t>(blocks / (fewest_part_blocks_a_unit * compute_units_), 1);
   const auto count =
       static_cast<std::int64_t>(std::min(std::ceil(seconds(blocks) / part_seconds), static_cast<double>(most_parts)));
   std::vector<Part> parts;
   for (std::int64_t part = 0; part < count; ++part) {
     const std::int64_t first = blocks * part / count, end = blocks * (part + 1) / count;
-    parts.push_back({whole.part(first, end), seconds(end - first)});
+    parts.push_back({first, end, seconds(end - first)});
   }
   return parts;
 }

@@ -5,10 +5,11 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
-#include "codegen/wgsl/wgsl.h"
 #include "lang/ir.h"
+#include "tegula/target.h"
 
 namespace tegula::codegen {
 
@@ -21,11 +22,11 @@ class Workload {
 
   /// A launch, or some of the blocks of one that is too long for a submission.
   struct Part {
-    WgslLaunch header;
+    std::int64_t first = 0, end = 0;
     double seconds = 0;
   };
-  /// `whole` covers the grid. The parts run in order.
-  std::vector<Part> divide(const WgslLaunch& whole, std::span<const std::uint64_t> scalars) const;
+  /// The parts run in order. `grid` is not empty. If it is too large, `blame` begins the error.
+  std::vector<Part> divide(const Grid& grid, std::span<const std::uint64_t> scalars, std::string_view blame) const;
 
   /// A submission holds launches up to this time, or else just one.
   static constexpr double submission_seconds = 0.1;
