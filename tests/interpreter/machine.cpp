@@ -132,6 +132,7 @@ void Machine::execute(Thread& thread, const Instruction& it) {
     case Kind::first_lane:
     case Kind::subgroup_barrier:
     case Kind::load_matrices:
+    case Kind::load_fragment:
     case Kind::mma:
     case Kind::mma_async:
       if (const int subgroup = thread.index / lanes_; meet(subgroups_[subgroup].barrier, thread, it, lanes_)) {
@@ -226,6 +227,7 @@ bool Machine::meet(Barrier& barrier, Thread& thread, const Instruction& it, std:
 
 void Machine::execute_together(std::span<Thread> lanes, const Instruction& it) {
   if (it.kind == Kind::load_matrices) return load_matrices(lanes, it);
+  if (it.kind == Kind::load_fragment) return load_fragment(lanes, it);
   if (it.kind == Kind::mma || it.kind == Kind::mma_async) return multiply(lanes, it);
   if (it.kind == Kind::subgroup_barrier) return;
   if (it.immediate >= lanes_) fail(ErrorCode::internal, "a shuffle over ", it.immediate, " lanes leaves its subgroup");

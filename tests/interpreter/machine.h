@@ -102,6 +102,7 @@ class Machine {
 
   // matrices.cpp
   void load_matrices(std::span<Thread> lanes, const Instruction& it);
+  void load_fragment(std::span<Thread> lanes, const Instruction& it);
   void multiply(std::span<Thread> lanes, const Instruction& it);
   /// `count` rows or columns of an operand from `first` on, each `k` long, into `operand`.
   void read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed,

@@ -47,6 +47,33 @@ void Machine::load_matrices(std::span<Thread> lanes, const Instruction& it) {
   }
 }
 
+void Machine::load_fragment(std::span<Thread> lanes, const Instruction& it) {
+  const MatrixInstruction& mma = *it.matrix.instruction;
+  const FragmentLayout& layout = it.space == 0 ? mma.a : mma.b;
+  const int size = itemsize(it.space == 0 ? mma.left : mma.right);
+  const int contiguous = (it.space == 0 ? it.matrix.a_transposed : !it.matrix.b_transposed) ? 0 : 1;
+  const std::array extents = it.space == 0 ? std::array{mma.m, mma.k} : std::array{mma.k, mma.n};
+  const std::int64_t start = integer(lanes[0], it, 0) + it.immediate;
+  if (const int alignment = std::min(extents[contiguous] * size, 16);
+      start % alignment != 0 || it.bytes % alignment != 0) {
+    fail(ErrorCode::internal, "a fragment at ", start, " with a pitch of ", it.bytes, " is misaligned");
+  }
+  for (Thread& lane : lanes) {
+    if (lane.argument(it, 0) != lanes[0].argument(it, 0))
+      fail(ErrorCode::internal, "lanes differ on a fragment's address");
+    for (int i = 0; i < layout.element_count(); ++i) {
+      const std::array position = layout.position(lane.index, i);
+      const std::int64_t address =
+          start + std::int64_t{position[1 - contiguous]} * it.bytes + std::int64_t{position[contiguous]} * size;
+      Bits bits = 0;
+      std::memcpy(&bits, shared_.access(address, size, Use::read, lane.knowledge.of(Agent::thread), lane.knowledge),
+                  size);
+      Bits& word = lane.result(it, i * size / 4);
+      word = i * size % 4 == 0 ? bits : word | bits << i * size % 4 * 8;
+    }
+  }
+}
+
 void Machine::read_operand(Thread& thread, const MatrixInstruction& mma, Dtype dtype, Bits descriptor, bool transposed,
                            int first, int count, std::span<float> operand) {
   const auto field = [&](int bit) { return static_cast<std::int64_t>(descriptor >> bit & 0x3fff) * 16; };

@@ -64,7 +64,8 @@ Arrangement Lowering::arrangement_of(Value staged) const {
     for_matrix_unit |= is_product(op.code) && block_.unit_for(kernel_, op) != MatrixUnit::none &&
                        (facts_.untransposed(op.operands[0]) == staged || facts_.untransposed(op.operands[1]) == staged);
   });
-  return for_matrix_unit ? Arrangement::panels(tile) : Arrangement::for_reader(tile.dtype, layouts_[staged.id]);
+  if (!for_matrix_unit) return Arrangement::for_reader(tile.dtype, layouts_[staged.id]);
+  return block_.instructions.front().has_matrix_loads ? Arrangement::panels(tile) : Arrangement::padded_rows(tile);
 }
 
 void Lowering::lower_fetch(const ir::Op& op) {

@@ -69,6 +69,26 @@ Regs load_matrices(Emitter& out, SharedMemory& memory, const SharedTile& tile, L
   return out.effect({.kind = Kind::load_matrices, .arguments = {address}, .immediate = transposed ? 1 : 0}, 4);
 }
 
+/// Loads the fragment of operand 0 or 1 at `element`, from a tile whose rows have a pitch.
+Regs load_fragment(Emitter& out, SharedMemory& memory, const Product& product, int operand, std::int64_t element) {
+  const MatrixInstruction& mma = *product.instruction;
+  const SharedTile& tile = operand == 0 ? std::get<SharedTile>(product.a) : product.b;
+  const Shape shape = operand == 0 ? Shape{product.m, product.k} : Shape{product.k, product.n};
+  const AxisBits along_k(shape, 1 - operand), across(shape, operand);
+  const bool transposed = !is_contiguous(tile, along_k);
+  const std::int64_t pitch = tile.arrangement.with_padding(tile.arrangement.steps[(transposed ? along_k : across)[0]]);
+  Layout corners = operand == 0 ? product.a_layout : product.b_layout;
+  std::fill_n(corners.threads.begin(), mma.c.threads.size(), no_bit);
+  const auto [own, constant] = memory.address(tile, corners, element);
+  return out.effect({.kind = Kind::load_fragment,
+                     .arguments = {own},
+                     .immediate = constant,
+                     .bytes = static_cast<int>(pitch),
+                     .space = operand,
+                     .matrix = {.instruction = &mma, .a_transposed = transposed, .b_transposed = transposed}},
+                    (operand == 0 ? mma.a : mma.b).element_count() * itemsize(tile.arrangement.dtype) / 4);
+}
+
 /// The words of a fragment of the left operand, wherever that is.
 Regs load_left(Emitter& out, SharedMemory& memory, const Product& product, std::int64_t row, std::int64_t k) {
   const SharedTile* tile = std::get_if<SharedTile>(&product.a);
@@ -76,9 +96,7 @@ Regs load_left(Emitter& out, SharedMemory& memory, const Product& product, std::
   if (product.instruction->has_matrix_loads) {
     return load_matrices(out, memory, *tile, product.a_layout, {product.m, product.k}, 1, row * product.k + k);
   }
-  SharedMemory::Reader reader(memory, *tile, product.a_layout);
-  const auto element = [&](std::int64_t index) { return reader.at(index); };
-  return to_words(out, fragment_at(product.instruction->a, row, k, product.k, element), product.dtype);
+  return load_fragment(out, memory, product, 0, row * product.k + k);
 }
 
 /// The words of the right operand's fragments in `side_of` columns, one after the other.
@@ -87,13 +105,12 @@ Regs load_right(Emitter& out, SharedMemory& memory, const Product& product, std:
   if (mma.has_matrix_loads) {
     return load_matrices(out, memory, product.b, product.b_layout, {product.k, product.n}, 0, k * product.n + column);
   }
-  SharedMemory::Reader reader(memory, product.b, product.b_layout);
-  Regs elements;
+  Regs words;
   for (std::int64_t j = column; j < column + side_of(mma); j += mma.n) {
-    const Regs fragment = fragment_at(mma.b, k, j, product.n, [&](std::int64_t index) { return reader.at(index); });
-    elements.insert(elements.end(), fragment.begin(), fragment.end());
+    const Regs fragment = load_fragment(out, memory, product, 1, k * product.n + j);
+    words.insert(words.end(), fragment.begin(), fragment.end());
   }
-  return to_words(out, elements, mma.right);
+  return words;
 }
 
 /// Tells `wgmma` how to walk an operand that lies in panels.

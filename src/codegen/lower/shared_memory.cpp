@@ -125,6 +125,17 @@ Arrangement Arrangement::panels(const ir::Type& matrix) {
   return arrangement;
 }
 
+Arrangement Arrangement::padded_rows(const ir::Type& matrix) {
+  Arrangement arrangement = row_major(matrix.dtype, index_bits(matrix.shape));
+  const std::int64_t row_bytes = matrix.shape[1] * itemsize(matrix.dtype);
+  if (row_bytes > vector_bytes) arrangement.padded_row_bytes = row_bytes;
+  return arrangement;
+}
+
+std::int64_t Arrangement::with_padding(std::int64_t offset) const {
+  return padded_row_bytes == 0 ? offset : offset + offset / padded_row_bytes * vector_bytes;
+}
+
 std::int64_t Arrangement::offset(std::int64_t element) const {
   std::int64_t result = 0;
   for (std::size_t bit = 0; bit < steps.size(); ++bit) result ^= (element >> bit & 1) * steps[bit];
@@ -150,7 +161,7 @@ SharedTile SharedTile::without(const AxisBits& axis, int bits) const {
 
 Allocation SharedMemory::allocate(std::int64_t bytes, SharedSpace space) {
   const std::int64_t alignment =
-      std::clamp(floor_pow2(bytes), vector_bytes, target_.typed_shared_memory ? bank_row_bytes : swizzle_period);
+      std::clamp(floor_pow2(bytes), vector_bytes, target_.async_copy ? swizzle_period : bank_row_bytes);
   Allocation found{space, 0, round_up(bytes, vector_bytes)};
   std::ranges::sort(taken_, {}, &Allocation::begin);
   for (const Allocation& other : taken_) {
@@ -191,7 +202,11 @@ std::pair<Reg, std::int64_t> SharedMemory::address(const SharedTile& tile, const
   const std::int64_t offset = tile.arrangement.offset(element);
   Reg own = out_.compute(Opcode::bit_xor, out_.scatter_bits(out_.thread_index(), weights), offset & varying);
   if (tile.shift_bits != 0) own = out_.compute(Opcode::bit_xor, {own, tile.shift});
-  return {out_.add(tile.slot, own), tile.allocation.begin + (offset & ~varying)};
+  if (const std::int64_t row_bytes = tile.arrangement.padded_row_bytes; row_bytes != 0) {
+    const Reg row = out_.compute(Opcode::shift_right, own, exact_log2(row_bytes));
+    own = out_.add(own, out_.compute(Opcode::multiply, row, vector_bytes));
+  }
+  return {out_.add(tile.slot, own), tile.allocation.begin + tile.arrangement.with_padding(offset & ~varying)};
 }
 
 Reg SharedMemory::pointer(const SharedTile& tile, const Layout& layout, std::int64_t element) {

@@ -44,6 +44,8 @@ struct Allocation {
 struct Arrangement {
   Dtype dtype = float32;
   std::vector<std::int64_t> steps;
+  /// If not 0, a gap of 16 bytes is then put in after every so many.
+  std::int64_t padded_row_bytes = 0;
 
   static Arrangement row_major(Dtype dtype, int bits);
   /// Row-major, with vectors swapped so that the neighbouring threads of `reader` use different banks.
@@ -51,9 +53,12 @@ struct Arrangement {
   /// What the matrix units and TMA agree on: panels of all the rows by up to 128 bytes, swizzled.
   static Arrangement panels(const ir::Type& matrix);
   static std::int64_t panel_columns(const ir::Type& matrix);
+  /// For loads that take a pitch and know no swizzle: an odd number of vectors to a row spreads rows over the banks.
+  static Arrangement padded_rows(const ir::Type& matrix);
 
   std::int64_t offset(std::int64_t element) const;
-  std::int64_t bytes() const { return std::int64_t{itemsize(dtype)} << steps.size(); }
+  std::int64_t with_padding(std::int64_t offset) const;
+  std::int64_t bytes() const { return with_padding(std::int64_t{itemsize(dtype)} << steps.size()); }
   /// The index bits of the neighbours, up to 16 bytes of them, that lie in one thread's registers.
   Embedding run(const Layout& layout) const;
 };

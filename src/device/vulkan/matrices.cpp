@@ -56,6 +56,7 @@ std::vector<MatrixInstruction> offered_instructions(const Context& context, cons
                      .left = *left,
                      .right = *right,
                      .accumulator = is_integer(*left) ? int32 : float32,
+                     .needs_k_contiguous = itemsize(*left) == 1,  // Hardware transposes only 16 bits at a time.
                      .flops = 8 * target.rates.flops / itemsize(*left)});
   }
   return found;

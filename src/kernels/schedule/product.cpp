@@ -185,6 +185,8 @@ class Candidates {
           Work work = work_of(tile);
           const std::int64_t side = std::min(m, floor_pow2(static_cast<std::int64_t>(std::sqrt(own))));
           const std::int64_t edge_bytes = (side + own / side) * element_bytes_;
+          // Without such loads, rows are padded rather than swizzled.
+          if (!mma.has_matrix_loads) work.shared_bytes += 16 * (std::max(m, k) + std::max(n, k) * sizes_.products);
           work.matrix_seconds = flops_of(tile) / mma.flops;
           work.shared_traffic = static_cast<double>(subgroups * k * edge_bytes) + work.loaded_bytes;
           work.registers += static_cast<int>(2 * edge_bytes * mma.k / 4 / mma.threads());
