@@ -14,10 +14,18 @@ namespace {
 struct Plan {
   bool pipelined;
   bool in_pieces;
+  bool by_multiply_adds = false;  ///< Even where a matrix instruction would serve.
 };
 
 /// Each is slower than the one before, and takes less shared memory.
-constexpr std::array<Plan, 3> plans = {{{true, false}, {false, false}, {false, true}}};
+constexpr std::array<Plan, 4> plans = {{{true, false}, {false, false}, {false, true}, {false, true, true}}};
+
+/// The last plan is only for targets that pad their operands. These have so little shared memory that they would
+/// otherwise refuse kernels which the same card runs without its matrix instructions.
+const Plan& last_plan(const Target& target) {
+  const bool pads = !std::ranges::all_of(target.matrix_instructions, &MatrixInstruction::has_matrix_loads);
+  return pads ? plans.back() : plans[plans.size() - 2];
+}
 
 /// A kernel on its way, and what has been decided about it.
 struct State {
@@ -38,7 +46,13 @@ struct Pass {
 };
 
 void choose_thread_block(State& it) {
-  it.block = ThreadBlock::choose(it.kernel, it.target);
+  if (it.plan.by_multiply_adds) {
+    Target plain = it.target;
+    plain.matrix_instructions = {};
+    it.block = ThreadBlock::choose(it.kernel, plain);
+  } else {
+    it.block = ThreadBlock::choose(it.kernel, it.target);
+  }
   remark_on_products(it.kernel, it.block, it.remarks);
 }
 
@@ -94,11 +108,11 @@ State compile(const ir::Kernel& kernel, const Target& target) {
     state.remarks.insert(state.remarks.end(), failures.begin(), failures.end());
     if (!state.overflow) return state;
     const std::int64_t bytes = state.program.shared_bytes[vectors] + state.program.shared_bytes[words];
-    failures.push_back({*state.overflow,
-                        str(plan->pipelined ? "all pipelining" : "whole operands in shared memory",
-                            ", which would take ", bytes, " bytes of ", target.local_bytes),
-                        true});
-    if (plan != &plans.back()) continue;
+    const char* lost = plan->pipelined   ? "all pipelining"
+                       : plan->in_pieces ? "every matrix instruction"
+                                         : "whole operands in shared memory";
+    failures.push_back({*state.overflow, str(lost, ", which would take ", bytes, " bytes of ", target.local_bytes), true});
+    if (plan != &last_plan(target)) continue;
     fail(ErrorCode::unsupported, ir::to_string(*state.overflow), "kernel '", kernel.name, "' needs ", bytes,
          " bytes of shared memory and the device has ", target.local_bytes, "; use smaller tiles");
   }

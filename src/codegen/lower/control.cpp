@@ -113,7 +113,13 @@ void Lowering::count(const ir::Op& loop, const std::function<void()>& body) {
 // A tile from outside that the steps need in another layout goes through shared memory once, not in each of them.
 void Lowering::convert_invariants(const ir::Region& body) {
   constexpr int most_registers = 64;
+  const auto is_known = [&](Value value) {
+    return std::ranges::any_of(scopes_, [&](const auto& scope) { return scope.contains(value); });
+  };
   for (const ir::Op& op : body.ops) {
+    if (op.code == Opcode::dot && is_known(op.operands[0]) && block_.unit_for(kernel_, op) == MatrixUnit::warp) {
+      get(op.operands[0], block_.operand_layout(kernel_, op, 0));
+    }
     if (!ir::is_elementwise(op.code) || is_lazy(op)) continue;
     const Layout& layout = layouts_[op.result().id];
     for (Value operand : op.operands) {
@@ -123,8 +129,7 @@ void Lowering::convert_invariants(const ir::Region& body) {
         needed = needed.to_inner(view_embedding(kernel_, *view));
         operand = view->operands[0];
       }
-      const bool is_known = std::ranges::any_of(scopes_, [&](const auto& scope) { return scope.contains(operand); });
-      if (is_known && !facts_.is_free(operand) && needed.register_count() <= most_registers) get(operand, needed);
+      if (is_known(operand) && !facts_.is_free(operand) && needed.register_count() <= most_registers) get(operand, needed);
     }
   }
 }

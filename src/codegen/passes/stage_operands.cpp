@@ -47,6 +47,7 @@ class Stager {
     const auto operand = [&](int index) {
       const Value value = dot.operands[index];
       if (by_unit && index == 0 && facts_.follows_dot(value) && !block_.splits_columns(kernel_, dot)) return value;
+      if (by_unit && index == 0 && stays_in_registers(dot, *mma)) return value;
       if (by_unit && mma->needs_k_contiguous) return stage_along_k(value, index, out, dot.location);
       if (!by_unit && in_pieces_) return out.cast(value, wide);
       if (!by_unit && index == 1 && turns_in_registers(value, wide)) return stage_as_it_is(value, wide, dot.location);
@@ -75,6 +76,14 @@ class Stager {
       return transpose->attributes[0] == 0 ? staged : here.transpose(staged);
     }
     return stage_as_it_is(value, dtype, location);
+  }
+
+  /// Padded tiles leave shared memory little room, so there a small left operand that the region around the product
+  /// does not change, such as attention's queries, is not staged.
+  bool stays_in_registers(const ir::Op& dot, const MatrixInstruction& mma) const {
+    constexpr int most_bytes = 128;  // Of each thread.
+    return !mma.has_matrix_loads && depths_[dot.operands[0].id] + 1 < open_.size() &&
+           block_.operand_layout(kernel_, dot, 0).register_count() * itemsize(mma.left) <= most_bytes;
   }
 
   /// With k last, whichever way it was loaded.
