@@ -15,20 +15,6 @@ namespace {
 
 using ir::Opcode;
 
-/// Also the suffix of the library's functions for that dtype.
-std::string_view type_name(Dtype dtype) {
-  switch (dtype) {
-    case bool_: return "bool";
-    case int32: return "i32";
-    case uint32: return "u32";
-    case int64: return "i64";
-    case uint64: return "u64";
-    case float32: return "f32";
-    case float64: return "f64";
-    default: fail(ErrorCode::internal, "a register cannot hold ", dtype);
-  }
-}
-
 /// WGSL's own operator or function, where $0, $1 and $2 stand for the operands.
 std::string_view builtin(Opcode code, Dtype dtype) {
   switch (code) {
@@ -94,10 +80,26 @@ std::string float_literal(Float value, Dtype dtype, std::uint64_t bits) {
 
 std::string name(Reg reg) { return str('r', reg.id); }
 
-Expressions::Expressions(const Program& program, const Target& target)
+// Also the suffix of the library's functions for that dtype.
+std::string_view type_name(Dtype dtype) {
+  switch (dtype) {
+    case bool_: return "bool";
+    case int32: return "i32";
+    case uint32: return "u32";
+    case int64: return "i64";
+    case uint64: return "u64";
+    case float32: return "f32";
+    case float64: return "f64";
+    default: fail(ErrorCode::internal, "a register cannot hold ", dtype);
+  }
+}
+
+Expressions::Expressions(const Program& program, const Target& target, Calls& calls, bool guarded)
     : program_(program),
       target_(target),
       library_(Library::of(target)),
+      calls_(calls),
+      guarded_(guarded),
       constants_(program.dtypes.size()),
       origins_(program.dtypes.size()) {
   for (const Dtype dtype : program.dtypes) {
@@ -128,21 +130,6 @@ std::string Expressions::literal(Dtype dtype, std::uint64_t bits) const {
   }
 }
 
-// Index arithmetic divides and shifts by constants that need none of the library's guards.
-bool Expressions::has_harmless_operand(const Instruction& instruction) const {
-  const Reg last = instruction.arguments.back();
-  const Dtype dtype = program_.dtype(last);
-  const std::optional<std::uint64_t> bits = constant(last);
-  if (!bits || !is_integer(dtype) || is_emulated(dtype)) return false;
-  switch (instruction.opcode) {
-    case Opcode::divide:
-    case Opcode::remainder: return *bits != 0 && dtype != int64;
-    case Opcode::shift_left:
-    case Opcode::shift_right: return std::cmp_less(*bits, 8 * itemsize(dtype));
-    default: return false;
-  }
-}
-
 // Drivers take x * 0 for 0, even where x is infinite or NaN. They also regroup: (x - a) - b as x - (a + b), which loses
 // the digits that the first subtraction was there to keep, and x / a / a as x / (a * a), which overflows.
 bool Expressions::invites_folding(Opcode code, Reg operand) const {
@@ -160,7 +147,7 @@ bool Expressions::invites_folding(Opcode code, Reg operand) const {
 std::string Expressions::operand(const Instruction& instruction, std::size_t place) const {
   const Reg reg = instruction.arguments[place];
   const Dtype dtype = program_.dtype(reg);
-  if (!is_floating(dtype) || place > 1) return name(reg);
+  if (!guarded_ || !is_floating(dtype) || place > 1) return name(reg);
   // Drivers take x - x for 0 and x / x for 1.
   const bool cancels = instruction.opcode == Opcode::subtract || instruction.opcode == Opcode::divide;
   if (cancels && place == 1 && reg == instruction.arguments[0])
@@ -175,15 +162,24 @@ std::string Expressions::compute(const Instruction& instruction) const {
   const Dtype from = program_.dtype(instruction.arguments.back());
   const Dtype to = program_.dtype(instruction.results.front());
 
+  if (guarded_ && !is_emulated(from) && !is_emulated(to)) {
+    const Function* function = function_for(instruction, program_, constant(instruction.arguments.back()));
+    if (function != nullptr) return call(*function, join(operands, ", "));
+  }
   if (instruction.opcode == Opcode::cast) return cast(operands[0], from, to);
   if (instruction.opcode == Opcode::bitcast) {
     return from == to || is_emulated(to) ? operands[0] : str("bitcast<", type_name(to), ">(", operands[0], ')');
   }
   const std::string function = str(to_string(instruction.opcode), '_', type_name(from));
-  if (library_.has(function) && !has_harmless_operand(instruction)) {
+  if (guarded_ && library_.has(function)) {
     return str(function, '(', join(operands, ", "), ')');
   }
   return fill(builtin(instruction.opcode, from), operands);
+}
+
+std::string Expressions::call(const Function& function, const std::string& arguments) const {
+  calls_.emplace(function.name, &function);
+  return str(function.name, '(', arguments, ')');
 }
 
 std::string Expressions::cast(const std::string& value, Dtype from, Dtype to) const {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/lower/number.h"
 #include "core/text.h"
 
 namespace tegula::codegen::wgsl {
@@ -10,12 +11,9 @@ namespace {
 
 constexpr std::string_view common =
 #include "common.wgsl.inc"
-#include "formats.wgsl.inc"
     ;
 constexpr std::string_view for_each_width =
 #include "float.wgsl.inc"
-#include "integer.wgsl.inc"
-#include "transcendental.wgsl.inc"
     ;
 constexpr std::string_view for_each_shared_space =
 #include "borrow.wgsl.inc"
@@ -38,9 +36,15 @@ std::string substitute(std::string_view source,
   return text;
 }
 
-std::string of_width(int bits) {
-  return substitute(for_each_width,
-                    {{"$BITS", str(bits)}, {"$F", str('f', bits)}, {"$I", str('i', bits)}, {"$U", str('u', bits)}});
+std::string of_width(Dtype dtype) {
+  const maths::Format format(dtype);
+  const auto word = [&](std::uint64_t bits) { return str(bits, dtype == float64 ? "lu" : "u"); };
+  return substitute(for_each_width, {{"$F", str('f', format.width)},
+                                     {"$U", str('u', format.width)},
+                                     {"$SIGN", word(format.sign)},
+                                     {"$MAGNITUDE", word(format.sign - 1)},
+                                     {"$INFINITY", word(format.infinity)},
+                                     {"$NAN", word(format.nan)}});
 }
 
 bool is_lower(char c) { return c >= 'a' && c <= 'z'; }
@@ -69,9 +73,9 @@ Library::Library(bool has_int64) {
   add(common);
   add(substitute(for_each_shared_space, {{"$SPACE", "shared_vectors"}, {"$T", "vec4u"}}));
   add(substitute(for_each_shared_space, {{"$SPACE", "shared_words"}, {"$T", "u32"}}));
-  add(of_width(32));
+  add(of_width(float32));
   if (has_int64) {
-    add(of_width(64));
+    add(of_width(float64));
     add(native_int64);
   } else {
     for (const char* type : {"i64", "u64"}) add(substitute(emulated_int64, {{"$T", type}}));

@@ -6,6 +6,11 @@ fn join_$T(words: vec2u) -> vec2u { return words; }
 fn add_$T(a: vec2u, b: vec2u) -> vec2u { return add_words(a, b); }
 fn subtract_$T(a: vec2u, b: vec2u) -> vec2u { return a - b - vec2u(0u, u32(a.x < b.x)); }
 fn negate_$T(x: vec2u) -> vec2u { return subtract_u64(vec2u(), x); }
+fn multiply_high_u32(a: u32, b: u32) -> u32 {
+  let first = (a >> 16u) * (b & 0xffffu) + (((a & 0xffffu) * (b & 0xffffu)) >> 16u);
+  let second = (a & 0xffffu) * (b >> 16u) + (first & 0xffffu);
+  return (a >> 16u) * (b >> 16u) + (first >> 16u) + (second >> 16u);
+}
 fn multiply_$T(a: vec2u, b: vec2u) -> vec2u {
   return vec2u(a.x * b.x, multiply_high_u32(a.x, b.x) + a.x * b.y + a.y * b.x);
 }
@@ -61,18 +66,18 @@ fn cast_u64_to_f32(x: vec2u) -> f32 {
   let spare = min(leading_zeros(x), 32u);
   let top = shift_left_words(x, spare);
   // The low word still breaks a tie.
-  return f32(top.y | u32(top.x != 0u)) * power_of_two_f32(32 - i32(spare));
+  return f32(top.y | u32(top.x != 0u)) * bitcast<f32>((127u + 32u - spare) << 23u);
 }
 fn cast_i64_to_f32(x: vec2u) -> f32 { return cast_u64_to_f32(abs_i64(x)) * select(1f, -1f, is_negative(x)); }
 
 fn cast_f32_to_u64(x: f32) -> vec2u {
-  let significand = vec2u(significand_f32(x), 0u);
-  let shift = exponent_f32(x) - fraction_bits_f32;
+  let significand = vec2u((magnitude_f32(x) & 0x7fffffu) | 0x800000u, 0u);
+  let shift = i32(magnitude_f32(x) >> 23u) - 127 - 23;
   let whole = select(shift_right_words(significand, u32(-shift)), shift_left_words(significand, u32(shift)), shift > 0);
   return select(vec2u(), select(whole, ~vec2u(), x >= 0x1p64f), less_equal_f32(1f, x));
 }
 fn cast_f32_to_i64(x: f32) -> vec2u {
-  let negative = is_negative_f32(x);
+  let negative = bitcast<i32>(x) < 0;
   let limit = select(vec2u(0xffffffffu, 0x7fffffffu), vec2u(0u, 0x80000000u), negative);
   return negate_if(minimum_u64(cast_f32_to_u64(abs(x)), limit), negative);
 }
