@@ -28,7 +28,7 @@ wheel: build  ## Pack the Python package and the command as dist/*.whl
 	rm -f dist/*.whl
 	TEGULA_BUILD_DIR=build .deps/bin/python -m hatchling build --target wheel
 
-# The tests run WebGPU on lavapipe. To use a GPU, name its driver's manifest in VK_DRIVER_FILES.
+# The tests run Vulkan and WebGPU on lavapipe. To use a GPU, name its driver's manifest in VK_DRIVER_FILES.
 test: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
 # Lavapipe's optimiser costs the tests more time than it saves them.
 test: export GALLIVM_PERF ?= nopt

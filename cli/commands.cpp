@@ -9,6 +9,7 @@
 #include <system_error>
 #include <vector>
 
+#include "devices.h"
 #include "download.h"
 #include "tegula/error.h"
 
@@ -50,7 +51,7 @@ std::string to_json(const llm::Completion& completion, const Device& device) {
 
 llm::Session open_session(const ModelArguments& arguments, const std::stop_token& stop) {
   // A device that is not there should fail before a long download.
-  const Device chosen = device(arguments.device);
+  const Device chosen = open_device(arguments.device);
   const llm::Model model = llm::load(download(arguments.name, stop), {.device = chosen, .dtype = arguments.dtype});
   std::fprintf(stderr, "%s: %.0f MB, run in %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
                std::string(to_string(model.dtype())).c_str(), chosen.name().c_str(), chosen.description().c_str());
@@ -93,16 +94,6 @@ std::string printable(std::string_view text) {
     }
   }
   return shown;
-}
-
-void list_devices() {
-  const auto row = [](std::string name, const std::string& text) {
-    name.resize(std::max<std::size_t>(name.size() + 1, 10), ' ');
-    print(name + text + '\n');
-  };
-  const Device automatic = device("auto");
-  for (const Device& each : devices()) row(each.name(), each.description() + (each == automatic ? " [auto]" : ""));
-  for (const auto& [name, reason] : missing_backends()) row(name, "not available: " + reason);
 }
 
 void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop) {

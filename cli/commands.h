@@ -32,7 +32,6 @@ void print(std::string_view text);
 /// For text that quotes a file: shows the control characters, but line ends, that a terminal would obey.
 std::string printable(std::string_view text);
 
-void list_devices();
 void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop);
 void explain(const ModelArguments& model, const ExplainOptions& options, const std::stop_token& stop);
 

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "commands.h"
+#include "devices.h"
 #include "interrupt.h"
 #include "run.h"
 
@@ -114,7 +115,10 @@ int run(int argc, char** argv, std::stop_token& stop) {
   app.require_subcommand(0, 1);
   ModelArguments model;
 
-  app.add_subcommand("devices", "List the devices here, and say why a back end has none")->callback(list_devices);
+  CLI::App& devices_command = *app.add_subcommand("devices", "List the devices here, and say why a back end has none");
+  const CLI::Option* check =
+      devices_command.add_flag("--check")->description("Describe, test and time each, for a bug report");
+  devices_command.callback([&] { check->count() > 0 ? check_devices() : list_devices(); });
 
   GenerateArguments arguments;
   CLI::App& generate_command = *app.add_subcommand("generate", "Stream text from a language model");

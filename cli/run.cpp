@@ -10,6 +10,7 @@
 #include <set>
 
 #include "commands.h"
+#include "devices.h"
 #include "tegula/error.h"
 #include "tegula/onnx.h"
 #include "tegula/ops/creation.h"
@@ -97,7 +98,7 @@ void complete_inputs(const onnx::Model& model, onnx::NamedTensors& inputs) {
 }  // namespace
 
 void run_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments) {
-  const onnx::Model model = onnx::load(path, {device(device_name)});
+  const onnx::Model model = onnx::load(path, {open_device(device_name)});
   if (arguments.inputs.empty() && !arguments.output && !arguments.profile && !model.inputs().empty()) {
     for (const onnx::TensorInfo& input : model.inputs()) print("input  " + printable(to_string(input)) + '\n');
     for (const onnx::TensorInfo& output : model.outputs()) print("output " + printable(to_string(output)) + '\n');
@@ -125,7 +126,7 @@ void run_onnx(const std::string& path, const std::string& device_name, const Run
 
 void explain_onnx(const std::string& path, const std::string& device_name, const RunArguments& arguments,
                   const ExplainOptions& options) {
-  const onnx::Model model = onnx::load(path, {device(device_name)});
+  const onnx::Model model = onnx::load(path, {open_device(device_name)});
   onnx::NamedTensors inputs = read_inputs(model, arguments.inputs);
   for (const auto& [name, dtype, dimensions] : model.inputs()) {
     if (inputs.contains(name) || !dimensions) continue;

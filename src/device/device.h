@@ -116,15 +116,11 @@ class Device {
 
 /// Each gives how many devices its back end has, or throws `unavailable` with the reason that it has none.
 int count_cuda_devices();
-int count_vulkan_devices();
 int count_webgpu_devices();
-/// Those of Vulkan's that are not software.
-int count_vulkan_gpus();
 
 std::shared_ptr<Device> open_cpu(const DeviceOptions& options);
 std::shared_ptr<Device> open_cuda(int index, const DeviceOptions& options);
-/// In these two, hardware comes first.
-std::shared_ptr<Device> open_vulkan(int index, const DeviceOptions& options);
+/// Hardware adapters come first.
 std::shared_ptr<Device> open_webgpu(int index, const DeviceOptions& options);
 
 }  // namespace tegula::backend

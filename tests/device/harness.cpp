@@ -215,7 +215,8 @@ INSTANTIATE_TEST_SUITE_P(, Kernel,
                                          Variant{"cuda_baseline", "cuda", true, interpreter::ampere},
                                          Variant{"webgpu_card", "webgpu", false, interpreter::webgpu_card},
                                          Variant{"subgroups_of_16", "", false, interpreter::subgroups_of_16},
-                                         Variant{"subgroups_of_64", "", false, interpreter::subgroups_of_64}),
+                                         Variant{"subgroups_of_64", "", false, interpreter::subgroups_of_64},
+                                         Variant{"rdna3", "", false, interpreter::rdna3}),
                          testing::PrintToStringParamName());
 
 }  // namespace tegula::lang::test

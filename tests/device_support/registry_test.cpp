@@ -22,7 +22,7 @@ TEST(Registry, RefusesBadNamesAndOptions) {
   for (const char* name : {"", "gpu", "cuda:", "cuda:-1", "cuda:1x", "auto:0", "cpu:99999999999"}) {
     EXPECT_EQ(error_of([&] { device(name); }).code(), ErrorCode::invalid_argument) << name;
   }
-  for (const char* name : {"cpu:1", "cuda:99", "webgpu:99"}) {
+  for (const char* name : {"cpu:1", "cuda:99", "vulkan:99", "webgpu:99"}) {
     EXPECT_EQ(error_of([&] { device(name); }).code(), ErrorCode::unavailable) << name;
   }
   EXPECT_EQ(error_of([] { device("auto", {.threads = -1}); }).code(), ErrorCode::invalid_argument);
@@ -31,7 +31,7 @@ TEST(Registry, RefusesBadNamesAndOptions) {
 
 TEST(Registry, EachBackEndIsPresentOrMissingForAReason) {
   const std::vector<MissingBackend> missing = missing_backends();
-  for (const char* name : {"cpu", "cuda", "webgpu"}) {
+  for (const char* name : {"cpu", "cuda", "vulkan", "webgpu"}) {
     const bool present = std::ranges::any_of(devices(), [&](const Device& d) { return d.name().starts_with(name); });
     EXPECT_NE(present, std::ranges::count(missing, name, &MissingBackend::name) == 1) << name;
   }

@@ -1,6 +1,7 @@
 #include "interpreter/gpus.h"
 
 #include "codegen/cuda/architecture.h"
+#include "codegen/spirv/spirv.h"
 #include "codegen/wgsl/wgsl.h"
 #include "core/hardware.h"
 
@@ -60,6 +61,18 @@ Target subgroups_of_64() {
   const FragmentLayout by_columns{{column(0), column(1), column(2), column(3), row(2), row(3)}, {row(0), row(1)}};
   const FragmentLayout by_rows{{row(0), row(1), row(2), row(3), column(2), column(3)}, {column(0), column(1)}};
   return with({.m = 16, .n = 16, .k = 16, .a = by_rows, .b = by_columns, .c = by_columns});
+}
+
+Target vulkan_card() { return codegen::typical_vulkan_target(); }
+
+Target rdna3() {
+  constexpr FragmentLayout::Bit copy = FragmentLayout::copy();
+  return with({.m = 16,
+               .n = 16,
+               .k = 16,
+               .a = {{row(0), row(1), row(2), row(3), copy}, {column(0), column(1), column(2), column(3)}},
+               .b = {{column(0), column(1), column(2), column(3), copy}, {row(0), row(1), row(2), row(3)}},
+               .c = {{column(0), column(1), column(2), column(3), row(0)}, {row(1), row(2), row(3)}}});
 }
 
 }  // namespace tegula::interpreter

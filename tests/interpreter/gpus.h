@@ -17,5 +17,9 @@ Target webgpu_card();
 Target subgroups_of_16();
 /// Subgroups of 64, whose instruction gives each lane four rows of a column, as on AMD's CDNA.
 Target subgroups_of_64();
+/// A discrete card under Vulkan: 48 KiB of shared memory, and no asynchronous copies.
+Target vulkan_card();
+/// Subgroups of 32, whose two halves hold the same operands, as on AMD's RDNA 3.
+Target rdna3();
 
 }  // namespace tegula::interpreter

@@ -6,7 +6,7 @@ import torch
 
 import tegula as tg
 
-DEVICES = ["cpu", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
+DEVICES = ["cpu", "vulkan", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
 
 
 @pytest.fixture(scope="session", params=DEVICES)
@@ -24,8 +24,8 @@ def device(request):
 @pytest.fixture
 def place(device):
     """PyTorch's name for the memory of `device`."""
-    if device.name.startswith("webgpu"):
-        pytest.skip("WebGPU memory cannot be shared")
+    if device.name.startswith(("vulkan", "webgpu")):
+        pytest.skip("Vulkan and WebGPU memory cannot be shared")
     if device.name != "cpu" and not torch.cuda.is_available():
         pytest.skip("PyTorch has no CUDA here")
     return device.name

@@ -49,7 +49,9 @@ def assert_self_contained(folder, licenses):
 def assert_does_the_main_job(program, folder):
     environment = BARE | furnish(folder, f"{CHAT_MODEL} model.onnx x.npy")
     devices = run(program, "devices", cwd=folder, env=environment)
-    assert re.match(r"cpu .*\[auto\]\ncuda +not available: .+\nwebgpu +not available: .*install", devices)
+    assert re.match(
+        r"cpu .*\[auto\]\ncuda +not available: .+\n((vulkan|webgpu) +not available: .*install.*\n){2}", devices
+    )
 
     reply = json.loads(run(program, "generate", CHAT_MODEL, "--prompt", "Hi", "--json", cwd=folder, env=environment))
     model = tg.llm.load(next(folder.glob("hub/*/snapshots/*")), device="cpu")

@@ -66,7 +66,7 @@ def test_fuses_a_product_with_what_follows(device):
     block = tg.jit(lambda x: tg.gelu(x @ w + b))
     assert block.explain(x).launches == 1
     assert "matmul" in str(tg.explain(x @ w))
-    for emit, words in [("tile", "store"), ("cuda", "__global__"), ("wgsl", "@compute")]:
+    for emit, words in [("tile", "store"), ("cuda", "__global__"), ("wgsl", "@compute"), ("spirv", "OpEntryPoint")]:
         assert words in block.explain(x, emit=emit).kernels[0].source
 
 

@@ -274,7 +274,9 @@ def test_arrays_of_the_host_serve_only_the_cpu(device):
         if device.name == "cpu":
             assert tg.launch(axpy, 1, *arguments)[0].tolist() == [2] * 4
             continue
-        with raises("invalid_argument", "axpy: argument 1 (is on cpu, not on cuda|cannot be shared with WebGPU)"):
+        with raises(
+            "invalid_argument", "axpy: argument 1 (is on cpu, not on cuda|cannot be shared with (Vulkan|WebGPU))"
+        ):
             tg.launch(axpy, 1, *arguments)
 
 

@@ -129,7 +129,8 @@ void Lowering::convert_invariants(const ir::Region& body) {
         needed = needed.to_inner(view_embedding(kernel_, *view));
         operand = view->operands[0];
       }
-      if (is_known(operand) && !facts_.is_free(operand) && needed.register_count() <= most_registers) get(operand, needed);
+      if (is_known(operand) && !facts_.is_free(operand) && needed.register_count() <= most_registers)
+        get(operand, needed);
     }
   }
 }

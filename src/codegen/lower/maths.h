@@ -11,7 +11,8 @@
 namespace tegula::codegen {
 
 /// Its operations are the shading language's own, without guards: nothing that it returns depends on a comparison with
-/// NaN, a division by zero, a long shift or a cast out of range. Each `parameter` gives an argument as it is. It calls no other.
+/// NaN, a division by zero, a long shift or a cast out of range. Each `parameter` gives an argument as it is. It calls
+/// no other.
 struct Function {
   std::string name;
   std::vector<Dtype> parameters;

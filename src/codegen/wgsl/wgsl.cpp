@@ -57,7 +57,8 @@ class Printer {
         if (instruction.format == bfloat16) {
           return str("bitcast<f32>(", argument(0), immediate == 0 ? " << 16u)" : " & 0xffff0000u)");
         }
-        if (instruction.opcode != ir::Opcode::bitcast) return str("unpack2x16float(", argument(0), ").", "xy"[immediate]);
+        if (instruction.opcode != ir::Opcode::bitcast)
+          return str("unpack2x16float(", argument(0), ").", "xy"[immediate]);
         return expressions_.call(widening_of_float16(), argument(0) + (immediate == 0 ? "" : " >> 16u"));
       case Kind::join: return Expressions::from_words(str("vec2u(", argument(0), ", ", argument(1), ')'), dtype());
       case Kind::split: return str(words_of(instruction.arguments[0]), '.', "xy"[immediate]);
@@ -80,7 +81,8 @@ class FunctionPrinter final : public Printer {
 
   std::string definition() const {
     std::vector<std::string> parameters;
-    for (const Dtype dtype : function_.parameters) parameters.push_back(str('x', parameters.size(), ": ", type_name(dtype)));
+    for (const Dtype dtype : function_.parameters)
+      parameters.push_back(str('x', parameters.size(), ": ", type_name(dtype)));
     return str("fn ", function_.name, '(', join(parameters, ", "), ") -> ", type_name(program_.dtype(function_.result)),
                " {\n", lines(program_.body, "  "), "  return ", name(function_.result), ";\n}\n");
   }
@@ -96,7 +98,9 @@ class FunctionPrinter final : public Printer {
 class KernelPrinter final : public Printer {
  public:
   KernelPrinter(const Program& program, const Target& target, Calls& calls)
-      : Printer(program, target, calls, true), global_(program, target, expressions_), shared_(program, target, expressions_) {}
+      : Printer(program, target, calls, true),
+        global_(program, target, expressions_),
+        shared_(program, target, expressions_) {}
 
   std::string module() const {
     return str(global_.declarations(), shared_.declarations(), "\n@compute @workgroup_size(", program_.threads, ")\n",
@@ -136,7 +140,8 @@ class KernelPrinter final : public Printer {
       case Kind::grid_size: return str("launch.grid.", "xyz"[immediate]);
       case Kind::shuffle: return str("subgroupShuffleXor(", name(instruction.arguments[0]), ", ", immediate, "u)");
       case Kind::uniform:
-        return Expressions::from_words(str(shared_.agreement(), "(thread, ", words_of(instruction.arguments[0]), ')'), dtype());
+        return Expressions::from_words(str(shared_.agreement(), "(thread, ", words_of(instruction.arguments[0]), ')'),
+                                       dtype());
       default: return Printer::value(instruction);
     }
   }

@@ -9,6 +9,7 @@
 #include "device/failure_log.h"
 #include "device/kernel_cache.h"
 #include "device/memory_pool.h"
+#include "device/vulkan_devices.h"
 
 namespace tegula {
 

@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "core/text.h"
-#include "device/device.h"
+#include "device/vulkan_devices.h"
 
 namespace tegula::backend {
 namespace vulkan {

@@ -11,6 +11,7 @@
 #include "device/exit.h"
 #include "device/vulkan/matrices.h"
 #include "device/vulkan/recording.h"
+#include "device/vulkan_devices.h"
 
 namespace tegula::backend {
 namespace vulkan {

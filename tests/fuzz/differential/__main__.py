@@ -10,7 +10,7 @@ from .check import DEVICES, RUNNERS, STAND_INS, draw, is_available
 from .shrink import shrink
 from .worker import Checker
 
-CHOICES = [*DEVICES, "cuda:1", "cuda:2", "cuda:3", *STAND_INS]
+CHOICES = [*DEVICES, *(f"cuda:{index}" for index in range(1, 6)), *STAND_INS]
 
 
 def parse_arguments():

@@ -32,7 +32,7 @@ RUNNERS = {
     "digits": digits,
     "numbers": jit_numbers,
 }
-DEVICES = ["cpu", "cpu_checked", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
+DEVICES = ["cpu", "cpu_checked", "vulkan", "vulkan_baseline", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
 # In place of a device. A case becomes CUDA for an H100, and then WGSL for a browser or machine code. Nothing runs.
 STAND_INS = ["sources", "nvrtc"]
 

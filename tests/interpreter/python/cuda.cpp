@@ -7,8 +7,8 @@
 namespace tegula::backend {
 namespace {
 
-constexpr std::array gpus{interpreter::hopper, interpreter::subgroups_of_16, interpreter::subgroups_of_64,
-                          interpreter::webgpu_card};
+constexpr std::array gpus{interpreter::hopper,      interpreter::subgroups_of_16, interpreter::subgroups_of_64,
+                          interpreter::webgpu_card, interpreter::vulkan_card,     interpreter::rdna3};
 
 }  // namespace
 
