@@ -1,4 +1,5 @@
 // Copies, barriers, replays, submissions and faults.
+#include <algorithm>
 #include <numeric>
 
 #include "device/vulkan/recording.h"

@@ -49,6 +49,7 @@ class Products : public VulkanTest {
     const int depth = 2 * step;
     const auto number = [](int i) { return i * i % 11 - 5; };
     std::vector<Element> elements;
+    elements.reserve(std::size_t{1} * side * depth);
     for (int i = 0; i < side * depth; ++i) elements.push_back(static_cast<Element>(to_bits(number(i), dtype)));
     const Binding operand = upload(elements), result = upload(std::vector<float>(std::size_t{1} * side * side));
     const auto body = [&] {

@@ -56,6 +56,7 @@ class FunctionPrinter final : public Printer {
 
   Id define() {
     std::vector<Id> types;
+    types.reserve(function_.parameters.size());
     for (const Dtype dtype : function_.parameters) types.push_back(module_.type(dtype));
     const Id result = module_.type(registers_.dtype(function_.result));
     const Id id = module_.function(result, types, [&](const std::vector<Id>& parameters) {

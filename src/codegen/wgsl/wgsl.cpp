@@ -81,6 +81,7 @@ class FunctionPrinter final : public Printer {
 
   std::string definition() const {
     std::vector<std::string> parameters;
+    parameters.reserve(function_.parameters.size());
     for (const Dtype dtype : function_.parameters)
       parameters.push_back(str('x', parameters.size(), ": ", type_name(dtype)));
     return str("fn ", function_.name, '(', join(parameters, ", "), ") -> ", type_name(program_.dtype(function_.result)),

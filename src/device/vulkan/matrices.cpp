@@ -132,6 +132,7 @@ bool probe_layouts(VulkanDevice& device, MatrixInstruction& mma) {
 bool invent_layouts(MatrixInstruction& mma, int lanes) {
   return std::ranges::all_of(matrices_of(mma), [&](const Matrix& matrix) {
     std::vector<FragmentLayout::Bit> bits;
+    bits.reserve(exact_log2(matrix.columns) + exact_log2(matrix.rows));
     for (int bit = 0; bit < exact_log2(matrix.columns); ++bit) bits.push_back(FragmentLayout::column(bit));
     for (int bit = 0; bit < exact_log2(matrix.rows); ++bit) bits.push_back(FragmentLayout::row(bit));
     if (std::ssize(bits) < exact_log2(lanes)) return false;
@@ -183,6 +184,7 @@ bool multiplies_correctly(VulkanDevice& device, const MatrixInstruction& mma, bo
     return Grid{1};
   });
   std::vector<Bytes*> bound;
+  bound.reserve(call.buffers.size());
   for (const lang::Operand& operand : call.buffers) bound.push_back(&arrays[operand.slot]);
   const auto kernel = device.load(codegen::compile_spirv(call.kernel, units.target, units.dialect), call.kernel);
   run_block(device, {.kernel = kernel, .grid = call.grid, .scalars = call.scalars}, bound);
