@@ -142,11 +142,8 @@ int run(int argc, char** argv, std::stop_token& stop) {
   run_command.add_flag("--profile", run_arguments.profile, "Run it once more, and show each kernel's time");
   run_command.callback([&] { run_onnx(model.name, model.device, run_arguments); });
 
-  const std::map<std::string, Emit> forms{{"graph", Emit::graph},
-                                          {"tile", Emit::tile},
-                                          {"report", Emit::report},
-                                          {"cuda", Emit::cuda},
-                                          {"wgsl", Emit::wgsl}, {"spirv", Emit::spirv}};
+  const std::map<std::string, Emit> forms{{"graph", Emit::graph}, {"tile", Emit::tile}, {"report", Emit::report},
+                                          {"cuda", Emit::cuda},   {"wgsl", Emit::wgsl}, {"spirv", Emit::spirv}};
   std::string form = "graph";
   CLI::App& explain_command = *app.add_subcommand("explain", "Show the program of an ONNX model, or of one token");
   add_model(explain_command, model, "An .onnx file, a language model's folder or GGUF file, or its name on the hub");

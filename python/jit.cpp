@@ -77,8 +77,9 @@ std::vector<Tensor> run(const TracedFunction& function, const AnyList& leaves, c
 ExplainOptions explain_options(const std::string& emit, const std::optional<Target>& target,
                                const std::optional<std::string>& after) {
   using enum Emit;
-  return {choose<Emit>("explain: emit", emit,
-                       {{"graph", graph}, {"tile", tile}, {"report", report}, {"cuda", cuda}, {"wgsl", wgsl}, {"spirv", spirv}}),
+  return {choose<Emit>(
+              "explain: emit", emit,
+              {{"graph", graph}, {"tile", tile}, {"report", report}, {"cuda", cuda}, {"wgsl", wgsl}, {"spirv", spirv}}),
           target, after.value_or("")};
 }
 

@@ -111,7 +111,8 @@ State compile(const ir::Kernel& kernel, const Target& target) {
     const char* lost = plan->pipelined   ? "all pipelining"
                        : plan->in_pieces ? "every matrix instruction"
                                          : "whole operands in shared memory";
-    failures.push_back({*state.overflow, str(lost, ", which would take ", bytes, " bytes of ", target.local_bytes), true});
+    failures.push_back(
+        {*state.overflow, str(lost, ", which would take ", bytes, " bytes of ", target.local_bytes), true});
     if (plan != &last_plan(target)) continue;
     fail(ErrorCode::unsupported, ir::to_string(*state.overflow), "kernel '", kernel.name, "' needs ", bytes,
          " bytes of shared memory and the device has ", target.local_bytes, "; use smaller tiles");
