@@ -24,12 +24,35 @@ ScoreFunction soft_cap(double cap);
 /// Bools keep a score where they are true, and floats are added to it.
 ScoreFunction score_mask(const lang::Operand& mask);
 
-/// All but the keys' length are at least 1, and `heads` is a multiple of `key_heads`.
+/// The keys and the values of one head, within a kernel.
+struct KeyReader {
+  /// The tile of `shape` that starts at a key and a column, with zeros outside.
+  using Load = std::function<lang::Tile(const lang::Tile& key, const lang::Tile& column, const Shape& shape)>;
+  Load keys, values;
+};
+
+/// Where attention finds `count` keys and values for each row of the batch and each of `heads`.
+struct KeySource {
+  std::int64_t heads = 1, count = 0, dim = 1, value_dim = 1;
+  std::vector<lang::Operand> operands;  ///< All that it reads.
+  bool aligned = false;                 ///< Each key and each value starts on 16 bytes.
+  bool rectangular = false;             ///< Each tile is a rectangle of one array.
+  /// Nothing from `length` on is read.
+  std::function<KeyReader(const lang::Tile& batch, const lang::Tile& head, const std::optional<lang::Tile>& length)>
+      open;
+};
+
+/// `k` is [batch, heads, keys, dim], and `v` has `value_dim` last.
+KeySource strided_keys(const lang::Operand& k, const lang::Operand& v);
+/// `k` is [pages, heads, keys of a page, dim], and `v` likewise. Each row of `table` has the pages of a row of the
+/// batch.
+KeySource paged_keys(const lang::Operand& k, const lang::Operand& v, const lang::Operand& table);
+
+/// All but the keys' count are at least 1, and `heads` is a multiple of the keys' heads.
 struct Attention {
-  lang::Operand q;    ///< [batch, heads, queries, dim], of a floating dtype that `k`, `v` and `out` share
-  lang::Operand k;    ///< [batch, key_heads, keys, dim]
-  lang::Operand v;    ///< [batch, key_heads, keys, value_dim]
-  lang::Operand out;  ///< [batch, heads, queries, value_dim]
+  lang::Operand q;  ///< [batch, heads, queries, dim], of a floating dtype that keys, values and `out` share
+  KeySource keys;
+  lang::Operand out;                           ///< [batch, heads, queries, value_dim]
   std::vector<ScoreFunction> score_functions;  ///< In the order in which they apply.
   std::optional<lang::Operand> sinks;          ///< [batch, heads]: one more score for each query, whose value is zero
   std::optional<lang::Operand> key_length;     ///< [batch] integers, checked against `keys`

@@ -22,7 +22,7 @@ Tile is_seen(const Attention& problem, const Band& band, const Tile& batch, cons
     return std::ranges::any_of(problem.score_functions,
                                [&](const ScoreFunction& f) { return f.operand && f.operand->strides[axis] != 0; });
   };
-  const Tile group = index_parameter(problem.q.shape[1] / problem.k.shape[1]);
+  const Tile group = index_parameter(problem.q.shape[1] / problem.keys.heads);
   const Tile queries = index_parameter(problem.q.shape[2]);
   Tile best = full({rows, count}, minus_infinity, problem.q.dtype);
   for (const Tile head : range(key_head * group, key_head * group + (varies_along(1) ? group : Tile(1)))) {
@@ -31,7 +31,10 @@ Tile is_seen(const Attention& problem, const Band& band, const Tile& batch, cons
       const Tile query = first + iota({rows, 1}, 0);
       const Tile counts =
           varies_along(2) ? query < queries && band.holds(key + iota({1, count}, 1), query) : query == 0;
-      best = where(counts, maximum(best, score(problem, zeros({rows, count}, best.dtype()), read).values), best);
+      best = where(
+          counts,
+          maximum(best, score(problem, zeros({rows, count}, best.dtype()), read_score_operands(problem, read)).values),
+          best);
     }
   }
   return expand_dims(max(best, {.axis = 0}) > hiding_bias, 1);
@@ -40,31 +43,30 @@ Tile is_seen(const Attention& problem, const Band& band, const Tile& batch, cons
 }  // namespace
 
 Shape centred_keys_shape(const Attention& problem) {
-  const Shape& k = problem.k.shape;
-  return {k[0], k[1], k[2] + 1, k[3] + problem.v.shape[3]};
+  const KeySource& keys = problem.keys;
+  return {problem.q.shape[0], keys.heads, keys.count + 1, keys.dim + keys.value_dim};
 }
 
 // No element that counts grows by this, so it never costs digits. Those that count are finite, and seen by some query.
 Grid centre_keys(const Attention& problem, const Operand& centred) {
   const std::int64_t count = std::max<std::int64_t>(target().tile_elements() / columns, 1);
-  const Shape& shape = problem.k.shape;
+  const Shape& shape = centred.shape;
   const Tile heads = index_parameter(shape[1]);
   const Tile batch = block_id(0) / heads;
   const Tile head = block_id(0) % heads;
-  const Tile keys = index_parameter(shape[2]), dim = index_parameter(shape[3]);
-  const Tile length = key_count(problem, batch, keys);
+  const Tile dim = index_parameter(problem.keys.dim);
+  const Tile length = key_count(problem, batch);
   const Band band(problem, length);
   const Tile column = block_id(1) * columns;
   const Tile is_key = column + iota({1, columns}, 1) < dim;
+  const KeyReader reader = problem.keys.open(batch, head, length);
   const auto read = [&](const Tile& key) {
-    const auto part = [&](const Operand& x, const Tile& first) {
-      return load(input(x)[batch][head].narrow(0, 0, length), {key, first}, {count, columns});
-    };
-    return where(is_key, part(problem.k, column), part(problem.v, column - dim));
+    return where(is_key, reader.keys(key, column, {count, columns}),
+                 reader.values(key, column - dim, {count, columns}));
   };
 
-  Tile least = full({count, columns}, -minus_infinity, problem.k.dtype);
-  Tile most = full({count, columns}, minus_infinity, problem.k.dtype);
+  Tile least = full({count, columns}, -minus_infinity, problem.q.dtype);
+  Tile most = full({count, columns}, minus_infinity, problem.q.dtype);
   for (const Tile key : range(band.first_key(0), length, count)) {
     const Tile x = read(key);
     Tile counts = isfinite(x) && key + iota({count, 1}, 0) < length;
@@ -77,9 +79,9 @@ Grid centre_keys(const Attention& problem, const Operand& centred) {
   if (!ignores_key_shift(problem)) centre = where(is_key, 0, centre);
 
   // Beyond the length `read` gives zeros, which makes the last row.
-  for (const Tile key : range(0, keys + 1, count))
+  for (const Tile key : range(0, index_parameter(shape[2]), count))
     store(output(centred), {batch, head, key, column}, read(key) - centre);
-  return {shape[0] * shape[1], ceil_div(centred.shape[3], columns)};
+  return {shape[0] * shape[1], ceil_div(shape[3], columns)};
 }
 
 }  // namespace tegula::kernels

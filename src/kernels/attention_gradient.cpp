@@ -1,9 +1,8 @@
 #include "kernels/attention_gradient.h"
 
-#include "core/bits.h"
 #include "core/extent.h"
-#include "kernels/attention_blocking.h"
 #include "kernels/attention_scores.h"
+#include "kernels/schedule/attention.h"
 
 namespace tegula::kernels {
 namespace {
@@ -23,7 +22,7 @@ class HeldRows {
   Tile times(const View& other, const Tile& first, std::int64_t count) const {
     const auto columns = [&](const Tile& d) { return transpose(load(other, {first, d}, {count, depth_})); };
     if (whole_) return dot(*whole_, columns(0));
-    Tile products = zeros({count_, count}, accumulator_dtype(matrix_.dtype()));
+    Tile products = zeros({count_, count}, ir::accumulator_dtype(matrix_.dtype()));
     for (const Tile d : range(0, matrix_.shape(1), depth_)) {
       products = dot(load(matrix_, {first_, d}, {count_, depth_}), columns(d), products);
     }
@@ -64,9 +63,9 @@ struct Keys {
   Band band;
 
   Keys(const AttentionGradient& problem, const Tile& batch, const Tile& key_head)
-      : k(matrix_of(problem.forward.k, problem.joined_keys, 0, batch, key_head)),
-        v(matrix_of(problem.forward.v, problem.joined_keys, problem.forward.k.shape[3], batch, key_head)),
-        length(key_count(problem.forward, batch, problem.centred ? k.shape(0) - 1 : k.shape(0))),
+      : k(matrix_of(problem.k, problem.joined_keys, 0, batch, key_head)),
+        v(matrix_of(problem.v, problem.joined_keys, problem.forward.keys.dim, batch, key_head)),
+        length(key_count(problem.forward, batch)),
         band(problem.forward, length) {
     if (!problem.forward.key_length && !problem.centred) return;
     k = k.narrow(0, 0, length);
@@ -79,9 +78,8 @@ struct Origin {
   View key, value;
 
   Origin(const AttentionGradient& problem, const Tile& batch, const Tile& key_head)
-      : key(last_row(matrix_of(problem.forward.k, problem.joined_keys, 0, batch, key_head))),
-        value(
-            last_row(matrix_of(problem.forward.v, problem.joined_keys, problem.forward.k.shape[3], batch, key_head))) {}
+      : key(last_row(matrix_of(problem.k, problem.joined_keys, 0, batch, key_head))),
+        value(last_row(matrix_of(problem.v, problem.joined_keys, problem.forward.keys.dim, batch, key_head))) {}
 
   static View last_row(const View& matrix) { return matrix[matrix.shape(0) - 1]; }
 };
@@ -101,10 +99,11 @@ struct Patch {
 
   /// The scores, given the products of its queries and keys.
   Scores scores(const Attention& problem, const Band& band, const Tile& products) const {
-    Scores scores = score(problem, products, [&](const Operand& x) {
+    const ScoreOperands operands = read_score_operands(problem, [&](const Operand& x) {
       const Tile own = load(input(x), {batch, head, query, key}, {rows, keys});
       return transposed ? transpose(own) : own;
     });
+    Scores scores = score(problem, products, operands);
     if_(!band.covers(key, key + (keys - 1), query, query + (rows - 1)), [&] {
       const Tile seen = band.holds(key + down_keys(iota({keys})), query + down_queries(iota({rows})));
       scores.values = where(seen, scores.values, minus_infinity);
@@ -124,7 +123,7 @@ Tile through(const Scores& scores, const Tile& cotangents) {
   return scores.slopes ? where(cotangents == 0, 0, cotangents * *scores.slopes) : cotangents;
 }
 
-Tile group_of(const Attention& problem) { return index_parameter(problem.q.shape[1] / problem.k.shape[1]); }
+Tile group_of(const Attention& problem) { return index_parameter(problem.q.shape[1] / problem.keys.heads); }
 
 /// A constant where it can be, so that a tile that two products read is loaded once.
 Tile first_column(const AttentionBlocking& tile) { return tile.grid.z == 1 ? Tile(0) : block_id(2) * tile.width; }
@@ -142,7 +141,7 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   const Attention& forward = problem.forward;
   const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target());
   const Dtype dtype = forward.q.dtype;
-  const Dtype wide = accumulator_dtype(dtype);
+  const Dtype wide = ir::accumulator_dtype(dtype);
   hint(tile.hints);
 
   const Tile heads = index_parameter(forward.q.shape[1]);
@@ -151,7 +150,7 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   // Under a causal mask the last queries take longest, so they start first.
   const Tile query = (grid_size(1) - 1 - block_id(1)) * tile.rows;
   const Tile column = first_column(tile);
-  const std::int64_t dim = forward.q.shape[3], value_dim = forward.v.shape[3];
+  const std::int64_t dim = forward.q.shape[3], value_dim = forward.keys.value_dim;
   const Tile key_head = head / group_of(forward);
   const Keys keys(problem, batch, key_head);
   const Queries own(problem, batch, head);
@@ -176,18 +175,14 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   const Tile plain_mean = row_products(own.d_out, out);
   const Tile mean = origin ? plain_mean + row_products(own.d_out, origin->value) : plain_mean;
 
-  Tile top = full({tile.rows, 1}, minus_infinity, wide);
-  Tile total = zeros({tile.rows, 1}, wide), drift = total;
+  RunningSoftmax softmax(forward, tile.rows);
+  Tile drift = zeros({tile.rows, 1}, wide);
   Tile accumulator = zeros({tile.rows, tile.width}, wide), weighted_keys = accumulator;
   const Tile begin = keys.band.first_key(query) / tile.keys * tile.keys;
   for (const Tile key : range(begin, keys.band.end_of_keys(query + (tile.rows - 1)), tile.keys)) {
     const Patch patch{batch, head, query, key, tile.rows, tile.keys};
     const Scores scores = patch.scores(forward, keys.band, queries.times(keys.k, key, tile.keys));
-    const Tile new_top = maximum(top, max(scores.values, along_rows));
-    const Tile weights = weigh(forward, scores.values - base_of(new_top));
-    const Tile shrink = weigh(forward, top - base_of(new_top));
-    top = new_top;
-    total = total * shrink + sum(weights, along_rows);
+    const auto [weights, shrink] = softmax.add(scores.values);
     const Tile d_scores = weights * (cotangents.times(keys.v, key, tile.keys) - mean);
     const Tile left = astype(through(scores, d_scores), dtype);
     const Tile right = load(keys.k, {key, column}, {tile.keys, tile.width});
@@ -198,6 +193,7 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
     }
   }
 
+  const Tile &top = softmax.top(), &total = softmax.total();
   const Tile scale = parameter(forward.scale, wide);
   Tile sink = zeros({tile.rows, 1}, wide);
   if (forward.sinks) {
@@ -232,20 +228,20 @@ Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Op
   const Attention& forward = problem.forward;
   const AttentionBlocking tile = AttentionBlocking::for_key_gradient(forward, target());
   const Dtype dtype = forward.q.dtype;
-  const Dtype wide = accumulator_dtype(dtype);
+  const Dtype wide = ir::accumulator_dtype(dtype);
   hint(tile.hints);
 
   const Tile splits = index_parameter(tile.splits);
-  const Tile share = index_parameter(forward.q.shape[1] / forward.k.shape[1] / tile.splits);
-  const Tile shares = index_parameter(forward.k.shape[1] * tile.splits);
+  const Tile share = index_parameter(forward.q.shape[1] / forward.keys.heads / tile.splits);
+  const Tile shares = index_parameter(forward.keys.heads * tile.splits);
   const Tile batch = block_id(0) / shares;
   const Tile place = block_id(0) % shares;
   const Tile key_head = place / splits;
   const Tile key = block_id(1) * tile.keys;
   const Tile column = first_column(tile);
   const Keys keys(problem, batch, key_head);
-  const HeldRows own_keys(keys.k, forward.k.shape[3], key, tile.keys, tile.depth);
-  const HeldRows own_values(keys.v, forward.v.shape[3], key, tile.keys, tile.depth);
+  const HeldRows own_keys(keys.k, forward.keys.dim, key, tile.keys, tile.depth);
+  const HeldRows own_values(keys.v, forward.keys.value_dim, key, tile.keys, tile.depth);
 
   Tile key_accumulator = zeros({tile.keys, tile.width}, wide);
   Tile value_accumulator = zeros({tile.keys, tile.width}, wide);
@@ -289,7 +285,7 @@ Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
   };
   const Tile& key = origin[3];
 
-  Tile accumulator = zeros({tile.rows, tile.keys}, accumulator_dtype(forward.q.dtype));
+  Tile accumulator = zeros({tile.rows, tile.keys}, ir::accumulator_dtype(forward.q.dtype));
   for (const Tile batch : along(0, 1)) {
     for (const Tile head : along(1, 1)) {
       const Keys keys(problem, batch, head / group_of(forward));
@@ -297,7 +293,7 @@ Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
       for (const Tile query : along(2, tile.rows)) {
         const Patch patch{batch, head, query, key, tile.rows, tile.keys};
         const HeldRows q(queries.q, forward.q.shape[3], query, tile.rows, tile.depth);
-        const HeldRows d_out(queries.d_out, forward.v.shape[3], query, tile.rows, tile.depth);
+        const HeldRows d_out(queries.d_out, forward.keys.value_dim, query, tile.rows, tile.depth);
         const Tile scores = patch.scores(forward, keys.band, q.times(keys.k, key, tile.keys)).values;
         const Tile weights = weigh(forward, scores - patch.read(problem, base_score));
         const Tile slopes = d_out.times(keys.v, key, tile.keys) - patch.read(problem, mean_slope);

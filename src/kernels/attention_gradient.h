@@ -8,7 +8,8 @@ namespace tegula::kernels {
 
 struct AttentionGradient {
   Attention forward;    ///< Its `out` is read.
-  lang::Operand d_out;  ///< The cotangent of that.
+  lang::Operand k, v;   ///< Those of its `strided_keys`.
+  lang::Operand d_out;  ///< The cotangent of `out`.
   /// [batch, heads, `statistic_count`, queries], in the dtype of the sums. `query_gradient` writes it for the others.
   lang::Operand statistics;
   /// Where bindings are few, copies that are read instead: q, `d_out` and `out` side by side, and likewise k and v.

@@ -7,8 +7,8 @@
 #include <numbers>
 #include <optional>
 
-#include "core/bits.h"
 #include "kernels/attention.h"
+#include "lang/accumulator.h"
 
 namespace tegula::kernels::scores {
 
@@ -22,8 +22,6 @@ inline bool scales_early(const Attention& problem) {
   const bool moderate = problem.scale > 1e-30 && problem.scale < 1e30;
   return !moderate || !std::ranges::all_of(problem.score_functions, &ScoreFunction::only_hides);
 }
-
-inline Dtype accumulator_dtype(Dtype dtype) { return is_half(dtype) ? float32 : dtype; }
 
 inline bool has_score_operand(const Attention& problem) {
   return std::ranges::any_of(problem.score_functions, [](const ScoreFunction& f) { return f.operand.has_value(); });
@@ -39,17 +37,25 @@ struct Scores {
   std::optional<Tile> slopes;  ///< Of the score functions together, if not 1.
 };
 
-/// Applies the score functions to the `products` of queries and keys. `read` loads an operand's tile at their place.
-Scores score(const Attention& problem, const Tile& products, const std::function<Tile(const lang::Operand&)>& read);
+/// For each score function, its operand's tile at one place.
+using ScoreOperands = std::vector<std::optional<Tile>>;
+ScoreOperands read_score_operands(const Attention& problem, const std::function<Tile(const lang::Operand&)>& read);
+
+/// Applies the score functions to the `products` of queries and keys.
+Scores score(const Attention& problem, const Tile& products, const ScoreOperands& operands);
 
 /// The weight of a head's sink in rows whose scores are measured from `base`. `offset` is added to the sink's score.
 Tile sink_weight(const Attention& problem, const Tile& batch, const Tile& head, const Tile& base,
                  const std::optional<Tile>& offset = {});
 
+/// What turns a difference of scores into a power of two.
+inline double exponent_factor(const Attention& problem) {
+  return (scales_early(problem) ? 1 : problem.scale) * std::numbers::log2e;
+}
+
 /// The weight of a score that lies `x` above the largest.
 inline Tile weigh(const Attention& problem, const Tile& x) {
-  const Tile exponent =
-      x * lang::parameter((scales_early(problem) ? 1 : problem.scale) * std::numbers::log2e, x.dtype());
+  const Tile exponent = x * lang::parameter(exponent_factor(problem), x.dtype());
   return x.dtype() == float64 ? exp2(exponent) : fast_exp2(exponent);
 }
 
@@ -59,8 +65,32 @@ inline Tile reciprocal_or_zero(const Tile& total) { return where(total == 0, 0, 
 /// A row that has seen no key gives zeros, even if its weights of 0 have met a NaN.
 inline Tile unless_keyless(const Tile& total, const Tile& x) { return where(total == 0, 0, x); }
 
-/// How many of its `keys` a row of the batch has.
-inline Tile key_count(const Attention& problem, const Tile& batch, const Tile& keys) {
+/// Softmax over rows whose scores come a tile at a time.
+class RunningSoftmax {
+ public:
+  /// With `fuses`, each weight takes an instruction less, and each row a few more.
+  RunningSoftmax(const Attention& problem, std::int64_t rows, bool fuses = false);
+
+  struct Step {
+    Tile weights;
+    Tile shrink;  ///< By which to multiply what was summed with the earlier weights.
+  };
+  Step add(const Tile& scores);
+
+  const Tile& top() const { return top_; }
+  const Tile& total() const { return total_; }
+  /// What was summed with the weights, as if the largest score had weighed just 1.
+  Tile measured_from_top(const Tile& sum) const;
+
+ private:
+  const Attention& problem_;
+  Tile top_, total_;
+  std::optional<Tile> excess_;  // The logarithm of the largest score's weight.
+};
+
+/// How many keys a row of the batch has.
+inline Tile key_count(const Attention& problem, const Tile& batch) {
+  const Tile keys = lang::index_parameter(problem.keys.count);
   if (!problem.key_length) return keys;
   const Tile length = load(lang::input(*problem.key_length), {batch});
   const Tile narrowed = astype(length, keys.dtype());
@@ -74,7 +104,7 @@ class Band {
  public:
   Band(const Attention& problem, const Tile& length) : length_(length) {
     using lang::index_parameter;
-    const std::int64_t queries = problem.q.shape[2], keys = problem.k.shape[2];
+    const std::int64_t queries = problem.q.shape[2], keys = problem.keys.count;
     const Tile shift = length - index_parameter(queries);
     if (problem.left) behind_ = shift - index_parameter(std::min(*problem.left, keys));
     if (problem.right) ahead_ = shift + index_parameter(std::min(*problem.right, queries));

@@ -56,6 +56,25 @@ def test_rarer_dims(device, dim, dtype):
     check(*operands(device, dtype, 70, 70, dim, heads=2))
 
 
+@cases(
+    "queries, dim, value_dim, dtype",
+    [(130, 40, 96, tg.bfloat16), (130, 192, 128, tg.float16), (1, 576, 512, tg.bfloat16), (1, 576, 512, tg.float32)],
+)
+def test_heads_in_parts(device, queries, dim, value_dim, dtype):
+    need_hardware(device)
+    heads, keys = (2, 300) if queries > 1 else (20, 70)
+    shapes = [(1, heads, queries, dim), (1, 1, keys, dim), (1, 1, keys, value_dim)]
+    check(*zip(*(normal(shape, dtype, device, seed) for seed, shape in enumerate(shapes)), strict=True))
+
+
+@cases("causal", [False, True])
+def test_more_blocks_than_compute_units_in_bfloat16(device, causal):
+    need_hardware(device)
+    heads = device.target.compute_units // 3 + 1
+    tensors, arrays = operands(device, tg.bfloat16, 380, 380 if causal else 120, dim=16, heads=heads, kv_heads=1)
+    check(tensors, arrays, causal=causal)
+
+
 @cases("dtype", BOTH)
 @cases("causal", [False, True])
 @cases("queries, keys", [(256, 256), (300, 37), (5, 300), (1, 2304), (65, 2304)])
@@ -121,7 +140,7 @@ def test_masks(device, queries, dtype):
 @cases("dtype", BOTH)
 @cases("queries, keys", [(1, 90), (3, 2100), (70, 90)])
 def test_soft_caps_and_sinks(device, queries, keys, dtype):
-    if dtype == tg.float32:
+    if dtype == tg.float32 or queries == 1:
         need_hardware(device)
     tensors, arrays = operands(device, dtype, queries, keys, dim=24, batch=2)
     sinks = np.array([4, -np.inf, 200, -1], np.float32)
@@ -176,8 +195,10 @@ def test_values_that_a_mask_hides_from_all_leave_no_derivative(device):
 
 
 @cases("dtype", BOTH)
-@cases("queries", [1, 70])
+@cases("queries", [1, 70, 200])
 def test_keys_past_key_length_are_never_read(device, queries, dtype):
+    if queries > 70:
+        need_hardware(device)
     (q, _, _), (a, b, c) = operands(device, dtype, queries, 300, batch=4)
     lengths = np.array([300, 131, 7, 0], np.int32)
     past = (np.arange(300) >= lengths[:, None])[:, None, :, None]
@@ -204,6 +225,24 @@ def test_scales_at_the_ends_of_float32(device):
     (q, k, v), (a, b, c) = operands(device, tg.float32, 70, 90)
     check((q, k, v), (a, b, c), scale=1e-50, causal=True)
     check((q * 2.0**-40, k, v), (a * 2.0**-40, b, c), scale=1.5 * 2.0**127, causal=True)
+
+
+def test_huge_scores_in_bfloat16(device):
+    need_hardware(device)
+    (q, k, v), (a, b, c) = operands(device, tg.bfloat16, 70, 300, dim=16, heads=1, kv_heads=1)
+    # The rows' largest scores lie on both sides of 2²⁴, and some cross it between steps.
+    sizes = 2.0 ** np.linspace(10, 45, 70).round()[:, None]
+    check((q * put(sizes, tg.bfloat16, device)[0], k, v), (a * sizes, b, c), sinks=np.float32([1e5]))
+    least = np.where(np.arange(70)[:, None] * 5 > np.arange(300), np.finfo(np.float32).min, 0).astype(np.float32)
+    check((q, k, v), (a, b, c), mask=least)
+
+
+def test_a_window_skips_the_keys_outside_it(device):
+    need_hardware(device)
+    (q, _, _), (a, b, c) = operands(device, tg.bfloat16, 70, 3000, dim=16, heads=2, kv_heads=1)
+    k, v = (put(np.where(np.arange(3000)[:, None] < 2048, np.nan, x), tg.bfloat16, device)[0] for x in (b, c))
+    check((q, k, v), (a, b, c), window=(100, 0))
+    check((q[:, :, :1], k, v), (a[:, :, :1], b, c), window=(100, 0))
 
 
 def test_the_last_query_sees_every_key(device):

@@ -7,6 +7,7 @@
 //                                      }
 //                                      the last step's second product
 //                                    }
+// Either product may be in parts: the first as a chain that adds up one tile, and the second as several of one `p`.
 #include <algorithm>
 #include <optional>
 #include <utility>
@@ -27,11 +28,17 @@ std::span<const Value> carried_arguments(const ir::Op& loop) {
   return std::span(loop.regions.back().arguments).last(loop.results.size());
 }
 
+/// A part of the second product.
+struct LatePart {
+  const ir::Op* dot;
+  const ir::Op* await;      ///< Of its right operand.
+  std::size_t accumulator;  ///< Which of the loop's values it gives.
+};
+
 struct Rotation {
   const ir::Op* loop;
-  const ir::Op* first;
-  const ir::Op* second;
-  std::size_t accumulator;  ///< Which of the loop's values the second product gives.
+  std::vector<const ir::Op*> first;
+  std::vector<LatePart> second;
 };
 
 std::optional<Rotation> find_rotation(const ir::Kernel& kernel, const Facts& facts, const ThreadBlock& block,
@@ -50,7 +57,7 @@ std::optional<Rotation> find_rotation(const ir::Kernel& kernel, const Facts& fac
     }
     suits &= op.code != Opcode::stage && op.code != Opcode::atomic;
   });
-  if (!suits || dots.size() != 2 || awaited.size() != 2) return {};
+  if (!suits || dots.size() != awaited.size()) return {};
 
   // The producer brings each product's right operand, for that product alone.
   for (std::size_t i = 0; i < dots.size(); ++i) {
@@ -61,19 +68,30 @@ std::optional<Rotation> find_rotation(const ir::Kernel& kernel, const Facts& fac
       return {};
     }
   }
-  const ir::Op& second = *dots[1];
-  const std::size_t accumulator = std::ranges::find(body.yields, second.result()) - body.yields.begin();
-  if (accumulator == body.yields.size() || !facts.passes_test(loop, accumulator) || facts.uses(second.result()) != 1 ||
-      facts.is_shared(second.operands[0]) || facts.constant(dots[0]->operands[2]) != 0 ||
-      !facts.is_shared(dots[0]->operands[0]) || std::any_of(body.ops.data(), dots[0] + 1, [&](const ir::Op& op) {
-        return facts.reads(op, carried_arguments(loop)[accumulator]);
-      })) {
-    return {};
+  Rotation rotation{&loop};
+  for (const ir::Op* dot : dots) {
+    const Value left = dot->operands[0], sum = dot->operands[2];
+    if (rotation.second.empty() && facts.is_shared(left)) {
+      const bool continues = rotation.first.empty() ? facts.constant(sum) == 0
+                                                    : sum == rotation.first.back()->result() && facts.uses(sum) == 1;
+      if (!continues) return {};
+      rotation.first.push_back(dot);
+      continue;
+    }
+    const std::size_t accumulator = std::ranges::find(body.yields, dot->result()) - body.yields.begin();
+    if (rotation.first.empty() || accumulator == body.yields.size() || !facts.passes_test(loop, accumulator) ||
+        facts.uses(dot->result()) != 1 || facts.is_shared(left) || left != dots.back()->operands[0] ||
+        std::any_of(body.ops.data(), rotation.first.back() + 1,
+                    [&](const ir::Op& op) { return facts.reads(op, carried_arguments(loop)[accumulator]); })) {
+      return {};
+    }
+    rotation.second.push_back({dot, facts.definition(facts.untransposed(dot->operands[1])), accumulator});
   }
-  return Rotation{&loop, dots[0], &second, accumulator};
+  return rotation.second.empty() ? std::nullopt : std::optional(rotation);
 }
 
-/// A step hands on the loop's own values, and after them the two operands of the product that it has put off.
+/// A step hands on the loop's own values, and after them the operands of the product that it has put off: the left one,
+/// and the right one of each part.
 class Rotator {
  public:
   Rotator(ir::Kernel& kernel, const Facts& facts, const ThreadBlock& block, const Rotation& rotation)
@@ -81,11 +99,9 @@ class Rotator {
         facts_(facts),
         loop_(*rotation.loop),
         body_(loop_.regions.back()),
-        first_(*rotation.first),
-        second_(*rotation.second),
-        await_(*facts.definition(facts.untransposed(second_.operands[1]))),
+        first_(rotation.first),
+        second_(rotation.second),
         is_counted_(loop_.code == Opcode::for_),
-        accumulator_(rotation.accumulator),
         takes_turns_(block.threads == 2 * warpgroup_threads) {}
 
   void emit(Rewriter& out) {
@@ -156,66 +172,110 @@ class Rotator {
     if (takes_turns_) out.command(Opcode::pass_turn, {}, std::move(only_from));
   }
 
-  Value hold_accumulator(Rewriter& out, const Values& values) const {
-    return out.make(Opcode::accumulator, out.type(second_.result()), {values[accumulator_]});
+  Value left_of(const Values& values) const { return values[loop_.results.size()]; }
+  Value right_of(const Values& values, std::size_t part) const { return values[loop_.results.size() + 1 + part]; }
+
+  Values hold_accumulators(Rewriter& out, const Values& values) const {
+    Values held;
+    for (const LatePart& part : second_) {
+      held.push_back(out.make(Opcode::accumulator, out.type(part.dot->result()), {values[part.accumulator]}));
+    }
+    return held;
   }
 
-  Value start_second(Rewriter& out, const Values& values, Value accumulator) const {
-    const Value right = values.back();
-    const Values operands = {values[values.size() - 2],
-                             second_.operands[1] == await_.result() ? right : out.transpose(right), accumulator};
-    return out.make(Opcode::start_dot, out.type(accumulator), operands, second_.attributes);
+  Values start_second(Rewriter& out, const Values& values, Values running) const {
+    for (std::size_t i = 0; i < second_.size(); ++i) {
+      const ir::Op& dot = *second_[i].dot;
+      const Value right = right_of(values, i);
+      const Values operands = {
+          left_of(values), dot.operands[1] == second_[i].await->result() ? right : out.transpose(right), running[i]};
+      running[i] = out.make(Opcode::start_dot, out.type(running[i]), operands, dot.attributes);
+    }
+    return running;
   }
 
-  Value await_second(Rewriter& out, const Values& values, Value running) const {
-    const Value result = out.make(Opcode::await_dots, out.type(running), {running}, {0});
-    out.keep({.code = Opcode::release, .operands = {values.back()}, .text = await_.text});
-    return result;
+  static void release(Rewriter& out, Value tile, const ir::Op& await) {
+    out.keep({.code = Opcode::release, .operands = {tile}, .text = await.text});
+  }
+
+  Values await_second(Rewriter& out, const Values& values, const Values& running) const {
+    Values results;
+    for (const Value accumulator : running) results.push_back(kernel_.new_value(out.type(accumulator)));
+    out.keep({Opcode::await_dots, running, results, {0}, {}, {}, loop_.location});
+    for (std::size_t i = 0; i < second_.size(); ++i) release(out, right_of(values, i), *second_[i].await);
+    return results;
+  }
+
+  /// Makes the first product, and starts the second of the step before if `values` hold one. Gives its accumulators.
+  Values multiply_first(Rewriter& out, Cloner& copy, const Values& values) const {
+    const bool follows_another = values.size() > loop_.results.size();
+    Values running = follows_another ? hold_accumulators(out, values) : Values();
+    const Value result = first_.back()->result();
+    take_turn(out);
+    for (const ir::Op* dot : first_) {
+      copy.map(dot->result(), out.make(Opcode::start_dot, out.type(result), copy[dot->operands], dot->attributes));
+    }
+    if (follows_another) running = start_second(out, values, running);
+    pass_turn(out);
+    for (const ir::Op& op : body_.ops) {
+      if (can_hide(op)) out.keep(copy.clone(op));
+    }
+    copy.map(result, out.make(Opcode::await_dots, out.type(result), {copy[result]}, {std::ssize(running)}));
+    for (const ir::Op* dot : first_) {
+      const Value right = facts_.untransposed(dot->operands[1]);
+      release(out, copy[right], *facts_.definition(right));
+    }
+    return running;
+  }
+
+  /// Whether `step` puts something else in its place.
+  bool is_replaced(const ir::Op& op) const {
+    const auto in_first = [&](const ir::Op* dot) {
+      return &op == dot || (op.code == Opcode::release && op.operands[0] == facts_.untransposed(dot->operands[1]));
+    };
+    const auto in_second = [&](const LatePart& part) {
+      return &op == part.await || facts_.reads(op, part.await->result());
+    };
+    return can_hide(op) || std::ranges::any_of(first_, in_first) || std::ranges::any_of(second_, in_second);
   }
 
   /// Whether `op` is a loop over scalars, such as the search for the next step, that can run under the products.
   bool can_hide(const ir::Op& op) const {
     const auto is_needed_early = [&](Value result) {
-      return std::any_of(&op + 1, &first_, [&](const ir::Op& later) { return facts_.reads(later, result); });
+      return std::any_of(&op + 1, first_.back(), [&](const ir::Op& later) { return facts_.reads(later, result); });
     };
-    return &op < &first_ && is_loop(op.code) && is_repeatable(kernel_, op) &&
+    return &op < first_.back() && is_loop(op.code) && is_repeatable(kernel_, op) &&
            std::ranges::none_of(op.results, is_needed_early);
   }
 
   Values step(Rewriter& out, Value counter, const Values& values) const {
-    const bool follows_another = values.size() > loop_.results.size();
-    const Value accumulator = carried_arguments(loop_)[accumulator_];
     Cloner copy(kernel_);
     if (is_counted_) copy.map(body_.arguments[0], counter);
     for (std::size_t i = 0; i < loop_.results.size(); ++i) copy.map(carried_arguments(loop_)[i], values[i]);
 
-    Value running;
-    std::vector<const ir::Op*> hidden;
-    bool accumulator_is_ready = false;
+    Values running;
+    bool accumulators_are_ready = false;
     for (const ir::Op& op : body_.ops) {
-      if (!accumulator_is_ready && (facts_.reads(op, accumulator) || &op == &second_)) {
-        // The wait for the operand is a loop, above which ptxas does not move the wait for the product.
-        out.keep(copy.clone(await_));
-        if (follows_another) copy.map(accumulator, await_second(out, values, running));
-        accumulator_is_ready = true;
+      const auto is_needed = [&](const LatePart& part) {
+        return &op == part.dot || facts_.reads(op, carried_arguments(loop_)[part.accumulator]);
+      };
+      if (!accumulators_are_ready && std::ranges::any_of(second_, is_needed)) {
+        // The wait for an operand is a loop, above which ptxas does not move the wait for the product.
+        for (const LatePart& part : second_) out.keep(copy.clone(*part.await));
+        const Values results = running.empty() ? Values() : await_second(out, values, running);
+        for (std::size_t i = 0; i < results.size(); ++i)
+          copy.map(carried_arguments(loop_)[second_[i].accumulator], results[i]);
+        accumulators_are_ready = true;
       }
-      if (&op == &first_) {
-        if (follows_another) running = hold_accumulator(out, values);
-        take_turn(out);
-        const Value scores = out.make(Opcode::start_dot, out.type(op.result()), copy[op.operands], op.attributes);
-        if (follows_another) running = start_second(out, values, running);
-        pass_turn(out);
-        for (const ir::Op* loop : hidden) out.keep(copy.clone(*loop));
-        copy.map(op.result(), out.make(Opcode::await_dots, out.type(scores), {scores}, {follows_another ? 1 : 0}));
-      } else if (can_hide(op)) {
-        hidden.push_back(&op);
-      } else if (&op != &await_ && !facts_.reads(op, await_.result())) {
-        out.keep(copy.clone(op));
-      }
+      if (&op == first_.back()) running = multiply_first(out, copy, values);
+      if (!is_replaced(op)) out.keep(copy.clone(op));
     }
     Values handed = body_.yields;
-    handed[accumulator_] = second_.operands[2];
-    handed.insert(handed.end(), {second_.operands[0], await_.result()});
+    handed.push_back(second_.front().dot->operands[0]);
+    for (const LatePart& part : second_) {
+      handed[part.accumulator] = part.dot->operands[2];
+      handed.push_back(part.await->result());
+    }
     return copy[handed];
   }
 
@@ -223,7 +283,8 @@ class Rotator {
   void finish(Rewriter& out, Values& values) const {
     take_turn(out);
     pass_turn(out, {0});
-    values[accumulator_] = await_second(out, values, start_second(out, values, hold_accumulator(out, values)));
+    const Values results = await_second(out, values, start_second(out, values, hold_accumulators(out, values)));
+    for (std::size_t i = 0; i < second_.size(); ++i) values[second_[i].accumulator] = results[i];
     values.resize(loop_.results.size());
   }
 
@@ -231,11 +292,9 @@ class Rotator {
   const Facts& facts_;
   const ir::Op& loop_;
   const ir::Region& body_;
-  const ir::Op& first_;
-  const ir::Op& second_;
-  const ir::Op& await_;  // Of the second product's right operand.
+  std::vector<const ir::Op*> first_;
+  std::vector<LatePart> second_;
   bool is_counted_;
-  std::size_t accumulator_;
   bool takes_turns_;
 };
 
@@ -251,7 +310,8 @@ void rotate_loops(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rin
         carries ? find_rotation(original, facts, block, rings, *facts.definition(op.result())) : std::nullopt;
     if (!rotation) return out.keep(std::move(op));
     Rotator(kernel, facts, block, *rotation).emit(out);
-    remarks.push_back({rotation->second->location, "the product starts a step late, and runs under that step's maths"});
+    remarks.push_back(
+        {rotation->second.front().dot->location, "the product starts a step late, and runs under that step's maths"});
   });
 }
 

@@ -13,7 +13,7 @@ namespace tegula::tensor {
 
 double count_pairs(const kernels::Attention& problem) {
   const Shape& q = problem.q.shape;
-  const std::int64_t keys = problem.k.shape[2];
+  const std::int64_t keys = problem.keys.count;
   const auto side = [&](std::optional<std::int64_t> limit) { return std::min(limit.value_or(INT64_MAX), keys + q[2]); };
   double pairs = 0;
   for (std::int64_t aligned = keys - q[2]; aligned < keys; ++aligned) {
@@ -48,18 +48,21 @@ std::vector<lang::Operand> with_options(std::vector<lang::Operand> operands, con
 std::string AttentionSettings::to_string() const {
   return str("scale=", scale, window.left ? str(", left=", *window.left) : "",
              window.right ? str(", right=", *window.right) : "", softcap ? str(", softcap=", *softcap) : "",
-             has_sinks ? ", sinks" : "", '\n', std::bit_cast<std::uint64_t>(scale), ' ',
+             has_sinks ? ", sinks" : "", has_pages ? ", paged" : "", '\n', std::bit_cast<std::uint64_t>(scale), ' ',
              std::bit_cast<std::uint64_t>(softcap.value_or(0)));
 }
 
 kernels::Attention AttentionSettings::bind(const graph::Op& op, const graph::Use& out,
                                            const graph::Scheduler& scheduler) const {
   const auto input = [&](int place) { return scheduler.operand(op.inputs[place]); };
-  kernels::Attention problem{input(0), input(1), input(2), scheduler.operand(heads_first(out))};
+  kernels::Attention problem{input(0),
+                             has_pages ? kernels::paged_keys(input(1), input(2), input(input_count() - 1))
+                                       : kernels::strided_keys(input(1), input(2)),
+                             scheduler.operand(heads_first(out))};
   if (softcap) problem.score_functions.push_back(kernels::soft_cap(*softcap));
   if (has_mask) {
     graph::Use mask = op.inputs[mask_input];
-    mask.layout.shape = {problem.q.shape[0], problem.q.shape[1], problem.q.shape[2], problem.k.shape[2]};
+    mask.layout.shape = {problem.q.shape[0], problem.q.shape[1], problem.q.shape[2], problem.keys.count};
     problem.score_functions.push_back(kernels::score_mask(scheduler.operand(mask)));
   }
   if (has_sinks) problem.sinks = input(sinks_input());
@@ -115,12 +118,13 @@ class Attention : public graph::Primitive {
   void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
     kernels::Attention problem = settings_.bind(op, scheduler.whole(op.results.front()), scheduler);
     graph::Step step{.writes = op.results,
-                     .flops = 2 * count_pairs(problem) * (problem.q.shape[3] + problem.v.shape[3])};
+                     .flops = 2 * count_pairs(problem) * (problem.q.shape[3] + problem.keys.value_dim)};
     if (const auto shape = kernels::partial_attention_shape(problem, scheduler.target())) {
       step.writes = {scheduler.add_scratch({widened(problem.q.dtype), *shape})};
       problem.partial = scheduler.operand(scheduler.whole(step.writes.front()));
     }
-    step.note_reads(with_options({problem.q, problem.k, problem.v}, problem));
+    step.note_reads(with_options({problem.q}, problem));
+    step.note_reads(problem.keys.operands);
     if (problem.sinks && !problem.partial) step.note_reads({*problem.sinks});
     step.set_kernel(name(), [problem] { return kernels::attention(problem); });
     scheduler.add(std::move(step));
@@ -134,6 +138,7 @@ class Attention : public graph::Primitive {
   }
 
   std::vector<Tensor> vjp(const Backward& call) const override {
+    if (settings_.has_pages) return Primitive::vjp(call);
     if (call.results.front().size() == 0) return std::vector<Tensor>(call.inputs.size());
     std::vector<Tensor> inputs = call.inputs;
     inputs.insert(inputs.end(), {call.results.front(), cotangent(call)});
@@ -158,6 +163,10 @@ class Attention : public graph::Primitive {
   }
 
   std::vector<Tensor> batch(const Batch& call) const override {
+    if (settings_.has_pages) {
+      return batch_one_by_one(call,
+                              [&](const std::vector<Tensor>& inputs) { return std::vector{of(settings_, inputs)}; });
+    }
     return {unfolded(call, of(settings_, settings_.fold(call, true)))};
   }
 
@@ -165,12 +174,12 @@ class Attention : public graph::Primitive {
   AttentionSettings settings_;
 };
 
-void require_shapes(const Tensor& q, const Tensor& k, const Tensor& v) {
+void require_shapes(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& table) {
   const auto demand = [&](bool condition, const std::string& problem) {
     require(condition, "attention: ", problem, "; q is ", q.shape(), ", k is ", k.shape(), " and v is ", v.shape());
   };
   demand(q.ndim() == 4 && k.ndim() == 4 && v.ndim() == 4, "each needs the axes [batch, heads, length, dim]");
-  demand(k.shape(0) == q.shape(0) && v.shape(0) == q.shape(0), "the batch sizes differ");
+  demand((table ? *table : k).shape(0) == q.shape(0) && v.shape(0) == k.shape(0), "the batch sizes differ");
   demand(k.shape(1) == v.shape(1) && k.shape(2) == v.shape(2), "k and v differ in their heads or their length");
   demand(k.shape(3) == q.shape(3) && q.shape(3) > 0, "q and k need one dim, of at least 1");
   demand(k.shape(1) > 0 ? q.shape(1) % k.shape(1) == 0 : q.shape(1) == 0,
@@ -180,16 +189,16 @@ void require_shapes(const Tensor& q, const Tensor& k, const Tensor& v) {
   }
 }
 
-}  // namespace
-
-Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
-  require_shapes(q, k, v);
+Tensor attend(const Tensor& q, const Tensor& k, const Tensor& v, const std::optional<Tensor>& table,
+              const AttentionOptions& options) {
+  require_shapes(q, k, v, table);
+  const std::int64_t keys = k.shape(2) * (table ? table->shape(1) : 1);
   for (const Tensor& x : {q, k, v}) require(is_floating(x.dtype()), "attention: needs floats, not ", x.dtype());
   // The weights are rounded to the dtype of the operands, which FP8 is too coarse for.
   std::vector<Tensor> inputs = meet("attention", Domain::floats, {is_float8(q.dtype()) ? astype(q, float32) : q, k, v});
   if (const std::optional<Tensor>& mask = options.mask) {
     require(!is_integer(mask->dtype()), "attention: the mask must be bools or floats, not ", mask->dtype());
-    broadcast("attention: the mask", *mask, {q.shape(0), q.shape(1), q.shape(2), k.shape(2)});
+    broadcast("attention: the mask", *mask, {q.shape(0), q.shape(1), q.shape(2), keys});
     inputs.push_back(broadcast_to(*mask, broadcast_shapes(mask->shape(), {1, 1, 1, 1})));
   }
   if (const std::optional<Tensor>& sinks = options.sinks) {
@@ -200,6 +209,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
     require(is_integer(length->dtype()), "attention: key_length must be integers, not ", length->dtype());
     inputs.push_back(broadcast("attention: key_length", *length, {q.shape(0)}));
   }
+  if (table) inputs.push_back(*table);
   AttentionWindow window = options.window;
   for (const std::int64_t side : {window.left.value_or(0), window.right.value_or(0)}) {
     require(side >= 0, "attention: a window cannot have a side of ", side);
@@ -209,7 +219,7 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
     require(*cap >= 1e-30 && *cap <= 1e30, "attention: softcap must lie between 1e-30 and 1e30, not ", *cap);
   }
 
-  if (k.shape(2) == 0) {
+  if (keys == 0) {
     return constant(0, q.dtype(), {q.shape(0), q.shape(1), q.shape(2), v.shape(3)}, common_device("attention", inputs));
   }
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.shape(3))));
@@ -218,8 +228,22 @@ Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const Attent
                                    options.softcap,
                                    options.mask.has_value(),
                                    options.sinks.has_value(),
-                                   options.key_length.has_value()};
+                                   options.key_length.has_value(),
+                                   table.has_value()};
   return astype(swapaxes(Attention::of(settings, inputs), 1, 2), q.dtype());
+}
+
+}  // namespace
+
+Tensor attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return attend(q, k, v, {}, options);
+}
+
+Tensor tensor::paged_attention(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& table,
+                               const AttentionOptions& options) {
+  require(table.ndim() == 2 && is_integer(table.dtype()),
+          "attention: the page table must be [batch, pages] integers, not ", table.shape(), " of ", table.dtype());
+  return attend(q, k, v, table, options);
 }
 
 }  // namespace tegula

@@ -18,7 +18,7 @@ namespace {
 /// Attention made of other operators, which can be differentiated any number of times. It stores all the weights.
 Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inputs) {
   constexpr double minus_infinity = -std::numeric_limits<double>::infinity();
-  const auto& [scale, window, softcap, has_mask, has_sinks, has_key_length] = settings;
+  const auto& [scale, window, softcap, has_mask, has_sinks, has_key_length, has_pages] = settings;
   const Tensor& q = inputs[0];
   const Dtype wide = widened(q.dtype());
   const std::int64_t batch = q.shape(0), heads = q.shape(1), queries = q.shape(2);
@@ -74,7 +74,7 @@ lang::Operand join(const std::vector<graph::Use>& parts, graph::Scheduler& sched
 /// Adds the launch of `kernels::centre_keys`.
 lang::Operand centre(const kernels::Attention& problem, graph::Scheduler& scheduler) {
   Launches launches(scheduler);
-  const lang::Operand centred = launches.scratch(problem.k.dtype, kernels::centred_keys_shape(problem));
+  const lang::Operand centred = launches.scratch(problem.q.dtype, kernels::centred_keys_shape(problem));
   launches.add("attention_centre_keys", [&] { return kernels::centre_keys(problem, centred); });
   return centred;
 }
@@ -84,8 +84,8 @@ std::vector<lang::Operand> shared_reads(const kernels::AttentionGradient& proble
   const kernels::Attention& forward = problem.forward;
   std::vector reads =
       problem.joined_queries ? std::vector{*problem.joined_queries} : std::vector{forward.q, problem.d_out};
-  reads.push_back(problem.joined_keys.value_or(forward.k));
-  if (!problem.joined_keys) reads.push_back(forward.v);
+  reads.push_back(problem.joined_keys.value_or(problem.k));
+  if (!problem.joined_keys) reads.push_back(problem.v);
   return with_options(std::move(reads), forward);
 }
 
@@ -117,7 +117,8 @@ class AttentionGradient : public graph::Primitive {
     const int statistics =
         scheduler.add_scratch({widened(forward.q.dtype), {q[0], q[1], kernels::statistic_count, q[2]}});
     const graph::Use d_out = heads_first(op.inputs.back());
-    kernels::AttentionGradient problem{forward, scheduler.operand(d_out), whole(statistics)};
+    kernels::AttentionGradient problem{forward, scheduler.operand(op.inputs[1]), scheduler.operand(op.inputs[2]),
+                                       scheduler.operand(d_out), whole(statistics)};
     // In half precision the keys and the values have few digits to lose.
     problem.centred = !is_half(forward.q.dtype);
     if (problem.centred) problem.joined_keys = centre(forward, scheduler);
@@ -136,7 +137,7 @@ class AttentionGradient : public graph::Primitive {
       step.set_kernel(name, std::move(kernel));
       scheduler.add(std::move(step));
     };
-    const std::int64_t both_dims = q[3] + forward.v.shape[3];
+    const std::int64_t both_dims = q[3] + forward.keys.value_dim;
     const auto is_needed = [&](int result) { return scheduler.facts(op.results[result]).stored; };
 
     std::vector first_reads{problem.joined_queries.value_or(forward.out)};
