@@ -23,11 +23,19 @@ std::int64_t power_of_two_in(std::int64_t number) {
   return std::gcd(number & (largest_multiple - 1), largest_multiple);
 }
 
+/// The device's compiler may fuse a sum of floats with a multiplication in one place and not in another, so that two
+/// copies of it differ. A loop and whatever runs ahead of it must never disagree.
+bool may_round_either_way(const ir::Kernel& kernel, const ir::Op& op) {
+  const bool adds = op.code == Opcode::add || op.code == Opcode::subtract || op.code == Opcode::fma;
+  return adds && is_floating(kernel.type(op.result()).dtype);
+}
+
 }  // namespace
 
 bool is_repeatable(const ir::Kernel& kernel, const ir::Op& op) {
   if (op.code == Opcode::load) return !kernel.buffers[ir::Access::of(op).buffer].writable;
-  if (op.regions.empty()) return ir::effects(op.code).pure() && op.code != Opcode::dot;
+  if (op.regions.empty())
+    return ir::effects(op.code).pure() && op.code != Opcode::dot && !may_round_either_way(kernel, op);
   const auto is_scalar = [&](Value value) { return kernel.type(value).shape.empty(); };
   const auto holds_only_such = [&](const ir::Region& region) {
     return std::ranges::all_of(region.ops, [&](const ir::Op& inner) { return is_repeatable(kernel, inner); });
@@ -83,7 +91,7 @@ void Facts::learn(const ir::Region& region) {
       for (const Value yield : inner.yields) follows_dot |= facts_[yield.id].follows_dot;
     }
     if (op.code == Opcode::load) independent &= !kernel_.buffers[ir::Access::of(op).buffer].writable;
-    independent &= op.code != Opcode::atomic;
+    independent &= op.code != Opcode::atomic && !may_round_either_way(kernel_, op);
     for (const Value result : op.results) {
       Fact& fact = facts_[result.id];
       fact.definition = &op;

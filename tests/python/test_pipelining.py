@@ -67,6 +67,23 @@ def test_loops_that_count_for_themselves(device, kernel, depth):
 
 
 @tl.kernel
+def product_until_large(a, b, c):
+    total = tl.zeros((64, 64), tg.float32)
+    for k in range(0, a.shape[1], 32):
+        if tl.max(total) > 80:
+            break
+        total = tl.dot(a[:64, k : k + 32], b[:64, k : k + 32].T, total)
+    c[:64, :64] = total
+
+
+def test_a_loop_that_only_its_result_ends(device):
+    need_hardware(device)
+    ones = tg.ones((64, 320), dtype=HALF, device=device)
+    (got,) = tg.launch(product_until_large, 1, ones, ones, tg.out((64, 64), HALF))
+    assert_close(got, np.full((64, 64), 96), HALF)
+
+
+@tl.kernel
 def sparse_product(a, b, taken, c, *, form):
     total = tl.zeros((64, 64), tg.float32)
     for s in range(taken.shape[0]):

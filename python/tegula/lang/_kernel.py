@@ -61,7 +61,7 @@ class Kernel:
         device: Device | str | None = None,
         **constants: Any,
     ) -> Explanation:
-        """The kernel that `launch` would run with these arguments, as tile IR, CUDA, WGSL or SPIR-V. Nothing runs."""
+        """The kernel that `launch` would run with these arguments, as `emit` or `after` names. Nothing runs."""
         given = Arguments(self.__name__, grid, arguments, self._fixed, device)
         return self._launcher(given, constants).explain(*self._request(given, constants), emit, target, after)
 

@@ -361,7 +361,8 @@ class Pipeliner {
     return facts_.uses(load.result()) > 1 ? "more than products use it" : "it is in a branch, or in a loop's condition";
   }
 
-  static constexpr std::string_view opaque_values = "a product, a reduction, an atomic or memory that is written";
+  static constexpr std::string_view opaque_values =
+      "a product, a reduction, a sum of floats, an atomic or memory that is written";
 
   ir::Kernel& kernel_;
   const ir::Kernel original_;
