@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/extent.h"
-#include "kernels/axes.h"
+#include "kernels/packed_blocking.h"
 
 namespace tegula::kernels {
 namespace {
@@ -15,25 +15,6 @@ Operand transposed(Operand x) {
   std::swap(x.shape.end()[-2], x.shape.back());
   std::swap(x.strides.end()[-2], x.strides.back());
   return x;
-}
-
-std::int64_t weights_a_vector(const Packing& packing) { return 8 * 16 / packing.low_bits(); }
-
-// A thread takes one vector of codes from each of a few rows, which share its part of the left operand. Unpacking is
-// long, so more rows would take too many registers and instructions. Blocks are large, since each repeats a prologue.
-ProductBlocking packed_row_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target) {
-  const std::int64_t vector = weights_a_vector(packing);
-  if (const std::int64_t k = std::max<std::int64_t>(vector, Packing::group); compiles_slowly(target))
-    return {1, 8, k, {.threads = static_cast<int>(8 * k / vector)}};
-  const std::int64_t rows_a_unit = sizes.batch * sizes.m * sizes.n * sizes.products / target.compute_units;
-  const std::int64_t most_threads = target.block_threads;
-  // With rows to spare, each warp has its own. Otherwise a block takes whole rows, and starts all its loads at once.
-  const bool by_warps = rows_a_unit >= 512;
-  const std::int64_t along_row =
-      by_warps ? 32 : std::clamp<std::int64_t>(ceil_pow2(sizes.k / vector), 32, most_threads);
-  const std::int64_t threads = rows_a_unit >= 20 ? most_threads : std::max(along_row, most_threads / 2);
-  const std::int64_t rows = !by_warps && (rows_a_unit >= 96 || along_row == most_threads) ? 4 : 2;
-  return {1, threads / along_row * rows / sizes.products, along_row * vector, {.threads = static_cast<int>(threads)}};
 }
 
 }  // namespace
@@ -53,7 +34,8 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
   sizes.k = packed->length;
   sizes.aligned = false;                             // The weights pass through registers.
   if (!target.has_threads()) sizes.dtype = float32;  // Which they are unpacked to.
-  if (target.has_threads() && is_thin(sizes.m)) return packed_row_blocking(sizes, packed->packing, target);
+  if (const auto own = target.has_threads() ? packed_blocking(sizes, packed->packing, target) : std::nullopt)
+    return *own;
   ProductBlocking tile = choose_blocking(sizes, target);
   tile.k = whole_steps(tile.k, packed, target);
   return tile;

@@ -20,7 +20,7 @@ struct Packed {
 std::vector<lang::Operand> weight_bindings(const std::vector<lang::Operand>& operands,
                                            const std::optional<Packed>& packed);
 
-/// A GPU takes the rows of a thin operand one at a time, if the weights are packed.
+/// With packed weights, a GPU's tile has one row or suits a matrix unit, if there is one.
 ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>& packed, const Target& target);
 
 /// A block keeps one whole row of the left operand in registers, and takes its tile `width` columns at a time.

@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "core/text.h"
+#include "lang/recorder.h"
 
 namespace tegula::lang {
 namespace {
@@ -81,6 +81,9 @@ std::vector<Operand> PackedView::bindings(const Operand& words, const Packing& p
 
 PackedTile PackedView::load(std::vector<Tile> origin, std::int64_t rows, std::int64_t length,
                             const Tile& wanted) const {
+  Recorder::current().require(
+      length > 0 && length % Packing::group == 0 && (length % packing_.block == 0 || packing_.block % length == 0),
+      "a packed tile's columns must be a multiple of ", packing_.block, " or a power of two from 32 up, not ", length);
   const Tile start = origin.back();
   const auto part = [&](const View& plane, int weights, int elements) {
     origin.pop_back();

@@ -237,11 +237,8 @@ QuantizedTile load_packed(const View& words, std::string_view type, std::int64_t
       "load_packed: needs matrices of uint32, and an origin for each axis, of which the last is a scalar");
   recorder.require(packing.holds(length), "load_packed: rows of ", type, " are blocks of ", packing.block,
                    ", so their length cannot be ", length);
-  const std::int64_t columns = shape.size() == 2 ? shape[1] : 0;
-  recorder.require(
-      columns > 0 && columns % Packing::group == 0 && (columns % packing.block == 0 || packing.block % columns == 0),
-      "load_packed: a tile of ", type, " is a matrix whose columns are a multiple of ", packing.block,
-      " or a power of two from 32 up, not ", shape);
+  recorder.require(shape.size() == 2, "load_packed: a tile is a matrix, and cannot have shape ", shape);
+  const std::int64_t columns = shape[1];
   const Packing::Row row = packing.row(length);
   check(words.shape(-1) == row.end / 4,
         str("load_packed: rows of ", length, " weights of ", type, " have ", row.end / 4, " words, not {}"),

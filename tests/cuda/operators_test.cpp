@@ -92,9 +92,8 @@ std::vector<Operand> experts(Dtype dtype, const Shape& ids) {
   return {{dtype, {ids[0], 2048}}, {dtype, {128, 2048, 2048}}, {int32, ids}};
 }
 
-constexpr Packing q4_0{.bits = 4, .zero = 8}, q8_0{.bits = 8, .zero = 128};
-constexpr Packing q4_k{.bits = 4, .block = 256, .offsets = true, .sub_block = 32};
-constexpr Packing q6_k{.bits = 6, .zero = 32, .block = 256, .sub_block = 16};
+constexpr Packing q4_0 = packing_named("Q4_0"), q8_0 = packing_named("Q8_0"), mxfp4 = packing_named("MXFP4");
+constexpr Packing q4_k = packing_named("Q4_K"), q6_k = packing_named("Q6_K");
 
 /// `rows` of activations, two packed weights [experts..., 8192, 2048], and perhaps the experts' ids.
 std::vector<Operand> packed(const Packing& packing, std::int64_t rows, Shape experts = {}) {
@@ -152,6 +151,8 @@ std::vector<Family> families() {
       {"packed_row", packed(q6_k, 1), packed_linear<q6_k>},
       {"packed_row_of_bytes", packed(q8_0, 1), packed_linear<q8_0>},
       {"packed_row_gated", packed(q4_k, 1), packed_gated<q4_k>},
+      {"packed_batch", packed(q4_k, 8), packed_gated<q4_k>},
+      {"packed_table", packed(mxfp4, 1), packed_linear<mxfp4>},
       {"packed_prefill", packed(q6_k, 256), packed_linear<q6_k>},
       {"packed_prefill_gated", packed(q4_0, 256), packed_gated<q4_0>},
       {"packed_experts", packed(q4_k, 256, {8}), packed_grouped},

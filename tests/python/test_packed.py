@@ -36,6 +36,17 @@ def test_quantized_matmul(tmp_path, kind, device):
         assert error(got, np.asarray(exact) @ weights.T) < bound
 
 
+@pytest.mark.parametrize(("rows", "instruction"), [(1, None), (8, "mma.sync"), (24, "mma.sync"), (50, "wgmma")])
+def test_a_few_rows_reach_the_matrix_units_of_an_h100(rows, instruction):
+    product = tg.jit(lambda x, words: tg.quantized_matmul(x, tg.PackedTensor(words, "Q4_0", 4096)))
+    x, words = (
+        tg.zeros((rows, 4096), dtype=tg.bfloat16, device="cpu"),
+        tg.zeros((8192, 576), dtype=tg.uint32, device="cpu"),
+    )
+    source = str(product.explain(x, words, emit="cuda"))
+    assert next((name for name in ("mma.sync", "wgmma") if name in source), None) == instruction
+
+
 @tl.kernel
 def expert_product(x, words, y, *, kind, length, step, shift=0):
     expert = tl.block_id(0)
@@ -67,7 +78,7 @@ def test_refusals(tmp_path):
     for code, message, options in [
         ("invalid_argument", "'Q9_K' is not a quantised type", {"kind": "Q9_K"}),
         ("invalid_argument", "blocks of 256, so their length cannot be 500", {"length": 500}),
-        ("invalid_argument", r"power of two from 32 up, not \[16, 96\]", {"step": 96}),
+        ("invalid_argument", "multiple of 256 or a power of two from 32 up, not 96", {"step": 96}),
         ("out_of_range", "rows of 512 weights of Q6_K have 108 words, not 76", {"kind": "Q6_K"}),
         ("out_of_range", "256 columns cannot start at column 32", {"shift": 32}),
     ]:

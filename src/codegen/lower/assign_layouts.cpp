@@ -5,6 +5,7 @@
 #include <map>
 #include <optional>
 #include <ranges>
+#include <set>
 
 #include "core/extent.h"
 
@@ -61,9 +62,35 @@ class Assigner {
     return Layout::blocked(shape, static_cast<int>(shape.size()) - 1, vector, block_.threads);
   }
 
+  /// A thread unpacks 32 neighbours, whose codes it loads at once and which share their scales. Each eight lanes take
+  /// two such runs from each of four rows, which lie in different banks.
+  Layout in_groups(const Shape& shape) const {
+    const AxisBits rows(shape, 0);
+    const AxisBits columns(shape, 1);
+    Layout layout{index_bits(shape), {columns[5], rows[0], rows[1]}};
+    for (int i = 6; i < columns.count; ++i) layout.threads.push_back(columns[i]);
+    for (int i = 2; i < rows.count; ++i) layout.threads.push_back(rows[i]);
+    std::erase(layout.threads, no_bit);
+    layout.threads.resize(exact_log2(block_.threads), no_bit);
+    return layout;
+  }
+
+  /// Notes the tiles that are made of the fields of words, each shifted out of its own copy.
+  void note_unpacked(const ir::Op& op) {
+    if (!ir::is_elementwise(op.code) && op.code != Opcode::reshape && op.code != Opcode::gather) return;
+    const bool unpacks = (op.code == Opcode::shift_left || op.code == Opcode::shift_right) &&
+                         facts_.defined_by(op.operands[0], Opcode::broadcast) != nullptr &&
+                         !facts_.is_free(op.operands[0]) && facts_.is_free(op.operands[1]);
+    if (unpacks || std::ranges::any_of(op.operands, [&](Value operand) { return unpacked_.contains(operand); })) {
+      unpacked_.insert(op.result());
+    }
+  }
+
   /// Whole vectors to a thread. Of a transposed tile it holds squares, so that it loads whole vectors too.
   Layout staging_layout(Value tile) const {
     const auto& [dtype, shape] = kernel_.type(tile);
+    if (unpacked_.contains(tile) && shape[1] >= 64 && element_count(shape) >= 32 * block_.threads)
+      return in_groups(shape);
     const ir::Op* cast = facts_.defined_by(tile, Opcode::cast);
     const ir::Op* transpose = facts_.defined_by(cast != nullptr ? cast->operands[0] : tile, Opcode::transpose);
     if (transpose == nullptr || itemsize(dtype) == 2 || itemsize(dtype) == 8)
@@ -141,6 +168,7 @@ class Assigner {
   }
 
   void seed(const ir::Op& op) {
+    note_unpacked(op);
     if (is_product(op.code)) {
       offer(op.result(), block_.accumulator_layout(kernel_, op));
       offer(op.operands[2], block_.accumulator_layout(kernel_, op));
@@ -222,6 +250,7 @@ class Assigner {
   std::vector<std::vector<Link>> links_;
   std::vector<std::optional<Layout>> layouts_;
   std::vector<Wish> wishes_;
+  std::set<Value> unpacked_;
   std::map<Value, Value> initial_;  // Of each value that a loop carries.
   std::deque<std::pair<Value, Layout>> pending_;
 };

@@ -46,45 +46,57 @@ HWY_INLINE void read_words(const BitField& field, const Source* from, float* to,
   if (i < count) put(i, hn::LoadN(Tag<Source>(), from + i, count - i));
 }
 
-template <class Source>
-HWY_NOINLINE void read_field(const BitField& field, const Source* from, float* to) {
-  using Words = Vector<Word>;
-  const auto read = [&](const auto& convert) HWY_ATTR { read_words(field, from, to, convert); };
-  if (field.dtype == float16) {
-    return read([](Words x)
-                    HWY_ATTR { return from_float16(hn::TruncateTo(Tag<std::uint16_t>(), hn::ShiftRight<16>(x))); });
+/// Calls `visit` with the words of one row of the field's plane.
+HWY_INLINE void with_words(const BitField& field, const PackedRows& rows, std::int64_t row, const auto& visit) {
+  switch (field.word_bytes) {
+    case 1: return visit(row_of<std::uint8_t>(rows, field.plane, row));
+    case 2: return visit(row_of<std::uint16_t>(rows, field.plane, row));
+    default: return visit(row_of<Word>(rows, field.plane, row));
   }
-  if (field.dtype == int8) {
-    return read([](Words x) HWY_ATTR {
-      return hn::ConvertTo(Tag<float>(), hn::ShiftRight<24>(hn::BitCast(Tag<std::int32_t>(), x)));
+}
+
+template <class Source>
+HWY_INLINE void read_floats(const BitField& field, const Source* from, float* to) {
+  using Words = Vector<Word>;
+  if (field.dtype == float16) {
+    return read_words(field, from, to, [](Words x) HWY_ATTR {
+      return from_float16(hn::TruncateTo(Tag<std::uint16_t>(), hn::ShiftRight<16>(x)));
     });
   }
-  const int below = 32 - field.bits;
-  if (field.dtype == uint8) return read([=](Words x) HWY_ATTR { return from_integers(hn::ShiftRightSame(x, below)); });
-  read([=](Words x) HWY_ATTR { return hn::BitCast(Tag<float>(), hn::And(x, hn::Set(Tag<Word>(), ~0U << below))); });
+  const Words own = hn::Set(Tag<Word>(), ~0U << (32 - field.bits));
+  read_words(field, from, to, [own](Words x) HWY_ATTR { return hn::BitCast(Tag<float>(), hn::And(x, own)); });
 }
 
-HWY_INLINE void read_field(const BitField& field, const PackedRows& rows, std::int64_t row, float* to) {
-  switch (field.word_bytes) {
-    case 1: return read_field(field, row_of<std::uint8_t>(rows, field.plane, row), to);
-    case 2: return read_field(field, row_of<std::uint16_t>(rows, field.plane, row), to);
-    default: return read_field(field, row_of<Word>(rows, field.plane, row), to);
-  }
-}
-
-HWY_INLINE void read_factors(const Factors& factors, const PackedRows& rows, std::int64_t row, float* to) {
-  read_field(factors.values, rows, row, to);
-  if (!factors.scales) return;
-  const float* scales = rows.spare;
-  read_field(*factors.scales, rows, row, rows.spare);
-  const hn::CappedTag<float, Factors::run> tag;
-  const std::uint32_t count = factors.scales->count, each = static_cast<std::uint32_t>(factors.values.count) / count;
-  for (const float* end = scales + count; scales < end; ++scales) {
-    const auto scale = hn::Set(tag, *scales);
-    for (const float* next = to + each; to < next; to += hn::Lanes(tag)) {
-      hn::StoreU(hn::Mul(hn::LoadU(tag, to), scale), tag, to);
+/// Each of `scales` serves 2 to the power of `run_bits` of the integers.
+template <class Source>
+HWY_INLINE void read_scaled_integers(const BitField& field, const Source* from, const float* scales, int run_bits,
+                                     float* to) {
+  const hn::CappedTag<float, Factors::least_run> floats;
+  const hn::RebindToSigned<decltype(floats)> tag;
+  const auto above = hn::Set(tag, 32 - field.shift - field.bits), below = hn::Set(tag, 32 - field.bits);
+  const auto own = hn::Set(tag, field.dtype == int8 ? -1 : (1 << field.bits) - 1);
+  for (std::size_t i = 0, count = field.count; i < count; i += hn::Lanes(tag)) {
+    const auto words = hn::LoadU(hn::Rebind<Source, decltype(tag)>(), from + i);
+    hn::Vec<decltype(tag)> wide;
+    if constexpr (sizeof(Source) == 4) {
+      wide = hn::BitCast(tag, words);
+    } else {
+      wide = hn::PromoteTo(tag, words);
     }
+    const auto integers = hn::And(hn::Shr(hn::Shl(wide, above), below), own);
+    hn::StoreU(hn::Mul(hn::ConvertTo(floats, integers), hn::Set(floats, scales[i >> run_bits])), floats, to + i);
   }
+}
+
+inline HWY_NOINLINE HWY_FLATTEN void read_factors(const Factors& factors, const PackedRows& rows, std::int64_t row,
+                                                  float* to) {
+  const BitField& floats = factors.scales ? *factors.scales : factors.values;
+  float* scales = factors.scales ? rows.spare : to;
+  with_words(floats, rows, row, [&](const auto* words) HWY_ATTR { read_floats(floats, words, scales); });
+  if (!factors.scales) return;
+  const int run_bits = exact_log2(factors.values.count) - exact_log2(floats.count);
+  with_words(factors.values, rows, row,
+             [&](const auto* words) HWY_ATTR { read_scaled_integers(factors.values, words, scales, run_bits, to); });
 }
 
 /// Fills `rows.scales` and `rows.offsets` for one row. A zero becomes an offset.

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "core/bits.h"
+#include "core/extent.h"
 #include "lang/dead_code.h"
 
 namespace tegula::cpu {
@@ -88,8 +89,9 @@ class Fuser {
     const Op* nested = defined_by(value, Opcode::dequantize);
     if (nested == nullptr) return {floats(value)};
     const Dequantization x = Dequantization::of(*nested);
+    const std::int64_t run = columns(value) / columns(x.scales);
     if (x.format.bits != 8 || x.format.is_float8() || x.format.zero != 0 || x.offsets || x.table ||
-        columns(value) / columns(x.scales) % Factors::run != 0) {
+        run < Factors::least_run || run != ceil_pow2(run)) {
       return {floats(value)};
     }
     const Dtype bytes = x.format.encoding == Encoding::signed_integer ? int8 : uint8;

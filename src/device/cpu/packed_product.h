@@ -20,9 +20,10 @@ struct BitField {
   int shift = 0, bits = 32;
 };
 
-/// Scales or offsets, where they lie. They may have scales of their own, each for whole runs of them.
+/// Scales or offsets, where they lie. They are floats, or integers with `scales` of their own, each for a run of a
+/// power of two.
 struct Factors {
-  static constexpr int run = 8;
+  static constexpr int least_run = 8;
 
   BitField values;
   std::optional<BitField> scales;

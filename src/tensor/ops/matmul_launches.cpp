@@ -138,6 +138,8 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
     const kernels::ProductBlocking best = kernels::choose_blocking(sizes, target);
     problem.splits = best.splits;
     skinny &= kernels::is_thin(best.m);
+  } else {
+    skinny &= kernels::is_thin(kernels::choose_blocking(problem.sizes(target), packed(), target).m);
   }
 
   if (problem.splits > 1) {
