@@ -260,7 +260,7 @@ std::int64_t Facts::aligned_run(const ir::Access& access, Dtype dtype) const {
   return run;
 }
 
-bool Facts::suits_tensor_map(const ir::Access& access) const {
+bool Facts::suits_tensor_map(const ir::Access& access, int rank) const {
   const auto known_at_launch = [&](Value value) {
     return constant(value) || defined_by(value, Opcode::parameter) != nullptr;
   };
@@ -268,10 +268,10 @@ bool Facts::suits_tensor_map(const ir::Access& access) const {
   for (const ir::Access::Axis& axis : access.axes) {
     if (!known_at_launch(axis.size) || !known_at_launch(axis.stride) || !kernel_.type(axis.index).shape.empty())
       return false;
-    if ((axis.tile_axis == 1) != (constant(axis.stride) == 1)) return false;
+    if ((axis.tile_axis == rank - 1) != (constant(axis.stride) == 1)) return false;
     spanned += axis.tile_axis >= 0 && constant(axis.stride) != 0 ? 1 : 0;
   }
-  return spanned == 2 && access.axes.size() <= 5 && kernel_.index_dtype == int32 && constant(access.offset) == 0 &&
+  return spanned == rank && access.axes.size() <= 5 && kernel_.index_dtype == int32 && constant(access.offset) == 0 &&
          kernel_.type(access.mask).shape.empty() && kernel_.buffers[access.buffer].ascending;
 }
 

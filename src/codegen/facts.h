@@ -58,8 +58,8 @@ class Facts {
   std::optional<ir::Access::Axis> contiguous_axis(const ir::Access& access) const;
   /// How many neighbours along that axis are aligned, and all inside or all outside the view; at most 16 bytes' worth.
   std::int64_t aligned_run(const ir::Access& access, Dtype dtype) const;
-  /// Whether the host can describe the view to TMA, and scalars say where a matrix lies in it.
-  bool suits_tensor_map(const ir::Access& access) const;
+  /// Whether the host can describe the view to TMA, and scalars say where a box of `rank` axes lies in it.
+  bool suits_tensor_map(const ir::Access& access, int rank = 2) const;
 
  private:
   struct Fact {

@@ -19,7 +19,7 @@ std::int64_t host_memory_bytes() {
 
 Rates typical_gpu_rates(int compute_units) {
   const double cycles = 1.7e9 * compute_units;
-  return {.bandwidth = 6 * cycles, .cache_bandwidth = 24 * cycles, .flops = 256 * cycles, .launch_seconds = 3e-6};
+  return {.bandwidth = 6 * cycles, .cache_bandwidth = 48 * cycles, .flops = 256 * cycles, .launch_seconds = 3e-6};
 }
 
 void describe_as_software(Target& target) {

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
-#include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/axes.h"
 #include "kernels/blocking.h"
+#include "kernels/schedule/convolution.h"
 #include "lang/accumulator.h"
 
 namespace tegula::kernels {
@@ -15,14 +16,15 @@ namespace {
 using namespace lang;
 
 constexpr int height_axis = 2, width_axis = 3, channel_axis = 4;  // Of `x`.
-/// Fewer than this make too short a step of a product.
-constexpr std::int64_t enough_channels = 16;
-/// A part of a sum has at least this many terms, to be worth storing.
-constexpr std::int64_t shortest_part = 256;
 
 /// Where no window overhangs a row, strides can say where the taps across lie, and the window need not move.
 void absorb_taps_across(Convolution& problem) {
   auto& [x, w, sweep, output, splits] = problem;
+  if (!sweep.transposed && sweep.down.taps == 1 && sweep.down.padding == 0 &&
+      sweep.down.reach(output.formula.shape[3]) <= x.shape[height_axis] && output.formula.shape[3] > 1) {
+    x.shape[height_axis] = output.formula.shape[3];
+    x.strides[height_axis] *= std::exchange(sweep.down.stride, 1);
+  }
   const Slide across = sweep.across;
   const std::int64_t places = output.formula.shape[4];
   if (sweep.transposed || across.padding != 0 || across.reach(places) > x.shape[width_axis]) return;
@@ -53,97 +55,7 @@ void absorb_taps_across(Convolution& problem) {
   sweep.across = {};
 }
 
-/// A block sums a tile of places by filters.
-struct Blocking {
-  /// [batch, height, width]. A transposed convolution has these places in each phase of its stride.
-  Shape places;
-  Shape phases;
-  /// Whether a tile's places are a run within one row, which the copy engine can load. Otherwise they are any that
-  /// follow each other in the batch, and are gathered.
-  bool in_runs = false;
-  /// Whether filters are the rows of the sums, as suits a result with adjacent places, and weights with adjacent
-  /// channels.
-  bool filters_first = false;
-  std::int64_t tile_places = 1, tile_filters = 1, tile_channels = 1;
-  Hints hints;
-  std::int64_t most_splits = 1;
-  /// How many such blocks keep a compute unit busy.
-  std::int64_t resident = 1;
-
-  /// The array that the blocks' places cover, and a block's tile of it. The phases come last, to meet in cache.
-  std::pair<Shape, Shape> space(bool transposed) const {
-    Shape shape = in_runs ? places : Shape{element_count(places)};
-    if (!transposed) return {shape, {tile_places}};
-    shape.insert(shape.end(), phases.begin(), phases.end());
-    return {shape, {tile_places, 1, 1}};
-  }
-};
-
-/// A producer's threads gather rows more slowly than a matrix unit takes them. So unless a tile has many filters, it is
-/// small, and several blocks share a compute unit, each with a producer of its own.
-void suit_producer(Blocking& blocking, std::int64_t places, std::int64_t filters, const Target& target) {
-  const auto blocks = [&](std::int64_t height, std::int64_t width) {
-    return ceil_div(places, height) * ceil_div(filters, width);
-  };
-  // Gathering more rows would take more registers than a producer has.
-  blocking.tile_places = std::min<std::int64_t>(blocking.tile_places, 128);
-  if (filters > 128 && blocks(128, 256) >= 2 * target.compute_units) return;
-  blocking.tile_places = 64;
-  blocking.tile_filters = filters > 64 && blocks(64, 128) >= 2 * target.compute_units ? 128 : 64;
-  blocking.tile_channels = std::min<std::int64_t>(blocking.tile_channels, 64);
-  blocking.hints = {.stages = 4};
-  blocking.resident = 3;
-}
-
-Blocking choose_blocking(const Convolution& problem, const Target& target) {
-  const auto& [x, w, sweep, output, splits] = problem;
-  const Shape& shape = output.formula.shape;
-  Blocking blocking{.phases = sweep.transposed ? Shape{sweep.down.stride, sweep.across.stride} : Shape{1, 1}};
-  const std::int64_t width = ceil_div(shape[4], blocking.phases[1]);
-  blocking.places = {shape[0], ceil_div(shape[3], blocking.phases[0]), width};
-  const std::int64_t rows = element_count(blocking.places) / width;
-  const std::int64_t run = std::min<std::int64_t>(target.tile_elements() / 4, 128);
-  const bool wastes_little = rows == 1 || round_up(width, run) * 4 <= width * 5;
-  blocking.in_runs = (sweep.transposed || sweep.across.stride == 1) && wastes_little;
-  blocking.filters_first =
-      blocking.in_runs && !sweep.transposed && output.outputs.front().strides[4] == 1 && w.strides[4] == 1;
-
-  // The rule gives most of a tile to its columns. Those are best the filters, so that `x` is read less often, unless
-  // there are too few, or the threads that multiply need the tile as the rule gives it.
-  const bool either_way = !blocking.filters_first || (target.matrix_unit == MatrixUnit::warpgroup && shape[2] >= 256);
-  const bool as_rows = !either_way || shape[2] <= 64;
-  const std::int64_t filters = std::max<std::int64_t>(shape[2], 16);
-  const std::int64_t places = std::max<std::int64_t>(blocking.in_runs ? width : rows * width, 16);
-  const std::int64_t channels = x.shape[channel_axis];
-  const std::int64_t terms = w.shape[1] * w.shape[2] * channels / element_count(blocking.phases);
-  blocking.most_splits = std::max<std::int64_t>(terms / shortest_part, 1);
-  // Multiply-adds and gathers lose more by small tiles than by splitting the sums.
-  const bool by_threads = target.matrix_instruction(x.dtype, x.dtype) == nullptr;
-  const std::int64_t parts = target.has_threads() && (by_threads || !blocking.in_runs) ? blocking.most_splits : 1;
-  blocking.resident = target.has_threads() && by_threads ? 4 : 1;
-  const ProductSizes sizes{
-      .m = as_rows ? filters : places,
-      .n = as_rows ? places : filters,
-      .k = channels,
-      .batch = shape[1] * element_count(blocking.phases) * (blocking.in_runs ? rows : 1) * parts,
-      .dtype = x.dtype,
-      .k_is_contiguous = blocking.filters_first || w.strides[4] == 1,
-      .aligned = has_aligned_rows(x) && has_aligned_rows(w),
-  };
-  const ProductBlocking tile =
-      compiles_slowly(target) ? ProductBlocking{16, 16, 4, {.threads = 16}} : kernels::choose_blocking(sizes, target);
-  blocking.tile_places = as_rows ? tile.n : tile.m;
-  // An interpreter copies a tile that overhangs its row.
-  if (blocking.in_runs && !target.has_threads())
-    blocking.tile_places = std::min(blocking.tile_places, round_up(width, 16));
-  blocking.tile_filters = as_rows ? tile.m : tile.n;
-  blocking.tile_channels = !target.has_threads() ? ceil_div(channels, ceil_div(channels, tile.k))
-                                                 : std::min(tile.k, ceil_pow2(std::max(channels, enough_channels)));
-  blocking.hints = tile.hints;
-  if (!blocking.in_runs && target.bulk_copy && !by_threads)
-    suit_producer(blocking, shape[1] * element_count(blocking.phases) * places, filters, target);
-  return blocking;
-}
+using Blocking = ConvolutionBlocking;
 
 /// The taps that reach a block's places along one axis. Turn `j` of `count` uses tap `first + j * step` of the weights,
 /// and for place `i` reads the input at `i * stride + shift + j * slope`.
@@ -196,6 +108,12 @@ Site find_site(const Blocking& blocking, bool transposed, const std::vector<Tile
   const Tile phase_y = transposed ? origin.end()[-2] : Tile(0);
   const Tile phase_x = transposed ? origin.back() : Tile(0);
   if (blocking.in_runs) return {origin[0], origin[1], origin[2], phase_y, phase_x};
+  if (const Shape& box = blocking.box; !box.empty()) {
+    const Tile place = iota({blocking.tile_places, 1});
+    return {origin[0] + (place >> exact_log2(box[1] * box[2])),
+            origin[1] + (place >> exact_log2(box[2]) & (box[1] - 1)), origin[2] + (place & (box[2] - 1)), phase_y,
+            phase_x};
+  }
   const Tile height = index_parameter(blocking.places[1]);
   const Tile width = index_parameter(blocking.places[2]);
   const Tile place = origin[0] + iota({blocking.tile_places, 1});
@@ -217,6 +135,13 @@ std::vector<Tile> find_results(const Blocking& blocking, const Sweep& sweep, con
 struct Term {
   std::vector<Tile> in_x, in_w;
 };
+
+/// As [places, channels].
+Tile load_patches(const View& x, const std::vector<Tile>& origin, const Blocking& blocking) {
+  const Shape& box = blocking.box;
+  const Shape tile{blocking.tile_places, blocking.tile_channels};
+  return box.empty() ? load(x, origin, tile) : reshape(load(x, origin, {box[0], 1, box[1], box[2], tile[1]}), tile);
+}
 
 /// A transposed convolution has no padding, but its products take what lies beside the input for zeros, which an
 /// infinite weight turns into NaN. A block that finds NaN sums such filters again, a term at a time, which takes few
@@ -271,11 +196,8 @@ bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int6
 std::int64_t choose_splits(Convolution problem, Target target) {
   target.compute_units = summing_units(target);
   absorb_taps_across(problem);
-  const Blocking blocking = choose_blocking(problem, target);
-  const auto [space, extent] = blocking.space(problem.sweep.transposed);
-  const std::int64_t blocks =
-      tile_count(space, extent) * ceil_div(problem.w.shape[3], blocking.tile_filters) * problem.x.shape[1];
-  return std::clamp<std::int64_t>(blocking.resident * target.compute_units / blocks, 1, blocking.most_splits);
+  problem.splits = 0;
+  return choose_blocking(problem, target).splits;
 }
 
 Grid convolution(Convolution problem) {
@@ -304,45 +226,63 @@ Grid convolution(Convolution problem) {
       place_in_bands(block_id(0), index_parameter(place_tiles), index_parameter(filter_tiles));
   const Tile group = block_id(1);
   const Tile filter = filter_tile * blocking.tile_filters;
-  const Site site = find_site(blocking, sweep.transposed, Tiling(space, extent).origin(place_tile));
+  const std::vector<Tile> origin = Tiling(space, extent).origin(place_tile);
+  const Site site = find_site(blocking, sweep.transposed, origin);
   const Taps down = sweep.transposed ? Taps::of_phase(sweep.down, site.phase_y) : Taps::all(sweep.down);
   const Taps across = sweep.transposed ? Taps::of_phase(sweep.across, site.phase_x) : Taps::all(sweep.across);
-  const Tile top = site.y * down.stride + down.shift;
-  const Tile left = site.x * across.stride + across.shift;
+  const auto first_read = [&](const Site& of) {
+    return Site{of.image, of.y * down.stride + down.shift, of.x * across.stride + across.shift, 0, 0};
+  };
+  const Site each_place = first_read(site);
+  const Site corner = blocking.box.empty() ? each_place : first_read({origin[0], origin[1], origin[2], 0, 0});
 
   // One loop over taps and channels, so that loads run ahead from each tap into the next.
-  const Shape tile = blocking.filters_first ? Shape{blocking.tile_filters, blocking.tile_places}
-                                            : Shape{blocking.tile_places, blocking.tile_filters};
+  const std::vector<std::int64_t> widths = strip_widths(blocking.tile_filters, target());
   const Dtype dtype = problem.x.dtype;
   const std::int64_t chunk_count = ceil_div(problem.x.shape[channel_axis], blocking.tile_channels);
   const std::int64_t most_steps = sweep.down.taps * sweep.across.taps * chunk_count;
   const Tile chunks = index_parameter(chunk_count);
-  Tile sum = zeros(tile, ir::accumulator_dtype(dtype));
+  std::vector<Tile> sums;
+  sums.reserve(widths.size());
+  for (const std::int64_t width : widths) {
+    const Shape tile = blocking.filters_first ? Shape{width, blocking.tile_places} : Shape{blocking.tile_places, width};
+    sums.push_back(zeros(tile, ir::accumulator_dtype(dtype)));
+  }
+  const auto first_filter = [&](std::size_t strip) { return strip == 0 ? filter : filter + widths.front(); };
   const Tile steps = down.count * across.count * chunks;
   const Tile share = split ? (steps - 1 + grid_size(2)) / grid_size(2) : steps;
   const Tile first = split ? block_id(2) * share : Tile(0);
   const Tile end = split ? minimum(first + share, steps) : steps;
-  const auto term_at = [&](const Tile& step) {
+  const auto term_at = [&](const Tile& step, const Site& from) {
     const Tile tap = quotient(step, chunk_count, most_steps);
     const Tile i = sweep.transposed ? tap / across.count : quotient(tap, sweep.across.taps, most_steps);
     const Tile j = tap - i * across.count;
     const Tile channel = (step - tap * chunks) * blocking.tile_channels;
-    return Term{{site.image, group, top + i * down.slope, left + j * across.slope, channel},
+    return Term{{from.image, group, from.y + i * down.slope, from.x + j * across.slope, channel},
                 {group, down.first + i * down.step, across.first + j * across.step, filter, channel}};
   };
   for (const Tile step : range(first, end)) {
-    const Term term = term_at(step);
-    const Tile patches = load(x, term.in_x, {blocking.tile_places, blocking.tile_channels});
-    const Tile weights = load(w, term.in_w, {blocking.tile_filters, blocking.tile_channels});
-    sum = blocking.filters_first ? dot(weights, transpose(patches), sum) : dot(patches, transpose(weights), sum);
+    const Term term = term_at(step, corner);
+    const Tile patches = load_patches(x, term.in_x, blocking);
+    for (std::size_t i = 0; i < sums.size(); ++i) {
+      const Tile weights = load(w, {group, term.in_w[1], term.in_w[2], first_filter(i), term.in_w[4]},
+                                {widths[i], blocking.tile_channels});
+      sums[i] = blocking.filters_first ? dot(weights, transpose(patches), sums[i])
+                                       : dot(patches, transpose(weights), sums[i]);
+    }
   }
-  if (sweep.transposed && is_floating(dtype)) mend_edges(sum, x, w, blocking, first, end, term_at);
+  if (sweep.transposed && is_floating(dtype)) {
+    mend_edges(sums.front(), x, w, blocking, first, end, [&](const Tile& step) { return term_at(step, each_place); });
+  }
 
-  Window window{.extent = tile};
-  if (split) window.origin.push_back(block_id(2));
-  for (const Tile& coordinate : {group, site.image}) window.origin.push_back(coordinate);
-  for (const Tile& coordinate : find_results(blocking, sweep, site, filter)) window.origin.push_back(coordinate);
-  output(window, {split ? sum : astype(sum, dtype)});
+  for (std::size_t i = 0; i < sums.size(); ++i) {
+    Window window{.extent = sums[i].shape()};
+    if (split) window.origin.push_back(block_id(2));
+    for (const Tile& coordinate : {group, site.image}) window.origin.push_back(coordinate);
+    for (const Tile& coordinate : find_results(blocking, sweep, site, first_filter(i)))
+      window.origin.push_back(coordinate);
+    output(window, {split ? sums[i] : astype(sums[i], dtype)});
+  }
   return {place_tiles * filter_tiles, groups, problem.splits};
 }
 

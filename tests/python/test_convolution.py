@@ -111,6 +111,19 @@ def test_float64_and_integers(device, groups):
     assert_close(tg.conv1d(x, w, groups=groups), convolved(a, b, padding=[(0, 0)], groups=groups), tg.float64)
 
 
+@cases("images, height, width, filters", [(5, 7, 7, 40), (1, 9, 20, 160)])
+def test_small_images_with_their_channels_last(device, images, height, width, filters):
+    (x, a), (w, b) = (
+        normal((images, height, width, 72), tg.float16, device),
+        normal((filters, 72, 3, 3), tg.float16, device),
+    )
+    layer = tg.jit(lambda x, w: tg.reshape(tg.moveaxis(tg.conv2d(tg.moveaxis(x, 3, 1), w, padding=1), 1, 3), (-1,)))
+    want = torch.nn.functional.conv2d(torch.from_numpy(a).movedim(3, 1), torch.from_numpy(b), padding=1)
+    assert_close(layer(x, w), want.movedim(1, 3).flatten().numpy(), tg.float16)
+    if device.target.bulk_copy:
+        assert "cp.async.cg" not in str(layer.explain(x, w, emit="cuda"))
+
+
 def test_each_batch_row_meets_each_filter(device):
     x, w = (tg.asarray(v, tg.float32, device) for v in ([[[1]], [[2]]], [[[10]], [[100]]]))
     assert tg.conv1d(x, w).tolist() == [[[10], [100]], [[20], [200]]]

@@ -62,7 +62,7 @@ std::vector<MatrixInstruction> matrix_instructions(const Architecture& architect
   add_pairs(int8, uint8);
   if (has_float8(architecture)) add_pairs(float8_e4m3fn, float8_e5m2);
   // Hopper's warps reach only part of what its warpgroups do.
-  const double warp_flops = architecture.capability == 90 ? 0.62 * half_flops : half_flops;
+  const double warp_flops = architecture.capability == 90 ? 0.5 * half_flops : half_flops;
   std::vector<MatrixInstruction> table;
   for (const auto& [left, right] : operands) {
     table.push_back(mma(left, right, warp_flops));
@@ -92,10 +92,10 @@ Target Architecture::target(const Card& card) const {
           .lanes = 32,
           .local_bytes = baseline ? std::min(card.shared_bytes, baseline_shared_bytes) : card.shared_bytes,
           .rates = {.bandwidth = card.bandwidth,
-                    .cache_bandwidth = 44 * cycles,
+                    .cache_bandwidth = 58 * cycles,
                     .flops = (capability == 80 ? 128 : 256) * cycles,
                     .launch_seconds = 2e-6,
-                    .barrier_seconds = 30 / card.hertz},
+                    .barrier_seconds = 80 / card.hertz},
           .matrix_instructions = matrix_instructions(*this, half_flops_a_cycle * cycles),
           .matrix_unit = hopper ? MatrixUnit::warpgroup : MatrixUnit::warp,
           .async_copy = true,

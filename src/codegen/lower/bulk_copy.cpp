@@ -102,9 +102,13 @@ void BulkRing::give_back(Reg empty) const {
 }
 
 TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Facts& facts, std::vector<int>& axes) {
-  const int columns = static_cast<int>(Arrangement::panel_columns(box));
-  TensorMap map{.buffer = access.buffer, .dtype = box.dtype, .swizzle_bytes = columns * itemsize(box.dtype)};
-  for (const auto& [tile_axis, extent] : {std::pair(1, columns), {0, static_cast<int>(box.shape[0])}, {-1, 1}}) {
+  Shape extents = box.shape;
+  extents.back() = Arrangement::panel_columns(box);
+  TensorMap map{.buffer = access.buffer,
+                .dtype = box.dtype,
+                .swizzle_bytes = static_cast<int>(extents.back()) * itemsize(box.dtype)};
+  for (int tile_axis = static_cast<int>(extents.size()) - 1; tile_axis >= -1; --tile_axis) {
+    const int extent = tile_axis < 0 ? 1 : static_cast<int>(extents[tile_axis]);
     for (int i = static_cast<int>(access.axes.size()) - 1; i >= 0; --i) {
       const ir::Access::Axis& axis = access.axes[i];
       if (axis.tile_axis != tile_axis || facts.constant(axis.stride) == 0) continue;

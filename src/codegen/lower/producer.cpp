@@ -75,7 +75,7 @@ void Lowering::start_bulk_copy(const ir::Op& fetch) {
   const ir::Type& tile = type(fetch.result());
   auto [map, coordinates] = map_view(access, tile);
   // Rows above the view give zeros too.
-  coordinates[1] = out_.select(reaches_view(access), coordinates[1], out_.constant(-tile.shape[0]));
+  coordinates[1] = out_.select(reaches_view(access), coordinates[1], out_.constant(-tile.shape.end()[-2]));
   const Reg leads = producer_gathers() ? out_.compute(Opcode::equal, out_.thread_index(), block_.threads)
                                        : out_.constant(true, bool_);
   out_.if_(leads, [&] { bulk_rings_.at(fetch.text).fill(map, coordinates); });

@@ -112,7 +112,7 @@ Arrangement Arrangement::for_reader(Dtype dtype, const Layout& reader) {
 }
 
 std::int64_t Arrangement::panel_columns(const ir::Type& matrix) {
-  return std::min(matrix.shape[1], bank_row_bytes / itemsize(matrix.dtype));
+  return std::min(matrix.shape.back(), bank_row_bytes / itemsize(matrix.dtype));
 }
 
 Arrangement Arrangement::panels(const ir::Type& matrix) {

@@ -160,6 +160,26 @@ class Pipeliner {
                                                                                : nullptr;
   }
 
+  /// The load in `region` of a box whose leading axes `stage` takes as its rows, if TMA can do it.
+  const ir::Op* box_load(const ir::Op& stage, const ir::Region& region) const {
+    const ir::Op* reshape =
+        stage.code == Opcode::stage ? facts_.defined_by(stage.operands[0], Opcode::reshape) : nullptr;
+    const ir::Op* load = reshape != nullptr ? facts_.defined_by(reshape->operands[0], Opcode::load) : nullptr;
+    if (load == nullptr || facts_.uses(load->result()) != 1 || facts_.uses(reshape->result()) != 1 || is_small(stage) ||
+        std::ranges::count(region.ops, load->results, &ir::Op::results) != 1) {
+      return nullptr;
+    }
+    const auto& [dtype, shape] = original_.type(load->result());
+    const Shape& matrix = original_.type(stage.result()).shape;
+    const ir::Access access = ir::Access::of(*load);
+    const bool suits =
+        shape.size() > 2 && shape.back() == matrix[1] && matrix[0] <= 256 &&
+        facts_.suits_tensor_map(access, static_cast<int>(shape.size())) &&
+        facts_.aligned_run(access, dtype) * itemsize(dtype) == 16 && facts_.constant(access.data) == 0 &&
+        std::ranges::all_of(load->operands, [&](Value operand) { return facts_.is_independent(operand); });
+    return suits && !original_.buffers[access.buffer].writable ? load : nullptr;
+  }
+
   bool is_scalar(Value value) const { return original_.type(value).shape.empty(); }
 
   std::string add_ring(const ir::Op& stage, Ring ring) {
@@ -197,7 +217,7 @@ class Pipeliner {
   }
 
   void hand_to_producer(ir::Region& region, Place place) {
-    std::set<Value> looked_up;
+    std::set<Value> looked_up, flattened;
     const auto follows_look_up = [&](const ir::Op& op) {
       return std::ranges::any_of(op.operands, [&](Value operand) { return looked_up.contains(operand); });
     };
@@ -209,10 +229,12 @@ class Pipeliner {
                            .opaque = facts_.steers_independently(op) ? place.opaque : &op};
         for (ir::Region& inner : op.regions) hand_to_producer(inner, within);
       }
-      const ir::Op* load = direct_load(op);
+      const ir::Op* box = place.opaque == nullptr ? box_load(op, region) : nullptr;
+      const ir::Op* load = box != nullptr ? box : direct_load(op);
       if (load == nullptr || !wants_producer(op, place, follows_look_up(*load))) continue;
-      const std::optional<Ring::Means> means = means_of_producer(op, *load, place);
+      const std::optional<Ring::Means> means = box != nullptr ? Ring::tma : means_of_producer(op, *load, place);
       if (!means) continue;
+      if (box != nullptr) flattened.insert(std::exchange(op.operands[0], box->result()));
       ir::Op& fetch = *std::ranges::find(region.ops, load->results, &ir::Op::results);
       const bool by_threads = packed_.contains(op.result()) || readers_.at(op.result()) != MatrixUnit::warpgroup;
       fetch.code = Opcode::fetch;
@@ -220,6 +242,8 @@ class Pipeliner {
       op.text = fetch.text =
           add_ring(op, {.means = *means, .slots = place.in_loop ? stages_ : 1, .read_by_threads = by_threads});
     }
+    std::erase_if(region.ops,
+                  [&](const ir::Op& op) { return op.code == Opcode::reshape && flattened.contains(op.result()); });
     // The producer fills slots in the order of the fetches, so each moves down to where it is awaited.
     for (auto op = region.ops.begin(); op != region.ops.end(); ++op) {
       if (op->code != Opcode::await) continue;

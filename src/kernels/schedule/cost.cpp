@@ -8,26 +8,32 @@
 namespace tegula::kernels {
 namespace {
 
-// These differ little between GPUs.
-constexpr std::int64_t registers_a_unit = 65536, most_registers = 255;
-constexpr double memory_latency = 7e-7;
+// These differ little between GPUs. The ratios are fitted to timings of products in many tiles, on a Hopper card.
+constexpr std::int64_t registers_a_unit = 65536, most_registers = 255, least_shared_bytes_a_unit = 65536;
+constexpr double memory_latency = 5e-7;
 /// Shared memory moves half a byte in the time of one operation.
 constexpr double shared_bytes_a_flop = 0.5;
+/// The share of their peak that multiply-adds reach, between the loads of their operands.
+constexpr double multiply_add_efficiency = 0.55;
+/// A block with fewer threads than this leaves some of a compute unit's arithmetic idle.
+constexpr double threads_to_fill_a_unit = 128;
 /// While others idle, a compute unit can take this many times its share of the cache's bandwidth.
-constexpr double greatest_share = 1.5;
-/// TMA takes so many times as long over a row that lies outside its matrix.
-constexpr double padding_cost = 4;
+constexpr double greatest_share = 1.2;
+/// Against a byte that is loaded: one that TMA fills in beyond an edge, and one that is converted and stored.
+constexpr double padding_cost = 4, store_cost = 5;
 
 /// Of two things that go on side by side. Where they take about as long, they get in each other's way.
-double overlapped(double a, double b) { return std::pow(std::pow(a, 4) + std::pow(b, 4), 0.25); }
+double overlapped(double a, double b) { return std::sqrt(std::hypot(a * a, b * b)); }
 
 }  // namespace
 
 std::int64_t resident_blocks(const Work& work, const Target& target) {
-  if (work.registers > most_registers || work.threads > target.max_threads) return 0;
-  return std::min({target.local_bytes / std::max<std::int64_t>(work.shared_bytes, 1),
-                   registers_a_unit / (std::int64_t{work.registers} * work.threads),
-                   std::max<std::int64_t>(target.resident_threads / work.threads, 1)});
+  if (work.registers > most_registers || work.threads > target.max_threads || work.shared_bytes > target.local_bytes)
+    return 0;
+  return std::min(
+      {std::max(target.local_bytes, least_shared_bytes_a_unit) / std::max<std::int64_t>(work.shared_bytes, 1),
+       registers_a_unit / (std::int64_t{work.registers} * work.threads),
+       std::max<std::int64_t>(target.resident_threads / work.threads, 1)});
 }
 
 double estimate_seconds(const Work& work, const Target& target) {
@@ -40,20 +46,23 @@ double estimate_seconds(const Work& work, const Target& target) {
   // What one block keeps its compute unit busy for.
   const double busy_share = static_cast<double>(work.blocks) / (turns * units);
   const double unit_bandwidth = rates.cache_bandwidth / units * std::min(1 / busy_share, greatest_share);
-  const double arithmetic = std::max(work.matrix_seconds, work.flops / rates.flops) * units;
+  const double arithmetic = std::max(work.matrix_seconds, work.flops / rates.flops / multiply_add_efficiency) * units;
   const double computing = overlapped(arithmetic, work.shared_traffic / shared_bytes_a_flop / rates.flops * units);
   const double filling =
       (work.loaded_bytes + padding_cost * work.padding_bytes) / (rates.cache_bandwidth / units * greatest_share);
-  const double step = overlapped(computing, std::max(work.loaded_bytes / unit_bandwidth, filling));
-  const double storing = work.stored_bytes / unit_bandwidth;
+  const double step =
+      overlapped(computing, std::max(work.loaded_bytes / unit_bandwidth, filling)) + rates.barrier_seconds;
+  const double storing = store_cost * work.stored_bytes / unit_bandwidth;
   const auto steps = static_cast<double>(work.steps);
   const double throughput = turns * (steps * step + storing);
 
   // What it waits for, which only the blocks beside it can fill.
-  const double waiting_step = std::max(step, memory_latency / work.steps_ahead) + rates.barrier_seconds;
-  const double latency = std::ceil(turns / together) * (memory_latency + steps * waiting_step + storing);
+  const double alone =
+      std::max({step, memory_latency / work.steps_ahead, computing * threads_to_fill_a_unit / work.threads});
+  const double waiting_step = alone + (work.has_producer ? 0 : 2 * rates.barrier_seconds);
+  const double latency = std::ceil(turns / together) * (memory_latency / 2 + steps * waiting_step + storing);
 
-  return rates.launch_seconds + overlapped(std::max(throughput, latency), work.memory_bytes / rates.bandwidth);
+  return rates.launch_seconds + std::hypot(std::max(throughput, latency), work.memory_bytes / rates.bandwidth);
 }
 
 double streaming_seconds(double bytes, const Target& target) {

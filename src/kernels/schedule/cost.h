@@ -24,6 +24,8 @@ struct Work {
   double shared_traffic = 0;  ///< Bytes read from shared memory, or written to it.
   /// How many steps' loads are under way at once.
   double steps_ahead = 1;
+  /// Otherwise the threads load for themselves, and all meet in each step.
+  bool has_producer = false;
 
   double stored_bytes = 0;  ///< At its end.
   /// What the whole launch moves to and from memory, counting each byte once.

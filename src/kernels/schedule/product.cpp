@@ -167,7 +167,7 @@ class Candidates {
         const auto read = static_cast<double>(work.threads * k * (side + own / side) * element_bytes_);
         work.flops = flops_of(tile) + read / 8;
         work.shared_traffic = read / 2 + work.loaded_bytes;
-        work.registers += static_cast<int>(2 * (side + own / side));
+        work.registers += static_cast<int>(4 * (side + own / side));
         add(tile, work);
       });
     });
@@ -219,6 +219,7 @@ class Candidates {
     Work work = work_of(tile);
     if (sizes_.aligned) {
       // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
+      work.has_producer = true;
       work.threads += mma_->threads();
       work.registers = std::min(work.registers, 168);
       work.padding_bytes = static_cast<double>((m + n * sizes_.products) * k * element_bytes_) - work.loaded_bytes;

@@ -49,7 +49,11 @@ class Convolution : public graph::Primitive {
     problem.splits = choose_splits(problem, scheduler.target());
     if (problem.splits == 1) return add_product(std::move(last), problem, scheduler);
 
-    const lang::Operand stacked = parts_of(op.results.front(), problem.splits, scheduler);
+    lang::Operand stacked = parts_of(op.results.front(), problem.splits, scheduler);
+    // The parts have their filters adjacent if the result does.
+    if (problem.output.outputs.front().strides[2] == 1) {
+      std::ranges::copy(std::array{std::int64_t{1}, shape[4] * shape[2], shape[2]}, stacked.strides.begin() + 3);
+    }
     const lang::Operand parts = splits_last(stacked);
     problem.output = {{parts.shape, {{kernels::Formula::Given{0}}}, {0}}, {parts}};
     add_product(graph::Step::of_map("parts", problem.output), problem, scheduler);
