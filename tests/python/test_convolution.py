@@ -117,7 +117,11 @@ def test_small_images_with_their_channels_last(device, images, height, width, fi
         normal((images, height, width, 72), tg.float16, device),
         normal((filters, 72, 3, 3), tg.float16, device),
     )
-    layer = tg.jit(lambda x, w: tg.reshape(tg.moveaxis(tg.conv2d(tg.moveaxis(x, 3, 1), w, padding=1), 1, 3), (-1,)))
+    layer = tg.jit(
+        lambda x, w: tg.reshape(
+            tg.permute_dims(tg.conv2d(tg.permute_dims(x, (0, 3, 1, 2)), w, padding=1), (0, 2, 3, 1)), (-1,)
+        )
+    )
     want = torch.nn.functional.conv2d(torch.from_numpy(a).movedim(3, 1), torch.from_numpy(b), padding=1)
     assert_close(layer(x, w), want.movedim(1, 3).flatten().numpy(), tg.float16)
     if device.target.bulk_copy:

@@ -103,6 +103,9 @@ class Candidates {
         batch * depth *
             static_cast<double>(sizes_.m * itemsize(sizes_.dtype) + sizes_.n * sizes_.products * right_bytes()) +
         results * itemsize(sizes_.dtype);
+    // Memory is slower to give short runs.
+    const std::int64_t run_bytes = (sizes_.k_is_contiguous ? tile.k : tile.n) * right_bytes();
+    work.memory_bytes *= 1 + static_cast<double>(sector_bytes) / static_cast<double>(run_bytes);
     const double whole_stores = work.stored_bytes, part_bytes = 4.0 * accumulator_words_;
     const auto add_split = [&](std::int64_t splits) {
       tile.splits = splits;
