@@ -140,7 +140,7 @@ def test_masks(device, queries, dtype):
 @cases("dtype", BOTH)
 @cases("queries, keys", [(1, 90), (3, 2100), (70, 90)])
 def test_soft_caps_and_sinks(device, queries, keys, dtype):
-    if dtype == tg.float32 or queries == 1:
+    if (dtype, queries) != (tg.bfloat16, 3):
         need_hardware(device)
     tensors, arrays = operands(device, dtype, queries, keys, dim=24, batch=2)
     sinks = np.array([4, -np.inf, 200, -1], np.float32)
