@@ -22,8 +22,10 @@ constexpr double flops_a_score = 9, flops_a_row = 150, flops_a_rescaled_element 
 constexpr double flops_a_mask_element = 27, flops_a_cap = 40, flops_a_copied_byte = 2;
 /// A subgroup waits for a part of the time in which it reads its operands from shared memory.
 constexpr double flops_a_shared_byte = 1.25;
-/// Each step is a chain of waits, for products and reductions, that is about as long as so many barriers.
-constexpr double barriers_a_warpgroup_step = 14, barriers_a_subgroup_step = 3;
+/// Without a producer, each thread works out the addresses of its copies.
+constexpr double flops_a_new_thread = 2500;
+/// A warpgroup's step is a chain of waits, for products and reductions, that is about as long as so many barriers.
+constexpr double barriers_a_step = 4.5;
 /// Compute units differ in speed, which blocks that take equal shares cannot make up for.
 constexpr double uneven_pace = 1.07;
 
@@ -168,6 +170,7 @@ class Candidates {
       // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
       if (work.threads > widest_.threads()) work.registers = 168;
       work.threads += widest_.threads();
+      work.has_producer = true;
     }
     return work;
   }
@@ -223,19 +226,20 @@ class Candidates {
         (static_cast<double>(element_count(problem_.q.shape)) + key_elements + results) * element_bytes_;
     // A new block also waits for its queries, and at the end for its results to leave.
     work.stored_bytes =
-        static_cast<double>(runs * tile.rows * element_bytes_ * (tile.width + (persistent ? 0 : 2 * tile.depth)));
+        static_cast<double>(runs * tile.rows * element_bytes_ * (tile.width + (persistent ? 0 : tile.depth / 2)));
     const double start = rates.launch_seconds * (persistent ? 0.4 * static_cast<double>(runs) : 1);
-    // A few subgroups cannot keep all of a compute unit's matrix units busy, whatever they wait for.
-    const double crowd = static_cast<double>(tile.hints.threads) / subgroup_.threads();
-    const double waits = (by_warpgroups(tile) ? barriers_a_warpgroup_step : barriers_a_subgroup_step) *
-                         rates.barrier_seconds * static_cast<double>(ceil_div(keys_.dim, tile.depth));
+    const auto parts = static_cast<double>(ceil_div(keys_.dim, tile.depth));
+    const double waits = (by_warpgroups(tile) ? barriers_a_step * parts : parts - 1) * rates.barrier_seconds;
+    const double setting_up = by_warpgroups(tile) ? 0 : tile.hints.threads * flops_a_new_thread / rates.flops;
 
     const auto time_of = [&](std::int64_t blocks, std::int64_t steps) {
       Work all = work;
       all.blocks = blocks;
       all.steps = std::max<std::int64_t>(ceil_div(steps, tile.splits), 1);
       const std::int64_t turns = ceil_div(blocks, target_.compute_units);
-      all.matrix_seconds *= std::max(4 / (crowd * static_cast<double>(std::min(turns, resident))), 1.0);
+      all.matrix_seconds += setting_up / static_cast<double>(all.steps);
+      // It takes all compute units to keep the memory busy.
+      all.memory_bytes /= std::min(static_cast<double>(blocks) / target_.compute_units, 1.0);
       const double rounds = std::max(static_cast<double>(turns) / static_cast<double>(resident), 1.0);
       return estimate_seconds(all, target_) + rounds * (start + static_cast<double>(all.steps) * waits);
     };
