@@ -3,6 +3,7 @@
 
 #include "codegen/codegen.h"
 #include "codegen/concurrency.h"
+#include "codegen/lower/defer_loads.h"
 #include "codegen/lower/lowering.h"
 #include "codegen/passes/passes.h"
 #include "codegen/report.h"
@@ -60,6 +61,7 @@ void lower_to_threads(State& it) {
   ir::verify(it.kernel);
   Lowering lowering(it.kernel, it.block, it.rings, it.target);
   it.program = lowering.run();
+  defer_loads(it.program);
   it.overflow = lowering.overflow();
 }
 

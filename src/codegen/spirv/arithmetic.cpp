@@ -2,6 +2,8 @@
 
 #include <spirv/unified1/GLSL.std.450.h>
 
+#include <limits>
+
 #include "core/bits.h"
 #include "core/text.h"
 
@@ -70,10 +72,15 @@ Registers::Registers(const Context& context, const Program& program, bool guarde
       guarded_(guarded),
       ids_(program.dtypes.size()),
       definitions_(program.dtypes.size()),
-      uses_(program.dtypes.size()) {
+      uses_(program.dtypes.size()),
+      is_computed_with_(program.dtypes.size()) {
   walk(program.body, [&](const Instruction& it) {
     for (const Reg result : it.results) definitions_[result.id] = &it;
-    for (const Reg argument : it.arguments) ++uses_[argument.id];
+    const bool only_moves = it.kind == Kind::store_global || it.kind == Kind::store_shared || it.kind == Kind::mma;
+    for (const Reg argument : it.arguments) {
+      ++uses_[argument.id];
+      if (!only_moves) is_computed_with_[argument.id] = true;
+    }
   });
 }
 
@@ -170,6 +177,26 @@ std::optional<Id> Registers::contract(const Instruction& sum, Dtype dtype) {
   return std::nullopt;
 }
 
+// NaN wins, which no instruction offers. A chain of them, as in a reduction, looks for NaNs on the side, and the driver
+// drops all choices but the last.
+Id Registers::extreme(const Instruction& it, Dtype dtype) {
+  const auto operand = [&](int place) {
+    const Reg reg = it.arguments[place];
+    const auto found = extremes_.find(reg);
+    if (found != extremes_.end()) return found->second;
+    return Extreme{ids_[reg.id], module_.value(Op::OpIsNan, bool_, {ids_[reg.id]})};
+  };
+  const Extreme a = operand(0), b = operand(1);
+  const Extreme both{module_.standard(float_function(it.opcode), module_.type(dtype), {a.number, b.number}),
+                     module_.value(Op::OpLogicalOr, bool_, {a.is_nan, b.is_nan})};
+  extremes_[it.results[0]] = both;
+  const Id nan = module_.constant(dtype, to_bits(std::numeric_limits<double>::quiet_NaN(), dtype));
+  return module_.value(Op::OpSelect, dtype, {both.is_nan, nan, both.number});
+}
+
+// NVIDIA's driver cancels a rounding against the widening that follows it, whatever it is told.
+Id Registers::hide(Id word) { return module_.value(Op::OpBitwiseXor, uint32, {word, zero_}); }
+
 Id Registers::compute_floats(const Instruction& it, Dtype dtype, const Operands& x) {
   switch (it.opcode) {
     case Opcode::add:
@@ -185,13 +212,9 @@ Id Registers::compute_floats(const Instruction& it, Dtype dtype, const Operands&
     case Opcode::less: return module_.value(Op::OpFOrdLessThan, bool_, x);
     case Opcode::less_equal: return module_.value(Op::OpFOrdLessThanEqual, bool_, x);
     case Opcode::minimum:
-    case Opcode::maximum: {
-      if (!guarded_) break;
-      const Id wins =
-          module_.value(it.opcode == Opcode::minimum ? Op::OpFOrdLessThan : Op::OpFOrdGreaterThan, bool_, x);
-      const Id takes_first = module_.value(Op::OpLogicalOr, bool_, {wins, module_.value(Op::OpIsNan, bool_, {x[0]})});
-      return module_.value(Op::OpSelect, dtype, {takes_first, x[0], x[1]});
-    }
+    case Opcode::maximum:
+      if (guarded_) return extreme(it, dtype);
+      break;
     default: break;
   }
   return module_.standard(float_function(it.opcode), module_.type(dtype), x);
@@ -223,7 +246,10 @@ Id Registers::cast(Id value, Dtype from, Dtype to) {
                          {value, module_.constant(from, 0)});
   }
   const auto convert = [&](Op op) { return module_.value(op, to, {value}); };
-  if (is_floating(from) && is_floating(to)) return as_written(Op::OpFConvert, to, {value});
+  if (from == float64 && to == float32) {
+    return module_.value(Op::OpBitcast, to, {hide(module_.value(Op::OpBitcast, uint32, {convert(Op::OpFConvert)}))});
+  }
+  if (is_floating(from) && is_floating(to)) return convert(Op::OpFConvert);
   if (is_floating(from)) return convert(is_signed_integer(to) ? Op::OpConvertFToS : Op::OpConvertFToU);
   if (is_floating(to)) return convert(is_signed_integer(from) ? Op::OpConvertSToF : Op::OpConvertUToF);
   if (itemsize(from) == itemsize(to)) return value;
@@ -235,10 +261,8 @@ Id Registers::pack(const Instruction& it) {
   if (it.format == float16 && context_.target.converts_half) {
     const auto pair_of = [&](Dtype dtype) { return module_.declare(Op::OpTypeVector, {module_.type(dtype), 2}); };
     const Id wide = module_.value(Op::OpCompositeConstruct, pair_of(float32), {low, high});
-    const Id rounded = module_.value(Op::OpFConvert, pair_of(float16), {wide});
-    // Or a driver may cancel it against the widening that follows.
-    module_.decorate(rounded, spv::Decoration::NoContraction);
-    return module_.value(Op::OpBitcast, uint32, {rounded});
+    const Id word = module_.value(Op::OpBitcast, uint32, {module_.value(Op::OpFConvert, pair_of(float16), {wide})});
+    return is_computed_with_[it.results[0].id] ? hide(word) : word;
   }
   const Id first = call(rounding_to(it.format), {low});
   if (constant(it.arguments[1]) == 0) return first;

@@ -1,6 +1,7 @@
 // Registers, and the instructions that compute them from each other.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <span>
 #include <vector>
@@ -29,6 +30,8 @@ class Registers {
   /// For a variable, its pointer.
   Id operator[](Reg reg) const { return ids_[reg.id]; }
   void set(Reg reg, Id id) { ids_[reg.id] = id; }
+  /// A kernel needs one that the driver cannot see to be 0.
+  void set_zero(Id zero) { zero_ = zero; }
   Dtype dtype(Reg reg) const { return program_.dtype(reg); }
   std::optional<std::uint64_t> constant(Reg reg) const;
 
@@ -42,12 +45,19 @@ class Registers {
   void print(const Instruction& it);
 
  private:
+  /// A minimum or a maximum without its NaNs, and whether it had any.
+  struct Extreme {
+    Id number, is_nan;
+  };
+
   Id compute(const Instruction& it);
   Id compute_floats(const Instruction& it, Dtype dtype, const Operands& x);
   Id compute_integers(ir::Opcode opcode, Dtype dtype, const Operands& x);
   Id cast(Id value, Dtype from, Dtype to);
   Id as_written(Op op, Dtype dtype, const Operands& operands);
   std::optional<Id> contract(const Instruction& sum, Dtype dtype);
+  Id extreme(const Instruction& it, Dtype dtype);
+  Id hide(Id word);
   Id pack(const Instruction& it);
   Id unpack(const Instruction& it);
   Id call(const Function& function, Operands arguments);
@@ -59,6 +69,9 @@ class Registers {
   std::vector<Id> ids_;
   std::vector<const Instruction*> definitions_;
   std::vector<int> uses_;
+  std::vector<bool> is_computed_with_;  // Otherwise it is only stored, or multiplied as part of a matrix.
+  std::map<Reg, Extreme> extremes_;
+  Id zero_;
 };
 
 }  // namespace tegula::codegen::spirv

@@ -85,8 +85,9 @@ Arguments::Arguments(Module& module, std::size_t buffers, const std::vector<Dtyp
   uniforms_ = module.variable(StorageClass::Uniform, module.block(members));
   module.decorate(uniforms_, spv::Decoration::DescriptorSet, {0});
   module.decorate(uniforms_, spv::Decoration::Binding, {0});
-  blocks_ = module.variable(StorageClass::PushConstant,
-                            module.block({{word, offsetof(SpirvBlocks, first)}, {word, offsetof(SpirvBlocks, end)}}));
+  blocks_ = module.variable(StorageClass::PushConstant, module.block({{word, offsetof(SpirvBlocks, first)},
+                                                                      {word, offsetof(SpirvBlocks, end)},
+                                                                      {word, offsetof(SpirvBlocks, zero)}}));
 }
 
 Id Arguments::counter(int index) const {
@@ -99,7 +100,7 @@ Id Arguments::member(std::size_t index, Dtype dtype) const {
                        {module_.element(StorageClass::Uniform, type, {uniforms_, module_.word(index)})});
 }
 
-Id Arguments::block_bound(int index) const {
+Id Arguments::pushed(int index) const {
   const Id type = module_.type(uint32);
   return module_.value(Op::OpLoad, type,
                        {module_.element(StorageClass::PushConstant, type, {blocks_, module_.word(index)})});

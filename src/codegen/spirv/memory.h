@@ -19,12 +19,13 @@ class Arguments {
   Id first_check() const { return member(5, uint32); }
   Id origin(std::size_t buffer) const { return member(6 + buffer, uint64); }
   Id scalar(std::size_t index, Dtype bits) const { return member(6 + buffers_ + index, bits); }
-  Id first_block() const { return block_bound(0); }
-  Id end_block() const { return block_bound(1); }
+  Id first_block() const { return pushed(0); }
+  Id end_block() const { return pushed(1); }
+  Id zero() const { return pushed(2); }
 
  private:
   Id member(std::size_t index, Dtype dtype) const;
-  Id block_bound(int index) const;
+  Id pushed(int index) const;
 
   Module& module_;
   std::size_t buffers_;

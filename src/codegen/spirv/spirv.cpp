@@ -90,6 +90,7 @@ class KernelPrinter final : public Printer {
         thread_(thread_index(context.target.lanes)) {}
 
   void run() {
+    registers_.set_zero(arguments_.zero());
     const Id row_start =
         apply(Op::OpIMul, module_.built_in(BuiltIn::WorkgroupId, 1), module_.built_in(BuiltIn::NumWorkgroups, 0));
     block_ = apply(Op::OpIAdd, apply(Op::OpIAdd, arguments_.first_block(), row_start),

@@ -42,6 +42,7 @@ struct SpirvLaunch {
 struct SpirvBlocks {
   std::uint32_t first = 0;
   std::uint32_t end = 0;
+  std::uint32_t zero = 0;  ///< Hides values from the driver's optimiser, which cannot know that it is 0.
 
   friend bool operator==(const SpirvBlocks&, const SpirvBlocks&) = default;
 };

@@ -139,9 +139,18 @@ class Candidates {
     return tile.grid.x / heads;
   }
 
+  /// Those bytes of the queries that the compiler keeps in registers, rather than in shared memory.
+  std::int64_t held_query_bytes(const Blocking& tile) const {
+    constexpr std::int64_t most_a_thread = 128;
+    const std::int64_t bytes = tile.rows * tile.depth * element_bytes_;
+    const bool stays =
+        !subgroup_.has_matrix_loads && tile.depth >= keys_.dim && bytes <= most_a_thread * tile.hints.threads;
+    return stays ? bytes : 0;
+  }
+
   /// The accumulator, the scores, their weights, and what is on its way.
   std::int64_t registers(const Blocking& tile) const {
-    std::int64_t words = tile.rows * tile.width + tile.rows * tile.keys * 3 / 2;
+    std::int64_t words = tile.rows * tile.width + tile.rows * tile.keys * 3 / 2 + held_query_bytes(tile) / 4;
     for (const ScoreFunction& function : problem_.score_functions) {
       if (!function.operand) continue;
       const std::int64_t own = loaded_rows(*function.operand, tile) * tile.keys;
@@ -165,7 +174,7 @@ class Candidates {
     const std::int64_t query_bytes = tile.rows * tile.depth * element_bytes_ * (holds_queries ? 1 : stages);
     Work work{.threads = tile.hints.threads,
               .registers = static_cast<int>(registers(tile)),
-              .shared_bytes = query_bytes + stages * step_bytes(tile) + 1024};
+              .shared_bytes = query_bytes - held_query_bytes(tile) + stages * step_bytes(tile) + 1024};
     if (by_warpgroups(tile) && keys_.aligned) {
       // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
       if (work.threads > widest_.threads()) work.registers = 168;
@@ -207,7 +216,7 @@ class Candidates {
       work.shared_traffic = warpgroups * operand_bytes + query_bytes;
     } else {
       const int subgroups = tile.hints.threads / subgroup_.threads();
-      flops += (subgroups * operand_bytes + query_bytes) * flops_a_shared_byte;
+      flops += (subgroups * operand_bytes + (held_query_bytes(tile) > 0 ? 0 : query_bytes)) * flops_a_shared_byte;
     }
     const double products = 2 * scores * static_cast<double>(depth + tile.width);
     work.matrix_seconds = products / (by_warpgroups(tile) ? widest_ : subgroup_).flops + flops / target_.rates.flops;

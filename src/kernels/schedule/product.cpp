@@ -192,7 +192,9 @@ class Candidates {
           if (!mma.has_matrix_loads) work.shared_bytes += 16 * (std::max(m, k) + std::max(n, k) * sizes_.products);
           work.matrix_seconds = flops_of(tile) / mma.flops;
           work.shared_traffic = static_cast<double>(subgroups * k * edge_bytes) + work.loaded_bytes;
-          work.registers += static_cast<int>(2 * edge_bytes * mma.k / 4 / mma.threads());
+          // Fragments are loaded one instruction ahead, as far as operands on their way leave registers for that.
+          const auto fragments = static_cast<int>(edge_bytes * mma.k / 4 / mma.threads());
+          work.registers += target_.async_copy ? 2 * fragments : fragments + spare_registers / 4;
           add(tile, work);
         }
       });
