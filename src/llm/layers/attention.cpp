@@ -30,6 +30,21 @@ Projections load_inputs(const Loader& layer, const Config& config, AttentionSett
   return load_projections(layer, parts, config.hidden_size, options);
 }
 
+/// The heads of the queries and of the keys, if one product gives both. Their norms then take one launch and not two,
+/// but store float32, which pays only for one token.
+std::optional<std::array<Tensor, 2>> normalize_together(const Attention& layer, const Tensor& x) {
+  const std::optional<Norm>& query = layer.query_norm;
+  const std::optional<Norm>& key = layer.key_norm;
+  if (x.shape(1) != 1 || layer.settings.norms != Norms::each_head || layer.settings.gated) return {};
+  if (!query || !key || !query->weight || !key->weight || query->bias) return {};
+  const Tensor product = layer.inputs.products.front()(x);
+  const std::int64_t size = layer.inputs.sizes[0] + layer.inputs.sizes[1];
+  if (product.shape(-1) < size) return {};
+  const Tensor heads = split_heads(slice(product, -1, {.stop = size}), layer.head_size);
+  const std::vector<Tensor> both = split(Norm{query->eps}(astype(heads, float32)), {layer.heads}, 1);
+  return std::array{astype(both[0] * *query->weight, x.dtype()), astype(both[1] * *key->weight, x.dtype())};
+}
+
 }  // namespace
 
 Tensor split_heads(const Tensor& x, std::int64_t size) {
@@ -42,19 +57,20 @@ Tensor join_heads(const Tensor& heads) {
 
 Tensor Attention::operator()(const Tensor& x, Step& step) const {
   const std::vector<Tensor> parts = inputs(x);
-  const auto to_heads = [&](const Tensor& part, const std::optional<Norm>& norm) {
-    return split_heads(settings.norms == Norms::all_heads && norm ? (*norm)(part) : part, head_size);
+  const auto to_heads = [&](const Tensor& part, const std::optional<Norm>& norm, std::int64_t every) {
+    const Tensor all = split_heads(norm && settings.norms == Norms::all_heads ? (*norm)(part) : part, head_size);
+    const Tensor picked = slice(all, 1, {.step = every});
+    return norm && settings.norms == Norms::each_head ? (*norm)(picked) : picked;
   };
-  const auto prepare = [&](Tensor part, const std::optional<Norm>& norm) {
-    if (settings.norms == Norms::each_head && norm) part = (*norm)(part);
-    return settings.rope ? (*settings.rope)(part, step) : part;
-  };
+  const auto turn = [&](const Tensor& part) { return settings.rope ? (*settings.rope)(part, step) : part; };
 
-  const Tensor with_gates = to_heads(parts[0], query_norm);
-  Tensor q = prepare(settings.gated ? slice(with_gates, 1, {.step = 2}) : with_gates, query_norm);
+  auto [q, k] =
+      normalize_together(*this, x).value_or(std::array{to_heads(parts[0], query_norm, settings.gated ? 2 : 1),
+                                                       settings.shared ? Tensor() : to_heads(parts[1], key_norm, 1)});
+  q = turn(q);
   if (query_factor) q = astype(q * expand_dims(expand_dims(query_factor(step.positions()), 1), -1), q.dtype());
   if (!settings.shared) {
-    step.append(slots.keys, prepare(to_heads(parts[1], key_norm), key_norm));
+    step.append(slots.keys, turn(k));
     const Tensor v = split_heads(parts.back(), head_size);
     step.append(slots.values, value_norm ? (*value_norm)(v) : v);
   }
@@ -63,7 +79,7 @@ Tensor Attention::operator()(const Tensor& x, Step& step) const {
   step.mask(slots.keys, options);
   const Tensor mixed = attention(q, step.visible(slots.keys), step.visible(slots.values), options);
   if (!settings.gated) return output(join_heads(mixed));
-  const Tensor gates = swapaxes(slice(with_gates, 1, {.start = 1, .step = 2}), 1, 2);
+  const Tensor gates = swapaxes(slice(split_heads(parts[0], head_size), 1, {.start = 1, .step = 2}), 1, 2);
   return output(reshape(swapaxes(mixed, 1, 2) * sigmoid(gates), {x.shape(0), x.shape(1), heads * head_size}));
 }
 
