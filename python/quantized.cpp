@@ -13,6 +13,7 @@ using lang::Encoding;
 using lang::QuantizedTile;
 using lang::Tile;
 using MaybeTile = std::optional<Tile>;
+using Fields = nb::typed<nb::dict, std::string, nb::any>;
 
 constexpr auto encodings = std::to_array<std::pair<std::string_view, Encoding>>({
     {"unsigned", Encoding::unsigned_integer},
@@ -23,7 +24,7 @@ constexpr auto encodings = std::to_array<std::pair<std::string_view, Encoding>>(
 });
 
 /// From the fields of a `tegula.lang.QuantizedTile`, for the length of one call.
-QuantizedTile to_quantized(const nb::dict& fields) {
+QuantizedTile to_quantized(const Fields& fields) {
   const auto tile = [&](const char* name) { return nb::cast<MaybeTile>(fields[name]); };
   const auto number = [&](const char* name) { return nb::cast<int>(fields[name]); };
   std::optional<Encoding> encoding;
@@ -45,8 +46,8 @@ QuantizedTile to_quantized(const nb::dict& fields) {
           .axis = number("axis")};
 }
 
-nb::dict to_fields(const QuantizedTile& x) {
-  nb::dict fields;
+Fields to_fields(const QuantizedTile& x) {
+  Fields fields;
   fields["codes"] = x.codes;
   fields["scales"] = x.scales;
   fields["zeros"] = x.zeros;
@@ -64,16 +65,16 @@ nb::dict to_fields(const QuantizedTile& x) {
 }  // namespace
 
 void bind_quantized(nb::module_& module) {
-  module.def("quantized_shape", [](const nb::dict& x) { return to_quantized(x).shape(); })
-      .def("dequantize", [](const nb::dict& x) { return dequantize(to_quantized(x)); })
-      .def("partial_dots", [](const Tile& a, const nb::dict& b) { return partial_dots(a, to_quantized(b)); })
+  module.def("quantized_shape", [](const Fields& x) { return to_quantized(x).shape(); })
+      .def("dequantize", [](const Fields& x) { return dequantize(to_quantized(x)); })
+      .def("partial_dots", [](const Tile& a, const Fields& b) { return partial_dots(a, to_quantized(b)); })
       .def("lookup_table", [](const std::vector<float>& values) { return lang::lookup_table(values); });
   module.def("load_packed",
              [](const lang::View& words, const std::string& type, std::int64_t length, const std::vector<Tile>& origin,
                 const Shape& shape) { return to_fields(lang::load_packed(words, type, length, origin, shape)); });
   module.def(
       "dot_quantized",
-      [](const Tile& plain, const nb::dict& quantized, bool on_the_left, const MaybeTile& sum) {
+      [](const Tile& plain, const Fields& quantized, bool on_the_left, const MaybeTile& sum) {
         return on_the_left ? dot(to_quantized(quantized), plain, sum) : dot(plain, to_quantized(quantized), sum);
       },
       "plain"_a, "quantized"_a, "on_the_left"_a, "sum"_a.none());

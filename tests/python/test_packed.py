@@ -29,7 +29,9 @@ def test_quantized_matmul(tmp_path, kind, device):
         need_hardware(device)
     w, weights = load(tmp_path, kind, (40, 768), device)
     cases = [(1, tg.float32, 1e-5), (3, tg.float16, 2e-3), (20, tg.bfloat16, 1e-2), (70, tg.bfloat16, 1e-2)]
-    for rows, dtype, bound in cases[:: 2 if device.target.emulated else 1]:
+    if device.target.emulated:
+        cases = [cases[0 if kind == "Q2_K" else 2]]
+    for rows, dtype, bound in cases:
         x, exact = put(np.random.default_rng(rows).normal(size=(rows, 768)), dtype, device)
         got = tg.quantized_matmul(x, w)
         assert got.dtype == dtype

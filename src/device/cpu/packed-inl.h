@@ -67,25 +67,35 @@ HWY_INLINE void read_floats(const BitField& field, const Source* from, float* to
   read_words(field, from, to, [own](Words x) HWY_ATTR { return hn::BitCast(Tag<float>(), hn::And(x, own)); });
 }
 
-/// Each of `scales` serves 2 to the power of `run_bits` of the integers.
+/// `get` gives a vector of integers. Each of `scales` serves 2 to the power of `run_bits` of them.
+HWY_INLINE void scale_integers(const auto& get, std::size_t count, const float* scales, int run_bits, float* to) {
+  const hn::CappedTag<float, Factors::least_run> tag;
+  TEGULA_UNROLL(4) for (std::size_t i = 0; i < count; i += hn::Lanes(tag)) {
+    hn::StoreU(hn::Mul(hn::ConvertTo(tag, get(i)), hn::Set(tag, scales[i >> run_bits])), tag, to + i);
+  }
+}
+
 template <class Source>
 HWY_INLINE void read_scaled_integers(const BitField& field, const Source* from, const float* scales, int run_bits,
                                      float* to) {
-  const hn::CappedTag<float, Factors::least_run> floats;
-  const hn::RebindToSigned<decltype(floats)> tag;
-  const auto above = hn::Set(tag, 32 - field.shift - field.bits), below = hn::Set(tag, 32 - field.bits);
-  const auto own = hn::Set(tag, field.dtype == int8 ? -1 : (1 << field.bits) - 1);
-  for (std::size_t i = 0, count = field.count; i < count; i += hn::Lanes(tag)) {
-    const auto words = hn::LoadU(hn::Rebind<Source, decltype(tag)>(), from + i);
-    hn::Vec<decltype(tag)> wide;
+  const hn::CappedTag<std::int32_t, Factors::least_run> tag;
+  const auto words = [=](std::size_t i) HWY_ATTR {
+    const auto loaded = hn::LoadU(hn::Rebind<Source, decltype(tag)>(), from + i);
     if constexpr (sizeof(Source) == 4) {
-      wide = hn::BitCast(tag, words);
+      return hn::BitCast(tag, loaded);
     } else {
-      wide = hn::PromoteTo(tag, words);
+      return hn::PromoteTo(tag, loaded);
     }
-    const auto integers = hn::And(hn::Shr(hn::Shl(wide, above), below), own);
-    hn::StoreU(hn::Mul(hn::ConvertTo(floats, integers), hn::Set(floats, scales[i >> run_bits])), floats, to + i);
+  };
+  const int shift = field.shift;
+  if (field.dtype == int8) {
+    const auto signed_bytes = [=](std::size_t i)
+                                  HWY_ATTR { return hn::ShiftRight<24>(hn::ShiftLeftSame(words(i), 24 - shift)); };
+    return scale_integers(signed_bytes, field.count, scales, run_bits, to);
   }
+  const auto own = hn::Set(tag, (1 << field.bits) - 1);
+  const auto fields = [=](std::size_t i) HWY_ATTR { return hn::And(hn::ShiftRightSame(words(i), shift), own); };
+  scale_integers(fields, field.count, scales, run_bits, to);
 }
 
 inline HWY_NOINLINE HWY_FLATTEN void read_factors(const Factors& factors, const PackedRows& rows, std::int64_t row,
