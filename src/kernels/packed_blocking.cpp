@@ -36,7 +36,9 @@ ProductBlocking row_blocking(const ProductSizes& sizes, const Packing& packing, 
   const std::int64_t along_row =
       by_warps ? 32 : std::clamp<std::int64_t>(ceil_pow2(sizes.k / vector), 32, most_threads);
   const std::int64_t threads = rows_a_unit >= 20 ? most_threads : std::max(along_row, most_threads / 2);
-  const bool has_room = vector <= Packing::group && !by_warps;
+  // Codes of two bits, or a table's values on their way, take so many registers that a block would be alone.
+  const bool has_table = packing.codes == Packing::Codes::nonlinear || packing.codes == Packing::Codes::e2m1;
+  const bool has_room = vector <= Packing::group && !has_table && !by_warps;
   const std::int64_t rows = has_room && (rows_a_unit >= 96 || along_row == most_threads) ? 4 : 2;
   return {1, threads / along_row * rows / sizes.products, along_row * vector, {.threads = static_cast<int>(threads)}};
 }
