@@ -29,7 +29,7 @@ struct ResolveOptions {
 /// The local folder of a language model. A folder is returned as it is. For a name on the Hugging Face hub, such as
 /// "HuggingFaceTB/SmolLM2-135M-Instruct", the configuration, tokenizer and safetensors weights are downloaded into the
 /// cache that huggingface_hub also uses, unless they are there. A GGUF file stands in for a folder: on the hub it is
-/// "owner/model/FILE.gguf".
+/// "owner/model/FILE.gguf", or by its quantisation "owner/model:Q4_K_M".
 ///
 /// If the hub cannot be reached, the cached copy serves; without one, the error is `unavailable`. Follows HF_HOME,
 /// HF_HUB_CACHE, HF_TOKEN (or the token that `hf auth login` saved), HF_ENDPOINT, HF_HUB_OFFLINE and the others that

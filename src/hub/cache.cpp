@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstdio>
+#include <filesystem>
 
 #include "core/text.h"
 #include "hub/remote.h"
@@ -47,6 +48,16 @@ std::string Cache::snapshot(const std::string& commit) const { return str(folder
 
 bool Cache::has(const std::string& commit, const std::string& name) const {
   return is_file(join_path(snapshot(commit), name));
+}
+
+std::vector<std::string> Cache::files(const std::string& commit) const {
+  const std::string folder = snapshot(commit);
+  std::vector<std::string> names;
+  std::error_code error;
+  for (std::filesystem::recursive_directory_iterator entry(folder, error), end; entry != end; entry.increment(error)) {
+    if (is_file(entry->path().string())) names.push_back(entry->path().lexically_relative(folder).generic_string());
+  }
+  return names;
 }
 
 bool Cache::lacks_for_good(const std::string& commit, const std::string& name) const {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "core/file.h"
 #include "hub/wait.h"
@@ -21,6 +22,7 @@ class Cache {
 
   std::string snapshot(const std::string& commit) const;
   bool has(const std::string& commit, const std::string& name) const;
+  std::vector<std::string> files(const std::string& commit) const;
   bool lacks_for_good(const std::string& commit, const std::string& name) const;
   std::optional<std::string> commit_of(const std::string& revision) const;
 

@@ -7,6 +7,7 @@
 
 #include "core/file.h"
 #include "core/text.h"
+#include "formats/json.h"
 
 namespace tegula::hub {
 namespace {
@@ -15,6 +16,7 @@ using std::chrono::seconds;
 
 constexpr int max_redirects = 10;
 constexpr int max_retries = 5;
+constexpr std::size_t max_listing_bytes = 1 << 24;
 constexpr seconds max_backoff{8};
 constexpr seconds max_pause{600};                        // The hub counts requests over five minutes.
 constexpr std::int64_t max_git_file_bytes = 10'000'000;  // The hub keeps larger ones in its storage.
@@ -85,6 +87,25 @@ std::optional<seconds> requested_pause(const Response& response) {
 }  // namespace
 
 bool is_commit(std::string_view revision) { return is_hash(revision, 40); }
+
+Listing Remote::list(const std::string& revision) {
+  std::string body;
+  const auto on_body = [&](const Response&, std::string_view bytes) {
+    if (body.append(bytes).size() > max_listing_bytes) fail(ErrorCode::unavailable, "its list of files is too long");
+  };
+  const std::string url = str(settings_.endpoint, "/api/models/", model_, "/revision/", escape(revision, false));
+  const Response response = persist({.url = url, .timeout = settings_.lookup_timeout, .on_body = on_body});
+  if (!response.succeeded()) fail_with(response, revision, "list of files");
+  try {
+    const Json answer = Json::parse(body, "its list of files");
+    Listing listing{answer.at("sha").as_string()};
+    require(is_commit(listing.commit), "its list of files names no commit");
+    for (const Json& file : answer.at("siblings").elements()) listing.files.push_back(file.at("rfilename").as_string());
+    return listing;
+  } catch (const Error& error) {
+    fail(ErrorCode::unavailable, settings_.endpoint, " does not answer as a model hub: ", error.what());
+  }
+}
 
 RemoteFile Remote::look_up(const std::string& revision, const std::string& name) {
   const Response response = persist({.url = url_of(revision, name), .timeout = settings_.lookup_timeout});

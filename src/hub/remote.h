@@ -24,6 +24,11 @@ struct RemoteFile {
 
 bool is_commit(std::string_view revision);
 
+struct Listing {
+  std::string commit;
+  std::vector<std::string> files;
+};
+
 /// One model's repository on the hub.
 class Remote {
  public:
@@ -34,6 +39,7 @@ class Remote {
   Remote(const Settings& settings, std::string model, const Poll& poll, bool waits)
       : settings_(settings), model_(std::move(model)), poll_(poll), waits_(waits), http_(settings.certificates, poll) {}
 
+  Listing list(const std::string& revision);
   RemoteFile look_up(const std::string& revision, const std::string& name);
   /// Asks for the file from `offset` on. A server may send it from the start instead.
   void read(const RemoteFile& file, std::int64_t offset, const Sink& sink);

@@ -9,6 +9,7 @@
 #include "formats/safetensors.h"
 #include "hub/cache.h"
 #include "hub/digest.h"
+#include "hub/quantization.h"
 #include "hub/remote.h"
 #include "hub/settings.h"
 #include "tegula/hub.h"
@@ -30,23 +31,31 @@ bool is_model_name(std::string_view name) {
          std::ranges::none_of(std::initializer_list<const char*>{"//", "/.", "..", "--"}, holds);
 }
 
-/// A model on the hub, and perhaps one GGUF file of it.
+/// A model on the hub, and perhaps one GGUF file of it, by its path or by its quantisation.
 struct Name {
   explicit Name(const std::string& text) : model(text) {
+    if (const std::size_t colon = text.find(':');
+        colon < text.size() - 1 && text.find('/') < colon && !text.ends_with(".gguf")) {
+      model = text.substr(0, colon);
+      quantization = text.substr(colon + 1);
+      return;
+    }
     const std::size_t end = text.find('/', text.find('/') + 1);
     if (end == std::string::npos || !text.ends_with(".gguf") || !stays_inside(text.substr(end + 1))) return;
     model = text.substr(0, end);
     file = text.substr(end + 1);
   }
 
-  std::string model, file;
+  std::string model, file, quantization;
 };
 
 // Asks `obtain` for each file that a model needs, and returns the first that is essential and missing. The essential
 // ones come last, so that a download that was cut off never looks complete.
 std::optional<std::string> gather(const std::string& folder, bool weights,
                                   const std::function<bool(const std::string&)>& obtain) {
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja"}) obtain(name);
+  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
+                           "additional_chat_templates/tool_use.jinja"})
+    obtain(name);
   if (!obtain(tokenizer_file)) return tokenizer_file;
   if (!weights) return std::nullopt;
 
@@ -71,6 +80,7 @@ class Resolver {
   Resolver(const Settings& settings, const Name& name, const ResolveOptions& options)
       : model_(name.model),
         file_(name.file),
+        quantization_(name.quantization),
         options_(options),
         poll_([&options] { poll(options); }),
         cache_(settings.cache_folder, model_),
@@ -79,30 +89,49 @@ class Resolver {
   std::optional<std::string> from_cache() const {
     const auto commit = cache_.commit_of(options_.revision);
     if (!commit) return std::nullopt;
-    const auto missing = first_missing(*commit, [&](const std::string& name) { return cache_.has(*commit, name); });
-    return missing ? std::nullopt : std::optional(path(*commit));
+    const std::vector<std::string> files = quantization_.empty()
+                                               ? std::vector{file_}
+                                               : with_quantization(gguf_models(cache_.files(*commit)), quantization_);
+    const auto has = [&](const std::string& name) { return cache_.has(*commit, name); };
+    if (files.size() != 1 || first_missing(*commit, files[0], has)) return std::nullopt;
+    return path(*commit, files[0]);
   }
 
   std::string from_hub() {
-    const std::string commit = is_commit(options_.revision) ? options_.revision : current_commit();
-    const auto missing = first_missing(commit, [&](const std::string& name) { return obtain(commit, name); });
+    const auto [commit, file] = locate();
+    const auto missing = first_missing(commit, file, [&](const std::string& name) { return obtain(commit, name); });
     if (missing) fail(ErrorCode::not_found, model_, " has no ", *missing, " (HTTP 404)");
     cache_.record_commit(options_.revision, commit);
-    return path(commit);
+    return path(commit, file);
   }
 
  private:
-  std::string path(const std::string& commit) const {
-    return file_.empty() ? cache_.snapshot(commit) : join_path(cache_.snapshot(commit), file_);
+  std::string path(const std::string& commit, const std::string& file) const {
+    return file.empty() ? cache_.snapshot(commit) : join_path(cache_.snapshot(commit), file);
   }
 
-  std::optional<std::string> first_missing(const std::string& commit,
+  std::optional<std::string> first_missing(const std::string& commit, const std::string& file,
                                            const std::function<bool(const std::string&)>& obtain) const {
-    if (file_.empty()) return gather(cache_.snapshot(commit), options_.weights, obtain);
-    for (const std::string& part : options_.weights ? gguf_parts(file_) : std::vector{file_}) {
+    if (file.empty()) return gather(cache_.snapshot(commit), options_.weights, obtain);
+    for (const std::string& part : options_.weights ? gguf_parts(file) : std::vector{file}) {
       if (!obtain(part)) return part;
     }
     return std::nullopt;
+  }
+
+  /// The commit, and the GGUF file if one is meant.
+  std::pair<std::string, std::string> locate() {
+    if (quantization_.empty()) return {is_commit(options_.revision) ? options_.revision : current_commit(), file_};
+    const Listing listing = remote_.list(options_.revision);
+    const std::vector<std::string> models = gguf_models(listing.files);
+    const std::vector<std::string> found = with_quantization(models, quantization_);
+    if (found.size() == 1) return {listing.commit, found[0]};
+    if (found.empty()) {
+      fail(ErrorCode::not_found, model_, " has no GGUF file in ", quantization_, models.empty() ? "" : "; it has ",
+           join(models, ", "));
+    }
+    fail(ErrorCode::invalid_argument, model_, " has several files in ", quantization_, ": ", join(found, ", "),
+         "; name one as owner/model/FILE.gguf");
   }
 
   std::string current_commit() {
@@ -111,7 +140,7 @@ class Resolver {
     if (file.exists) return file.commit;
     const char* problem = file.commit.empty() ? " is neither a folder nor a model on the hub with a " : " has no ";
     fail(ErrorCode::not_found, model_, problem, name, " (HTTP 404)",
-         file_.empty() ? "; a GGUF file is named as owner/model/FILE.gguf" : "");
+         file_.empty() ? "; a GGUF file is named as owner/model/FILE.gguf, or as owner/model:Q4_K_M" : "");
   }
 
   bool obtain(const std::string& commit, const std::string& name) {
@@ -178,7 +207,7 @@ class Resolver {
       fail_on_file("write", part.path());
   }
 
-  const std::string &model_, &file_;
+  const std::string &model_, &file_, &quantization_;
   const ResolveOptions& options_;
   Poll poll_;
   Cache cache_;

@@ -1,6 +1,7 @@
 """A model hub on loopback. As on the real one, weights are a redirect to storage at another address."""
 
 import hashlib
+import json
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote
@@ -66,6 +67,9 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply(*hub.hiccups.pop(0)[1:])
         if self.path.startswith("/owner/renamed/"):
             return self.reply(307, {"Location": self.path.replace("renamed", "model")})
+        if self.path.startswith("/api/models/owner/model/revision/"):
+            listing = {"sha": hub.commit, "siblings": [{"rfilename": name} for name in hub.files]}
+            return self.send_content(json.dumps(listing).encode(), {}, None)
         if self.name not in hub.files:
             return self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": hub.commit})
 

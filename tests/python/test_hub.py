@@ -336,6 +336,32 @@ def test_refusals(hub, status, code, message):
     assert_fails("not_found", message)
 
 
+def test_gguf_file_by_its_quantization(hub, monkeypatch):
+    wanted = {
+        "Q4_K_M": "m-Q4_K_M.gguf",
+        "q4_k": "m.Q4_K.gguf",
+        "F16": "m_f16.gguf",
+        "Q8_0": "Q8_0/m-00001-of-00002.gguf",
+    }
+    others = [
+        "m-BF16.gguf",
+        "mmproj-F16.gguf",
+        "Q8_0/m-00002-of-00002.gguf",
+        "a-Q6_K.gguf",
+        "b-Q6_K.gguf",
+        "../Q2_K.gguf",
+    ]
+    hub.files = {name: name.encode() for name in [*wanted.values(), *others]}
+    paths = {tag: Path(tg.hub.resolve(f"{MODEL}:{tag}")) for tag in wanted}
+    assert {tag: path.read_text() for tag, path in paths.items()} == wanted
+    assert set(contents(paths["F16"].parent)) == {*wanted.values(), others[2]}
+    assert_fails("not_found", "has no GGUF file in Q2_K; it has Q8_0/m-00001", f"{MODEL}:Q2_K")
+    assert_fails("invalid_argument", "several files in Q6_K: a-Q6_K.gguf, b-Q6_K.gguf", f"{MODEL}:Q6_K")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    assert {tag: Path(tg.hub.resolve(f"{MODEL}:{tag}")) for tag in wanted} == paths
+    assert_fails("unavailable", "is not in the cache", f"{MODEL}:BF16")
+
+
 def test_gguf_file(hub, monkeypatch):
     parts = {f"Q4/tiny-0000{i}-of-00002.gguf": b"GGUF" * i for i in (1, 2)}
     hub.files = parts | {"other.gguf": b"unwanted"}
