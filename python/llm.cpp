@@ -106,10 +106,11 @@ std::optional<llm::ChatPrompt> read_chat_prompt(const nb::str& text) {
   return to_chat_prompt(text);
 }
 
-Conversation conversation_of(const Session& session) {
-  Conversation conversation;
-  for (const auto& [role, content] : session.messages()) conversation.push_back({{"role", role}, {"content", content}});
-  return conversation;
+MessageList conversation_of(const Session& session) {
+  return from_messages([&] {
+    const GilRelease released;
+    return session.messages();
+  }());
 }
 
 void bind_session(nb::module_& module) {
@@ -120,13 +121,15 @@ void bind_session(nb::module_& module) {
       .def(
           "__init__",
           [](Session* self, const Model& model, std::optional<std::int64_t> context, std::optional<std::string> system,
-             std::optional<bool> enable_thinking) {
-            new (self) Session(model, {context, std::move(system), enable_thinking});
+             std::optional<bool> enable_thinking, const std::optional<Tools>& tools) {
+            new (self) Session(model, {context, std::move(system), enable_thinking, to_tools(tools)});
           },
           "model"_a, nb::kw_only(), "context"_a = nb::none(), "system"_a = nb::none(), "enable_thinking"_a = nb::none(),
-          "`context` bounds the tokens of prompt and output together. `system` opens a chat.")
+          "tools"_a = nb::none(),
+          "`context` bounds the tokens of prompt and output together. `system` opens a chat, in which the model may "
+          "call `tools`.")
       .def_prop_ro("model", &Session::model, nb::rv_policy::copy)
-      .def_prop_ro("messages", conversation_of, WithoutGil(), "A copy of the conversation.")
+      .def_prop_ro("messages", conversation_of, "A copy of the conversation.")
       .def_prop_ro("cache_nbytes", &Session::cache_nbytes, WithoutGil(), "The memory that the KV cache takes now.")
       .def("reset", &Session::reset, WithoutGil(),
            "Forgets the conversation, but for the system message, and frees the cache.")

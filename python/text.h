@@ -3,7 +3,6 @@
 
 #include <nanobind/stl/map.h>
 
-#include <map>
 #include <string>
 #include <vector>
 
@@ -28,8 +27,15 @@ std::string to_utf8(const nb::str& text);
 std::optional<llm::ChatPrompt> to_chat_prompt(const nb::str& text);
 
 /// As transformers spells it: `[{"role": "user", "content": "..."}]`.
-using Conversation = std::vector<std::map<std::string, std::string>>;
+using JsonObject = nb::typed<nb::mapping, nb::str, nb::any>;
+using Conversation = nb::typed<nb::sequence, JsonObject>;
+using Tools = Conversation;
+/// These take the GIL themselves.
 std::vector<llm::Message> to_messages(const Conversation& conversation);
+std::vector<std::string> to_tools(const std::optional<Tools>& tools);
+
+using MessageList = nb::typed<nb::list, nb::typed<nb::dict, nb::str, nb::any>>;
+MessageList from_messages(const std::vector<llm::Message>& messages);
 
 }  // namespace tegula::python
 

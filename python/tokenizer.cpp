@@ -18,6 +18,30 @@ nb::str from_chat_prompt(const llm::ChatPrompt& prompt) {
   return nb::borrow<nb::str>(chat_prompt_type()(nb::str(prompt.data(), prompt.size()), authors));
 }
 
+std::string to_json(nb::handle value) {
+  return nb::cast<std::string>(nb::module_::import_("json").attr("dumps")(value));
+}
+
+nb::dict copy_of(nb::handle mapping) {
+  return nb::borrow<nb::dict>(nb::module_::import_("builtins").attr("dict")(mapping));
+}
+
+// All but the role and plain content stays as it is written, since a template tells None from "" and from no key.
+llm::Message to_message(nb::handle object, std::size_t index) {
+  require(nb::hasattr(object, "keys"), "message ", index, " must be a dict, with a 'role' and a 'content'");
+  const nb::dict fields = copy_of(object);
+  require(fields.contains("role") && nb::isinstance<nb::str>(fields["role"]) &&
+              (fields.contains("content") || fields.contains("tool_calls")),
+          "message ", index, " needs a 'role' and a 'content'");
+  const auto take = [&](const char* key) { return to_utf8(nb::str(fields.attr("pop")(key))); };
+  llm::Message message{take("role")};
+  const nb::object content = fields.attr("get")("content");
+  if (nb::isinstance<nb::str>(content) && (nb::len(content) > 0 || fields.size() == 1))
+    message.content = take("content");
+  if (!fields.empty()) message.fields = to_json(fields);
+  return message;
+}
+
 }  // namespace
 
 std::optional<llm::ChatPrompt> to_chat_prompt(const nb::str& text) {
@@ -33,20 +57,35 @@ std::string to_utf8(const nb::str& text) {
 }
 
 std::vector<llm::Message> to_messages(const Conversation& conversation) {
+  const GilAcquire acquired;
   std::vector<llm::Message> messages;
-  for (const auto& fields : conversation) {
-    for (const auto& [key, value] : fields) {
-      require(key == "role" || key == "content", "message ", messages.size(), " has '", key,
-              "', which is not supported");
-    }
-    require(fields.size() == 2, "message ", messages.size(), " needs a 'role' and a 'content'");
-    messages.push_back({fields.at("role"), fields.at("content")});
-  }
+  for (const nb::handle message : conversation) messages.push_back(to_message(message, messages.size()));
   return messages;
 }
 
+std::vector<std::string> to_tools(const std::optional<Tools>& tools) {
+  if (!tools) return {};
+  const GilAcquire acquired;
+  std::vector<std::string> descriptions;
+  for (const nb::handle tool : *tools) descriptions.push_back(to_json(tool));
+  return descriptions;
+}
+
+MessageList from_messages(const std::vector<llm::Message>& messages) {
+  nb::list list;
+  for (const llm::Message& message : messages) {
+    nb::dict members;
+    members["role"] = message.role;
+    if (!message.content.empty() || message.fields.empty()) members["content"] = message.content;
+    if (!message.fields.empty()) members.update(nb::module_::import_("json").attr("loads")(message.fields));
+    list.append(members);
+  }
+  return nb::borrow<MessageList>(list);
+}
+
 void bind_tokenizer(nb::module_& module) {
-  nb::class_<Tokenizer>(module, "Tokenizer", "Byte-pair encoding, with the same ids as Hugging Face's tokenizers.")
+  nb::class_<Tokenizer>(module, "Tokenizer",
+                        "BPE, WordPiece or Unigram, with the same ids as Hugging Face's tokenizers.")
       .def(
           "__init__",
           [](Tokenizer* self, const Path& source) {
@@ -78,11 +117,14 @@ void bind_tokenizer(nb::module_& module) {
       .def(
           "apply_chat_template",
           [](const Tokenizer& self, const Conversation& messages, bool add_generation_prompt,
-             std::optional<bool> enable_thinking) {
-            return from_chat_prompt(
-                self.apply_chat_template(to_messages(messages), {add_generation_prompt, enable_thinking}));
+             std::optional<bool> enable_thinking, const std::optional<Tools>& tools, bool continue_final_message,
+             const std::optional<JsonObject>& variables) {
+            return from_chat_prompt(self.apply_chat_template(
+                to_messages(messages), {add_generation_prompt, enable_thinking, to_tools(tools), continue_final_message,
+                                        variables ? to_json(copy_of(*variables)) : ""}));
           },
           "messages"_a, nb::kw_only(), "add_generation_prompt"_a = true, "enable_thinking"_a = nb::none(),
+          "tools"_a = nb::none(), "continue_final_message"_a = false, "variables"_a = nb::none(),
           "A conversation as a `ChatPrompt`, which is a string. Encode it with `add_special_tokens=False`.");
 
   nb::class_<DecodeStream>(module, "DecodeStream", "Decodes one token at a time, into whole characters.")

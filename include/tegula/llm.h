@@ -149,6 +149,8 @@ struct SessionOptions {
   std::optional<std::string> system;
   /// For models that can reason before they answer, such as Qwen3. By default the chat template decides.
   std::optional<bool> enable_thinking;
+  /// What the model may call in a chat, as in `ChatTemplateOptions`.
+  std::vector<std::string> tools = {};
 };
 
 /// A model with a KV cache, from which each prompt reuses what it shares with the start of the last one. That never

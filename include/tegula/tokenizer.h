@@ -13,14 +13,30 @@ namespace tegula::llm {
 
 using TokenId = std::int32_t;
 
+/// A function that the assistant has asked to have called.
+struct ToolCall {
+  std::string name;
+  std::string arguments = "{}";  ///< A JSON object.
+  std::string id = {};
+
+  friend bool operator==(const ToolCall&, const ToolCall&) = default;
+};
+
 struct Message {
-  std::string role;  ///< "system", "user" or "assistant".
-  std::string content;
+  std::string role;  ///< "system", "developer", "user", "assistant", "tool" or "ipython".
+  std::string content = {};
+  std::vector<std::string> parts = {};  ///< In place of `content`, for a template that takes a list of text parts.
+  std::vector<ToolCall> tool_calls = {};
+  std::string tool_call_id = {};  ///< Of the call that a tool's message answers.
+  /// Empty, or a JSON object with further members as transformers has them, such as "name" or "reasoning_content". It
+  /// may hold any of those above instead, but for the role.
+  std::string fields = {};
 
   friend bool operator==(const Message&, const Message&) = default;
 };
 
-/// Who wrote a part of a chat's prompt, from the most trusted to the least. A system message counts as a user's.
+/// Who wrote a part of a chat's prompt, from the most trusted to the least. System messages, tools and their
+/// results count as a user's.
 enum class Author : std::uint8_t { chat_template, assistant, user };
 
 /// The text of a conversation, which knows the messages' words from the template's. `Tokenizer::encode` never reads
@@ -53,10 +69,18 @@ struct ChatTemplateOptions {
   /// End with the opening of the assistant's turn.
   bool add_generation_prompt = true;
   /// For models that can reason before they answer, such as Qwen3. By default the template decides.
-  std::optional<bool> enable_thinking;
+  std::optional<bool> enable_thinking = {};
+  /// What the model may call, each as a JSON object: {"type": "function", "function": {"name": ..., "parameters":
+  /// ...}}.
+  std::vector<std::string> tools = {};
+  /// End within the last message, for the model to go on with it. This overrides `add_generation_prompt`.
+  bool continue_final_message = false;
+  /// Empty, or a JSON object with further variables for the template, such as "documents" or "reasoning_effort".
+  std::string variables = {};
 };
 
-/// Byte-pair encoding, with the same ids as Hugging Face's tokenizers. Copies are cheap, and threads may share it.
+/// BPE, WordPiece or Unigram, with the same ids as Hugging Face's tokenizers. Copies are cheap, and threads may share
+/// it.
 class Tokenizer {
  public:
   /// Reads a model's folder, a GGUF file, or a tokenizer.json, which takes the chat template and the names of the

@@ -230,12 +230,14 @@ Generation Session::chat(std::string message, const GenerateOptions& options) {
 }
 
 Generation Session::chat(std::vector<Message> messages, const GenerateOptions& options) {
-  require(!messages.empty() && !messages.back().content.empty(), "the prompt is empty: a chat needs a message");
+  require(!messages.empty() && messages.back() != Message{messages.back().role},
+          "the prompt is empty: a chat needs a message");
   if (state_->options.system && std::ranges::count(messages, "system", &Message::role) == 0) {
     messages.insert(messages.begin(), {"system", *state_->options.system});
   }
   const Tokenizer& tokenizer = model().tokenizer();
-  const ChatPrompt text = tokenizer.apply_chat_template(messages, {.enable_thinking = state_->options.enable_thinking});
+  const ChatPrompt text = tokenizer.apply_chat_template(
+      messages, {.enable_thinking = state_->options.enable_thinking, .tools = state_->options.tools});
   return Generation(std::make_shared<Generation::State>(state_, tokenizer.encode(text, {.add_special_tokens = false}),
                                                         options, std::move(messages)));
 }

@@ -2,16 +2,15 @@
 
 #include <algorithm>
 
+#include "core/text.h"
 #include "core/utf8.h"
 #include "text/pattern.h"
 
 namespace tegula::llm {
 namespace {
 
-std::size_t edge(std::size_t node, char byte) { return node << 8 | static_cast<unsigned char>(byte); }
-
 bool is_word_character(char32_t code) {
-  static const Pattern word(R"([\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control}])");
+  static const Pattern word(str('[', word_characters, ']'));
   return !word.find_all(utf8::encode(code)).empty();
 }
 
@@ -23,25 +22,16 @@ bool touches_word(std::string_view before, std::string_view after) {
 }  // namespace
 
 void AddedTokenMatcher::add(std::string_view content, const AddedToken& token) {
-  std::size_t node = 0;
-  for (const char byte : content) node = edges_.try_emplace(edge(node, byte), edges_.size() + 1).first->second;
-  token_at_node_.insert_or_assign(node, token);
+  tokens_.set(content, token);
   has_markup_ |= token.open_to != Author::user;
 }
 
 std::pair<const AddedToken*, std::size_t> AddedTokenMatcher::longest_prefix(std::string_view text,
                                                                             std::span<const Author> authors) const {
   std::pair<const AddedToken*, std::size_t> longest{nullptr, 0};
-  std::size_t node = 0;
-  Author author = Author::chat_template;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const auto next = edges_.find(edge(node, text[i]));
-    if (next == edges_.end()) break;
-    node = next->second;
-    if (!authors.empty()) author = std::max(author, authors[i]);
-    const auto token = token_at_node_.find(node);
-    if (token != token_at_node_.end() && author <= token->second.open_to) longest = {&token->second, i + 1};
-  }
+  tokens_.for_each_prefix(text, [&](std::size_t size, const AddedToken& token) {
+    if (authors.empty() || std::ranges::max(authors.first(size)) <= token.open_to) longest = {&token, size};
+  });
   return longest;
 }
 

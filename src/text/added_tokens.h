@@ -5,10 +5,10 @@
 #include <span>
 #include <string>
 #include <string_view>
-#include <unordered_map>
 #include <vector>
 
 #include "tegula/tokenizer.h"
+#include "text/trie.h"
 
 namespace tegula::llm {
 
@@ -42,9 +42,7 @@ class AddedTokenMatcher {
   std::pair<const AddedToken*, std::size_t> longest_prefix(std::string_view text,
                                                            std::span<const Author> authors) const;
 
-  // A trie over bytes, whose root is node 0.
-  std::unordered_map<std::size_t, std::size_t> edges_;
-  std::unordered_map<std::size_t, AddedToken> token_at_node_;
+  Trie<AddedToken> tokens_;
   bool has_markup_ = false;
 };
 

@@ -18,8 +18,7 @@ std::uint64_t pair_key(TokenId left, TokenId right) {
   return std::uint64_t{static_cast<std::uint32_t>(left)} << 32 | static_cast<std::uint32_t>(right);
 }
 
-void refuse_other_models(const Json& settings) {
-  if (settings.string_or("type", "BPE") != "BPE") refuse_setting(settings.at("type"));
+void refuse_variants(const Json& settings) {
   if (settings.double_or("dropout", 0) != 0) refuse_setting(settings.at("dropout"));
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!settings.string_or(affix, "").empty()) refuse_setting(settings.at(affix));
@@ -30,17 +29,12 @@ void refuse_other_models(const Json& settings) {
 std::pair<std::string, std::string> halves_of(const Json& merge) {
   if (merge.is_string()) {
     const std::string& text = merge.as_string();
-    const std::size_t space = text.find(' ');
+    const std::size_t space = text.find(' ', 1);
     if (space != std::string::npos) return {text.substr(0, space), text.substr(space + 1)};
   } else if (const std::vector<Json> halves = merge.elements(); halves.size() == 2) {
     return {halves[0].as_string(), halves[1].as_string()};
   }
   fail(ErrorCode::invalid_file, merge.where(), " must be two tokens, but is ", merge.excerpt());
-}
-
-TokenId id_for(const Json& setting, const std::string& token, const Vocabulary& vocabulary) {
-  if (const auto id = vocabulary.id_of(token)) return *id;
-  fail(ErrorCode::invalid_file, setting.where(), " needs the token \"", token, "\", which is not in the vocabulary");
 }
 
 }  // namespace
@@ -49,16 +43,18 @@ Bpe::Bpe(const Json& settings)
     : fuse_unknown_(settings.bool_or("fuse_unk", false)),
       ignore_merges_(settings.bool_or("ignore_merges", false)),
       byte_fallback_(settings.bool_or("byte_fallback", false)) {
-  refuse_other_models(settings);
-  for (const auto& [token, id] : settings.at("vocab").members()) vocabulary_.add(std::string(token), read_token_id(id));
+  refuse_variants(settings);
+  read_vocabulary(settings.at("vocab"));
   for (std::size_t byte = 0; byte < byte_ids_.size(); ++byte) {
     const auto letter = static_cast<char>(byte);
-    byte_ids_[byte] = byte_fallback_ ? id_for(settings.at("byte_fallback"), fallback_token(letter), vocabulary_)
+    // Gemma has a tab, and so no token for its byte.
+    if (byte_fallback_ && byte < 0x80 && vocabulary_.id_of(str(letter))) continue;
+    byte_ids_[byte] = byte_fallback_ ? id_for(settings.at("byte_fallback"), fallback_token(letter))
                                      : vocabulary_.id_of(spell_bytes(str(letter)));
   }
   if (const auto unknown = settings.find("unk_token");
-      unknown && std::ranges::count(byte_ids_, std::optional<TokenId>()) > 0) {
-    unknown_id_ = id_for(*unknown, unknown->as_string(), vocabulary_);
+      unknown && !byte_fallback_ && std::ranges::count(byte_ids_, std::optional<TokenId>()) > 0) {
+    unknown_id_ = id_for(*unknown, unknown->as_string());
   }
 
   const std::vector<Json> merges = settings.at("merges").elements();
@@ -69,8 +65,8 @@ Bpe::Bpe(const Json& settings)
 void Bpe::read_merge(const Json& merge, std::size_t rank) {
   if (merge.is_string() && merge.as_string().starts_with("#version")) return;
   const auto [left, right] = halves_of(merge);
-  const std::uint64_t key = pair_key(id_for(merge, left, vocabulary_), id_for(merge, right, vocabulary_));
-  merges_[key] = {rank, id_for(merge, left + right, vocabulary_)};
+  const std::uint64_t key = pair_key(id_for(merge, left), id_for(merge, right));
+  merges_[key] = {rank, id_for(merge, left + right)};
 }
 
 const Bpe::Merge* Bpe::find_merge(TokenId left, TokenId right) const {
@@ -109,7 +105,7 @@ std::vector<TokenId> Bpe::single_characters(std::string_view word) const {
   return symbols;
 }
 
-void Bpe::encode(std::string_view word, const std::unordered_set<TokenId>& barred, std::vector<TokenId>& ids) const {
+void Bpe::encode(std::string_view word, const Barred& barred, std::vector<TokenId>& ids) const {
   if (const auto whole =
           ignore_merges_ ? vocabulary_.id_of(byte_fallback_ ? std::string(word) : spell_bytes(word)) : std::nullopt;
       whole && !barred.contains(*whole)) {

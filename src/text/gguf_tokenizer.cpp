@@ -1,13 +1,13 @@
 #include "text/gguf_tokenizer.h"
 
 #include <algorithm>
-#include <array>
 #include <functional>
 #include <string>
 #include <tuple>
 #include <unordered_map>
 
 #include "core/text.h"
+#include "text/gguf_word_rules.h"
 #include "text/settings.h"
 #include "text/vocabulary.h"
 
@@ -31,34 +31,21 @@ std::vector<Json> one_each(const Json& setting, std::size_t tokens) {
   return elements;
 }
 
-/// The file gives only a name for the way that a byte-level tokenizer cuts text into words.
-struct WordRule {
-  std::string_view name;
-  std::string_view digits = {};  ///< If set, the words are those of Llama 3, with numbers cut like this.
-  bool single_digits = false;    ///< Otherwise they are GPT-2's, perhaps with each digit apart.
-  bool composes = false;         ///< The text is put in NFC.
-  bool whole_words = false;      ///< A word that is a token needs no merges, and a text starts with a BOS token.
-};
-constexpr auto word_rules = std::to_array<WordRule>({
-    {.name = "gpt-2"},
-    {.name = "smollm", .single_digits = true},
-    {.name = "llama-bpe", .digits = R"(\p{N}{1,3})", .whole_words = true},
-    {.name = "llama3", .digits = R"(\p{N}{1,3})", .whole_words = true},
-    {.name = "qwen2", .digits = R"(\p{N})", .composes = true},
-    {.name = "deepseek-r1-qwen", .digits = R"(\p{N})", .composes = true},
-});
-
 std::string pre_tokenizer_of(const WordRule& rule) {
   std::vector<std::string> steps;
-  if (rule.single_digits) steps.emplace_back(R"({"type":"Digits","individual_digits":true})");
-  if (!rule.digits.empty()) {
-    const std::string words = str(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|)", rule.digits,
-                                  R"(| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
-    steps.push_back(str(R"({"type":"Split","behavior":"Isolated","pattern":{"Regex":)", Json::quote(words), "}}"));
+  for (const std::string_view pattern : rule.patterns) {
+    if (pattern.empty()) break;
+    steps.push_back(str(R"({"type":"Split","behavior":"Isolated","pattern":{"Regex":)", Json::quote(pattern), "}}"));
   }
-  steps.push_back(
-      str(R"({"type":"ByteLevel","add_prefix_space":false,"use_regex":)", rule.digits.empty() ? "true}" : "false}"));
+  steps.emplace_back(R"({"type":"ByteLevel","add_prefix_space":false,"use_regex":false})");
   return str(R"({"type":"Sequence","pretokenizers":)", list(steps), '}');
+}
+
+/// The member "post_processor", from the ids, or nothing, that go around a text.
+std::string frame(const std::string& before, const std::string& after) {
+  return str(R"("post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"bos"}},)",
+             R"({"Sequence":{"id":"A"}},{"SpecialToken":{"id":"eos"}}],"special_tokens":{"bos":{"ids":[)", before,
+             R"(]},"eos":{"ids":[)", after, "]}}}");
 }
 
 class Translator {
@@ -72,13 +59,7 @@ class Translator {
   }
 
   Json tokenizer() const {
-    for (const char* name : {"remove_extra_whitespaces", "add_sep_token"}) refuse_if_set(name);
-    if (const std::optional<Json> map = metadata_.find(key("precompiled_charsmap"))) refuse_setting(*map);
-    const Json model = metadata_.at(key("model"));
-    if (model.as_string() != "gpt2" && model.as_string() != "llama") refuse_setting(model);
-    return Json::parse(str('{', model.as_string() == "gpt2" ? byte_level() : sentencepiece(), R"(,"added_tokens":)",
-                           added_tokens(), '}'),
-                       metadata_.where());
+    return Json::parse(str('{', pipeline(), R"(,"added_tokens":)", added_tokens(), '}'), metadata_.where());
   }
 
   Json config() const {
@@ -88,9 +69,13 @@ class Translator {
         members.push_back(str('"', role, "_token\":", Json::quote(text(known_id(*id)))));
       }
     }
-    if (const std::optional<Json> chat = metadata_.find("tokenizer.chat_template")) {
-      members.push_back(R"("chat_template":)" + Json::quote(chat->as_string()));
+    std::vector<std::string> templates;
+    for (const auto& [name, suffix] : {std::pair("default", ""), {"tool_use", ".tool_use"}}) {
+      if (const std::optional<Json> chat = metadata_.find(str("tokenizer.chat_template", suffix))) {
+        templates.push_back(str(R"({"name":")", name, R"(","template":)", Json::quote(chat->as_string()), '}'));
+      }
     }
+    members.push_back(R"("chat_template":)" + list(templates));
     return Json::parse(str('{', join(members, ","), '}'), metadata_.where());
   }
 
@@ -119,6 +104,28 @@ class Translator {
     if (metadata_.bool_or(key(name), false)) refuse_setting(metadata_.at(key(name)));
   }
 
+  /// Of the first of these keys that the file has.
+  TokenId id_under(std::initializer_list<const char*> names) const {
+    const auto* name =
+        std::ranges::find_if(names, [&](const char* each) { return metadata_.find(key(each)).has_value(); });
+    return known_id(metadata_.at(key(name == names.end() ? *names.begin() : *name)));
+  }
+
+  std::string architecture() const { return metadata_.string_or("general.architecture", ""); }
+
+  /// All members of tokenizer.json but the added tokens.
+  std::string pipeline() const {
+    const Json model = metadata_.at(key("model"));
+    if (model.as_string() == "t5") return unigram();
+    refuse_if_set("remove_extra_whitespaces");
+    if (const std::optional<Json> map = metadata_.find(key("precompiled_charsmap"))) refuse_setting(*map);
+    if (model.as_string() == "bert") return wordpiece();
+    refuse_if_set("add_sep_token");
+    if (model.as_string() == "gpt2") return byte_level();
+    if (model.as_string() != "llama" && model.as_string() != "gemma4") refuse_setting(model);
+    return sentencepiece(metadata_.bool_or(key("add_space_prefix"), model.as_string() == "llama"));
+  }
+
   /// Without those that only pad the list to the model's size.
   Ids ids() const {
     Ids ids;
@@ -131,30 +138,37 @@ class Translator {
   }
 
   std::string added_tokens() const {
+    // Phi-3's own tokenizer has its tags swallow the spaces after them, which GGUF cannot say.
+    const bool is_phi3 = architecture() == "phi3" && metadata_.at(key("model")).as_string() == "llama";
     std::vector<std::string> added;
     for (TokenId id = 0; id < std::ssize(tokens_); ++id) {
       const bool special = types_[id] == TokenType::control || types_[id] == TokenType::unknown;
       if (!special && types_[id] != TokenType::user_defined) continue;
-      added.push_back(str(R"({"content":)", Json::quote(text(id)), R"(,"normalized":false,"special":)",
-                          special ? "true}" : "false}"));
+      const bool strips = is_phi3 && text(id) != "<unk>" && text(id) != "<s>" && text(id) != "<|endoftext|>";
+      added.push_back(str(R"({"content":)", Json::quote(text(id)), strips ? R"(,"rstrip":true)" : "",
+                          R"(,"normalized":false,"special":)", special ? "true}" : "false}"));
     }
     return list(added);
   }
 
-  /// The members "model" and "post_processor".
-  std::string model(const Ids& ids, const std::string& merges, std::string_view option, bool usually_bos) const {
-    std::string vocabulary;
-    for (const auto& [token, id] : ids) {
-      vocabulary.append(vocabulary.empty() ? "" : ",").append(Json::quote(token)).append(':' + std::to_string(id));
-    }
-    const auto framing = [&](const char* role, bool usual) {
+  std::string frame_by_flags(bool usually_bos, bool usually_eos) const {
+    const auto id = [&](const char* role, bool usual) {
       const bool added = metadata_.bool_or(key(str("add_", role, "_token")), usual);
       return added ? str(known_id(metadata_.at(key(str(role, "_token_id"))))) : "";
     };
-    return str(R"("model":{)", option, R"("vocab":{)", vocabulary, R"(},"merges":)", merges,
-               R"(},"post_processor":{"type":"TemplateProcessing","single":[{"SpecialToken":{"id":"bos"}},)",
-               R"({"Sequence":{"id":"A"}},{"SpecialToken":{"id":"eos"}}],"special_tokens":{"bos":{"ids":[)",
-               framing("bos", usually_bos), R"(]},"eos":{"ids":[)", framing("eos", false), "]}}}");
+    return frame(id("bos", usually_bos), id("eos", usually_eos));
+  }
+
+  static std::string vocabulary(const Ids& ids, const auto& spell) {
+    std::vector<std::string> entries;
+    for (const auto& [token, id] : ids) entries.push_back(Json::quote(spell(token, id)) + ':' + std::to_string(id));
+    return str(R"("vocab":{)", join(entries, ","), '}');
+  }
+
+  /// The members "model" and "post_processor".
+  std::string model(const Ids& ids, const std::string& merges, std::string_view option, bool usually_bos) const {
+    return str(R"("model":{)", option, vocabulary(ids, [](std::string_view token, TokenId) { return token; }),
+               R"(,"merges":)", merges, "},", frame_by_flags(usually_bos, false));
   }
 
   std::string listed_merges() const {
@@ -198,17 +212,17 @@ class Translator {
 
   std::string byte_level() const {
     refuse_if_set("add_space_prefix");
-    const Json name = metadata_.at(key("pre"));
-    const auto* rule = std::ranges::find(word_rules, name.as_string(), &WordRule::name);
-    if (rule == word_rules.end()) refuse_setting(name);
-    return str(model(ids(), listed_merges(), rule->whole_words ? R"("ignore_merges":true,)" : "", rule->whole_words),
+    // The oldest files name no rule, but these two architectures have only one.
+    const char* implied = architecture() == "gpt2" ? "gpt-2" : architecture() == "gptneox" ? "mpt" : "";
+    const WordRule* rule = find_word_rule(metadata_.string_or(key("pre"), implied));
+    if (rule == nullptr) refuse_setting(metadata_.at(key("pre")));
+    return str(model(ids(), listed_merges(), rule->whole_words ? R"("ignore_merges":true,)" : "", rule->adds_bos),
                rule->composes ? R"(,"normalizer":{"type":"NFC"})" : "", R"(,"pre_tokenizer":)", pre_tokenizer_of(*rule),
                R"(,"decoder":{"type":"ByteLevel"})");
   }
 
-  std::string sentencepiece() const {
+  std::string sentencepiece(bool prefixed) const {
     const Ids all = ids();
-    const bool prefixed = metadata_.bool_or(key("add_space_prefix"), true);
     const std::string merges = metadata_.find(key("merges")) ? listed_merges() : merges_by_score(all);
     return str(
         model(all, merges, R"("byte_fallback":true,)", true), R"(,"normalizer":{"type":"Sequence","normalizers":[)",
@@ -217,6 +231,50 @@ class Translator {
         R"(,"decoder":{"type":"Sequence","decoders":[{"type":"Replace","pattern":{"String":"▁"},"content":" "},)",
         R"({"type":"ByteFallback"},{"type":"Fuse"})",
         prefixed ? R"(,{"type":"Strip","content":" ","start":1,"stop":0})" : "", "]}");
+  }
+
+  /// The file marks the tokens that start a word, as SentencePiece does, where WordPiece marks the others.
+  std::string wordpiece() const {
+    constexpr std::string_view space = "▁";
+    const auto spell = [&](std::string_view token, TokenId id) {
+      if (token.starts_with(space)) return std::string(token.substr(space.size()));
+      const bool is_tag = types_[id] != TokenType::normal || (token.starts_with('[') && token.ends_with(']'));
+      return str(is_tag ? "" : "##", token);
+    };
+    const Ids all = ids();
+    const bool is_cased = all.contains("▁A");  // Only the vocabulary tells.
+    return str(
+        R"("model":{"type":"WordPiece","continuing_subword_prefix":"##","max_input_chars_per_word":100,)",
+        R"("unk_token":)", Json::quote(text(id_under({"unknown_token_id"}))), ',', vocabulary(all, spell),
+        R"(},"normalizer":{"type":"BertNormalizer","lowercase":)", is_cased ? "false" : "true",
+        R"(},"pre_tokenizer":{"type":"BertPreTokenizer"},"decoder":{"type":"WordPiece","prefix":"##"},)",
+        frame(str(id_under({"cls_token_id", "bos_token_id"})), str(id_under({"seperator_token_id", "eos_token_id"}))));
+  }
+
+  std::string unigram() const {
+    const std::vector<Json> scores = one_each(metadata_.at(key("scores")), tokens_.size());
+    std::vector<std::string> pieces, bytes;
+    for (TokenId id = 0; id < std::ssize(tokens_); ++id) {
+      // No text reaches an empty token, and its score must not count as the worst.
+      const bool is_used = types_[id] != TokenType::unused;
+      pieces.push_back(is_used ? list({Json::quote(text(id)), str(scores[id].as_double())}) : R"(["",0])");
+    }
+    if (const std::optional<Json> map = metadata_.find(key("precompiled_charsmap"))) {
+      for (const std::int64_t byte : map->as_ints()) bytes.push_back(std::to_string(byte));
+    }
+    const auto unknown = std::ranges::find(types_, TokenType::unknown);
+    const std::string metaspace =
+        str(R"({"type":"Metaspace","replacement":"▁","prepend_scheme":)",
+            metadata_.bool_or(key("add_space_prefix"), true) ? R"("always"})" : R"("never"})");
+    return str(R"("model":{"type":"Unigram","unk_id":)",
+               unknown != types_.end() ? unknown - types_.begin() : id_under({"unknown_token_id"}), R"(,"vocab":)",
+               list(pieces), R"(},"normalizer":{"type":"Sequence","normalizers":[)",
+               R"({"type":"Precompiled","precompiled_charsmap":)", list(bytes), '}',
+               metadata_.bool_or(key("remove_extra_whitespaces"), false)
+                   ? R"(,{"type":"Strip","strip_left":true,"strip_right":true},)"
+                     R"({"type":"Replace","pattern":{"Regex":" {2,}"},"content":" "})"
+                   : "",
+               R"(]},"pre_tokenizer":)", metaspace, R"(,"decoder":)", metaspace, ',', frame_by_flags(false, true));
   }
 
   const Json& metadata_;
@@ -234,8 +292,13 @@ TokenizerFiles translate_gguf_tokenizer(const Json& metadata) {
 std::vector<TokenId> gguf_end_tokens(const Json& metadata) {
   std::vector<TokenId> ids;
   if (metadata.find(key("tokens"))) {
-    ids = Translator(metadata).control_tokens(
-        {"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>"});
+    const Translator translator(metadata);
+    ids = translator.control_tokens({"<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>",
+                                     "<end_of_turn>", "<turn|>", "<|tool_response>", "<|return|>", "<|call|>"});
+    // This ends a turn of Phi-3, but only one channel of gpt-oss.
+    if (translator.control_tokens({"<|return|>"}).empty()) {
+      for (const TokenId id : translator.control_tokens({"<|end|>"})) ids.push_back(id);
+    }
   }
   for (const char* name : {"eos_token_id", "eot_token_id", "eom_token_id"}) {
     const std::optional<Json> id = metadata.find(key(name));

@@ -9,6 +9,8 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
+#include "text/bert_characters.h"
+#include "text/character_map.h"
 #include "text/settings.h"
 
 namespace tegula::llm {
@@ -63,21 +65,83 @@ std::string normalize(std::string_view text, int form) {
   return result;
 }
 
+std::string lowercase(std::string_view text) {
+  std::string result;
+  for (; !text.empty(); text.remove_prefix(utf8::front(text).size)) {
+    const char32_t code = utf8::front(text).code;
+    result += code == U'İ' ? "i\u0307" : utf8::encode(utf8proc_tolower(static_cast<utf8proc_int32_t>(code)));
+  }
+  return result;
+}
+
+/// A step that puts `rewrite(match)` in the place of each match.
+auto rewriting(Pattern pattern, auto rewrite) {
+  return [pattern = std::move(pattern), rewrite = std::move(rewrite)](std::string_view text) {
+    std::string result;
+    const char* gap = text.data();
+    for (const std::string_view match : pattern.find_all(text)) {
+      result.append(gap, match.data()).append(rewrite(match));
+      gap = match.data() + match.size();
+    }
+    return result.append(gap, text.data() + text.size());
+  };
+}
+
+auto replacing(Pattern pattern, std::string replacement) {
+  return rewriting(std::move(pattern),
+                   [replacement = std::move(replacement)](std::string_view) { return replacement; });
+}
+
 }  // namespace
 
 Normalizer::Normalizer(const std::optional<Json>& settings) : source_(settings ? settings->where() : "") {
-  for (const Json& step : steps_of(settings, "normalizers")) {
-    const Json type = step.at("type");
-    if (type.as_string() == "Replace") {
-      steps_.emplace_back(Replacement(step));
-    } else if (type.as_string() == "Prepend") {
-      steps_.emplace_back([prefix = read_mark(step.at("prepend"))](std::string_view text) {
-        return text.empty() ? "" : str(prefix, text);
-      });
-    } else {
-      steps_.emplace_back([form = read_form(type)](std::string_view text) { return normalize(text, form); });
-    }
+  for (const Json& step : steps_of(settings, "normalizers")) add_step(step);
+}
+
+void Normalizer::add_step(const Json& settings) {
+  const std::string type = settings.at("type").as_string();
+  if (type == "Replace" && settings.at("pattern").find("Regex")) {
+    steps_.emplace_back(replacing(read_pattern(settings.at("pattern")), read_mark(settings.at("content"))));
+  } else if (type == "Replace") {
+    steps_.emplace_back(Replacement(settings));
+  } else if (type == "Prepend") {
+    steps_.emplace_back([prefix = read_mark(settings.at("prepend"))](std::string_view text) {
+      return text.empty() ? "" : str(prefix, text);
+    });
+  } else if (type == "Strip") {
+    steps_.emplace_back([left = settings.at("strip_left").as_bool(),
+                         right = settings.at("strip_right").as_bool()](std::string_view text) {
+      if (left) text = utf8::trim_front(text, utf8::is_space);
+      return std::string(right ? utf8::trim_back(text, utf8::is_space) : text);
+    });
+  } else if (type == "Lowercase") {
+    steps_.emplace_back(lowercase);
+  } else if (type == "StripAccents") {
+    steps_.emplace_back(replacing(Pattern(R"(\p{M})"), ""));
+  } else if (type == "Precompiled") {
+    if (const auto map = settings.find("precompiled_charsmap")) steps_.emplace_back(CharacterMap(*map));
+  } else if (type == "BertNormalizer") {
+    add_berts_steps(settings);
+  } else {
+    steps_.emplace_back(
+        [form = read_form(settings.at("type"))](std::string_view text) { return normalize(text, form); });
   }
+}
+
+void Normalizer::add_berts_steps(const Json& settings) {
+  if (settings.bool_or("clean_text", true)) {
+    steps_.emplace_back(replacing(bert_controls(), ""));
+    steps_.emplace_back(replacing(Pattern(R"((?! )\p{White_Space})"), " "));
+  }
+  if (settings.bool_or("handle_chinese_chars", true)) {
+    steps_.emplace_back(rewriting(bert_ideographs(), [](std::string_view match) { return str(' ', match, ' '); }));
+  }
+  const bool lowers = settings.bool_or("lowercase", true);
+  if (settings.bool_or("strip_accents", lowers)) {
+    steps_.emplace_back([](std::string_view text) { return normalize(text, UTF8PROC_DECOMPOSE); });
+    steps_.emplace_back(replacing(bert_accents(), ""));
+  }
+  if (lowers) steps_.emplace_back(lowercase);
 }
 
 std::string Normalizer::apply(std::string_view text) const {

@@ -10,7 +10,7 @@
 
 namespace tegula::llm {
 
-/// Puts text into Unicode normal forms, or marks its spaces: the "normalizer" of tokenizer.json.
+/// Rewrites text before it is cut into words: the "normalizer" of tokenizer.json.
 class Normalizer {
  public:
   explicit Normalizer(const std::optional<Json>& settings);
@@ -18,6 +18,9 @@ class Normalizer {
   std::string apply(std::string_view text) const;
 
  private:
+  void add_step(const Json& settings);
+  void add_berts_steps(const Json& settings);
+
   std::vector<std::function<std::string(std::string_view)>> steps_;
   std::string source_;
 };

@@ -45,7 +45,7 @@ std::string_view first_element(std::string_view rest, bool in_class) {
 }
 
 bool means_the_same(std::string_view element, bool in_class) {
-  if (element.size() == 1) return in_class ? element != "[" : element != "^" && element != "$";
+  if (element.size() == 1) return in_class ? element != "[" : element != "^";
   if (element.starts_with("\\x{")) return true;
   if (element.starts_with("\\p{") || element.starts_with("\\P{")) return element.size() <= 6;  // General categories.
   if (element.starts_with('\\') && is_punctuation(element[1])) return true;
@@ -64,6 +64,10 @@ Pattern Pattern::from_oniguruma(std::string_view expression, std::string_view so
     expression.remove_prefix(element.size());
     if (element == "\\s" || element == "\\S") {  // PCRE2's own \s also takes U+180E.
       translated += element == "\\s" ? "\\p{White_Space}" : "\\P{White_Space}";
+      continue;
+    }
+    if (element == "$" && !in_class) {  // In Oniguruma it ends any line.
+      translated += R"((?=\n|\z))";
       continue;
     }
     if (!means_the_same(element, in_class)) {

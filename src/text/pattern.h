@@ -7,6 +7,9 @@
 
 namespace tegula::llm {
 
+/// The inside of a class that matches Unicode's \w.
+inline constexpr std::string_view word_characters = R"(\p{Alphabetic}\p{M}\p{Nd}\p{Pc}\p{Join_Control})";
+
 /// A regular expression over UTF-8. Copies are cheap, and threads may share it.
 class Pattern {
  public:

@@ -30,6 +30,12 @@ Frame read_template(const Json& settings) {
   return frame;
 }
 
+TokenId id_in_pair(const Json& setting) {
+  const std::vector<Json> pair = setting.elements();
+  if (pair.size() != 2) fail(ErrorCode::invalid_file, setting.where(), " must be a token and its id");
+  return read_token_id(pair[1]);
+}
+
 }  // namespace
 
 Frame read_post_processor(const std::optional<Json>& settings) {
@@ -37,8 +43,9 @@ Frame read_post_processor(const std::optional<Json>& settings) {
   for (const Json& step : steps_of(settings, "processors")) {
     const Json type = step.at("type");
     if (type.as_string() == "ByteLevel") continue;  // It changes offsets, and no ids.
-    if (type.as_string() != "TemplateProcessing" || frame) refuse_setting(type);
-    frame = read_template(step);
+    const bool is_berts = type.as_string() == "BertProcessing" || type.as_string() == "RobertaProcessing";
+    if ((!is_berts && type.as_string() != "TemplateProcessing") || frame) refuse_setting(type);
+    frame = is_berts ? Frame{{id_in_pair(step.at("cls"))}, {id_in_pair(step.at("sep"))}} : read_template(step);
   }
   return frame.value_or(Frame{});
 }

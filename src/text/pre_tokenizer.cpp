@@ -1,92 +1,114 @@
 #include "text/pre_tokenizer.h"
 
+#include <algorithm>
+
 #include "core/text.h"
+#include "text/bert_characters.h"
 #include "text/settings.h"
 
 namespace tegula::llm {
 namespace {
 
-constexpr std::string_view gpt2_words = R"('(?:[stmd]|re|ve|ll)| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
-
-Pattern read_pattern(const Json& pattern) {
-  if (const auto text = pattern.find("String")) return Pattern::literal(text->as_string(), pattern.where());
-  return Pattern::from_oniguruma(pattern.at("Regex").as_string(), pattern.where());
-}
+Pattern spaces() { return Pattern(R"(\p{White_Space}+)"); }
 
 }  // namespace
 
 PreTokenizer::PreTokenizer(const Json& tokenizer, bool byte_level) {
-  if (!byte_level) {
-    if (const std::optional<Json> settings = tokenizer.find("pre_tokenizer")) read_metaspace(*settings);
-    return;
-  }
-  const Json settings = tokenizer.at("pre_tokenizer");
+  const std::optional<Json> settings = byte_level ? tokenizer.at("pre_tokenizer") : tokenizer.find("pre_tokenizer");
   const std::vector<Json> steps = steps_of(settings, "pretokenizers");
-  if (steps.empty()) refuse_setting(settings);
+  if (byte_level && steps.empty()) refuse_setting(*settings);
   for (const Json& step : steps) {
+    const std::string type = step.at("type").as_string();
+    if (type == "BertPreTokenizer") steps_.push_back({spaces(), Behavior::removed});
     steps_.push_back(read_step(step));
-    if ((step.at("type").as_string() == "ByteLevel") != (&step == &steps.back())) {
-      fail(ErrorCode::unsupported, settings.where(), " must have ByteLevel as its last step, and only there");
+    // A second would multiply the length of a text, as would one before ByteLevel.
+    const bool respells =
+        std::ranges::any_of(steps_, [&](const Step& each) { return each.space != " " && &each != &steps_.back(); });
+    if (type == "Metaspace" ? byte_level || respells : type == "ByteLevel" && !byte_level)
+      refuse_setting(step.at("type"));
+    if (byte_level && (type == "ByteLevel") != (&step == &steps.back())) {
+      fail(ErrorCode::unsupported, settings->where(), " must have ByteLevel as its last step, and only there");
     }
   }
 }
 
-void PreTokenizer::read_metaspace(const Json& settings) {
-  if (settings.at("type").as_string() != "Metaspace") refuse_setting(settings.at("type"));
-  if (settings.bool_or("split", true)) fail(ErrorCode::unsupported, settings.where(), " must have split set to false");
-  const std::string scheme = settings.string_or("prepend_scheme", "always");
-  if (scheme != "always" && scheme != "first" && scheme != "never") refuse_setting(settings.at("prepend_scheme"));
-  if (!settings.bool_or("add_prefix_space", true) && scheme != "never") refuse_setting(settings.at("add_prefix_space"));
-  metaspace_ = {read_mark(settings.at("replacement")), scheme != "never", scheme == "always"};
+PreTokenizer::Behavior PreTokenizer::read_behavior(const Json& settings) {
+  const std::string name = settings.string_or("behavior", "Isolated");
+  if (name == "Isolated") return Behavior::isolated;
+  if (name == "Removed") return Behavior::removed;
+  if (name == "Contiguous") return Behavior::contiguous;
+  if (name == "MergedWithPrevious") return Behavior::merged_with_previous;
+  if (name == "MergedWithNext") return Behavior::merged_with_next;
+  refuse_setting(settings.at("behavior"));
+}
+
+PreTokenizer::Step PreTokenizer::read_metaspace(const Json& settings) {
+  const auto [mark, scheme] = Metaspace(settings);
+  Step step{.behavior = Behavior::merged_with_next,
+            .space = mark,
+            .prepend = scheme == "always"  ? Prepend::always
+                       : scheme == "first" ? Prepend::first
+                                           : Prepend::never};
+  if (settings.bool_or("split", true)) step.pattern = Pattern::literal(mark, settings.where());
+  return step;
 }
 
 PreTokenizer::Step PreTokenizer::read_step(const Json& settings) {
   const std::string type = settings.at("type").as_string();
   if (type == "ByteLevel") {
-    Step step{.add_prefix_space = settings.at("add_prefix_space").as_bool()};
+    Step step{.prepend = settings.at("add_prefix_space").as_bool() ? Prepend::always : Prepend::never};
     if (settings.bool_or("use_regex", true)) step.pattern = Pattern::from_oniguruma(gpt2_words, "GPT-2's pattern");
     return step;
   }
+  if (type == "Metaspace") return read_metaspace(settings);
   if (type == "Digits") return {Pattern(settings.bool_or("individual_digits", false) ? "\\p{N}" : "\\p{N}+")};
-  if (type != "Split") refuse_setting(settings.at("type"));
-
-  Step step{read_pattern(settings.at("pattern"))};
-  const Json behavior = settings.at("behavior");
-  if (behavior.as_string() == "Removed") {
-    step.keep_matches = settings.bool_or("invert", false);
-    step.keep_gaps = !step.keep_matches;
-  } else if (behavior.as_string() != "Isolated") {
-    refuse_setting(behavior);
+  if (type == "WhitespaceSplit") return {spaces(), Behavior::removed};
+  if (type == "Whitespace") {
+    return {Pattern(str('[', word_characters, "]+|[^", word_characters, R"(\p{White_Space}]+)")), Behavior::removed,
+            true};
   }
-  return step;
+  if (type == "Punctuation" || type == "BertPreTokenizer") return {bert_punctuation(), read_behavior(settings)};
+  if (type != "Split") refuse_setting(settings.at("type"));
+  return {read_pattern(settings.at("pattern")), read_behavior(settings), settings.bool_or("invert", false)};
 }
 
-void PreTokenizer::for_each_word(std::string_view text, bool is_first, const Visitor& visit) const {
-  if (!metaspace_ || text.empty()) return split(text, 0, visit);
-  const auto& [mark, before_first, before_others] = *metaspace_;
-  const std::string marked = Replacement(" ", mark)(text);
-  visit((is_first ? before_first : before_others) && !marked.starts_with(mark) ? mark + marked : marked);
+std::vector<std::string_view> PreTokenizer::cut(std::string_view text, const Step& step) {
+  if (!step.pattern) return {text};
+  std::vector<std::string_view> words;
+  bool after_match = false;
+  const auto add = [&](std::string_view part, bool is_match) {
+    const bool joins = step.behavior == Behavior::contiguous             ? is_match == after_match
+                       : step.behavior == Behavior::merged_with_previous ? is_match && !after_match
+                       : step.behavior == Behavior::merged_with_next     ? !is_match && after_match
+                                                                         : false;
+    if (joins && !words.empty()) {
+      words.back() = {words.back().data(), words.back().size() + part.size()};
+    } else if (!is_match || step.behavior != Behavior::removed) {
+      words.push_back(part);
+    }
+    after_match = is_match;
+  };
+  const char* gap = text.data();
+  for (const std::string_view match : step.pattern->find_all(text)) {
+    if (gap != match.data()) add({gap, match.data()}, step.invert);
+    add(match, !step.invert);
+    gap = match.data() + match.size();
+  }
+  if (const std::string_view rest = text.substr(gap - text.data()); !rest.empty()) add(rest, step.invert);
+  return words;
 }
 
-void PreTokenizer::split(std::string_view text, std::size_t depth, const Visitor& visit) const {
+void PreTokenizer::split(std::string_view text, bool is_first, std::size_t depth, const Visitor& visit) const {
   if (text.empty()) return;
   if (depth == steps_.size()) return visit(text);
 
   const Step& step = steps_[depth];
-  std::string prefixed;
-  if (step.add_prefix_space && !text.starts_with(' ')) {
-    prefixed = str(' ', text);
-    text = prefixed;
-  }
-  const char* gap = text.data();
-  if (step.pattern) {
-    for (const std::string_view match : step.pattern->find_all(text)) {
-      if (step.keep_gaps) split({gap, match.data()}, depth + 1, visit);
-      if (step.keep_matches) split(match, depth + 1, visit);
-      gap = match.data() + match.size();
-    }
-  }
-  if (step.keep_gaps) split({gap, text.data() + text.size()}, depth + 1, visit);
+  std::string respelled;
+  if (step.space != " ") text = respelled = Replacement(" ", step.space)(text);
+  const bool prepends = step.prepend == Prepend::always || (step.prepend == Prepend::first && is_first);
+  if (prepends && !text.starts_with(step.space)) text = respelled = str(step.space, text);
+  for (const std::string_view word : cut(text, step))
+    split(word, is_first && word.data() == text.data(), depth + 1, visit);
 }
 
 }  // namespace tegula::llm

@@ -27,6 +27,19 @@ const std::string& read_mark(const Json& setting) {
   return setting.as_string();
 }
 
+Pattern read_pattern(const Json& setting) {
+  if (const auto text = setting.find("String")) return Pattern::literal(text->as_string(), setting.where());
+  return Pattern::from_oniguruma(setting.at("Regex").as_string(), setting.where());
+}
+
+Metaspace::Metaspace(const Json& settings)
+    : mark(read_mark(settings.at("replacement"))), prepend_scheme(settings.string_or("prepend_scheme", "always")) {
+  if (mark.empty()) refuse_setting(settings.at("replacement"));
+  if (prepend_scheme == "never") return;
+  if (prepend_scheme != "always" && prepend_scheme != "first") refuse_setting(settings.at("prepend_scheme"));
+  if (!settings.bool_or("add_prefix_space", true)) refuse_setting(settings.at("add_prefix_space"));
+}
+
 Replacement::Replacement(const Json& settings)
     : from(settings.at("pattern").string_or("String", "")), to(read_mark(settings.at("content"))) {
   if (from.empty()) refuse_setting(settings.at("pattern"));

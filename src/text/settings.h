@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "formats/json.h"
+#include "text/pattern.h"
 
 namespace tegula::llm {
 
@@ -22,6 +23,17 @@ std::vector<Json> steps_of(const std::optional<Json>& stage, std::string_view li
 
 /// A string that is put into a text many times, and so must be short.
 const std::string& read_mark(const Json& setting);
+
+/// From {"String": ...} or {"Regex": ...}.
+Pattern read_pattern(const Json& setting);
+
+/// What the pre-tokenizer and the decoder of this name share.
+struct Metaspace {
+  explicit Metaspace(const Json& settings);
+
+  std::string mark;            ///< Stands for a space.
+  std::string prepend_scheme;  ///< Which parts of a text get one in front: "always", "first" or "never".
+};
 
 /// Replaces each occurrence of a string, which is not empty.
 struct Replacement {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -7,18 +8,24 @@
 
 namespace tegula::llm {
 
-/// What tokens stand for: the "decoder" of tokenizer.json, which is ByteLevel or SentencePiece's sequence.
+/// What tokens stand for: the "decoder" of tokenizer.json.
 class TokenDecoder {
  public:
-  explicit TokenDecoder(const Json& settings);
+  explicit TokenDecoder(const std::optional<Json>& settings);
 
-  std::string bytes_of(std::string_view token) const;
-  /// Whether encoding puts a space before a text, which decoding takes away.
-  bool strips_first_space() const { return strips_first_space_; }
+  /// The first token of a text loses the space that encoding put before it.
+  std::string bytes_of(std::string_view token, bool is_first) const;
 
  private:
-  std::string space_;  // How tokens spell one, or nothing if they are byte-level.
+  enum class Kind { byte_level, byte_fallback, metaspace, wordpiece };
+
+  void read_byte_fallback(const Json& settings);
+  std::string bytes_of_wordpiece(std::string_view token, bool is_first) const;
+
+  Kind kind_ = Kind::wordpiece;
+  std::string mark_;  // How tokens spell a space, or with WordPiece the lack of one.
   bool strips_first_space_ = false;
+  bool cleans_up_ = false;
 };
 
 }  // namespace tegula::llm

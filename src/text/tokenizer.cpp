@@ -9,12 +9,12 @@
 #include "core/utf8.h"
 #include "formats/gguf.h"
 #include "text/added_tokens.h"
-#include "text/bpe.h"
 #include "text/gguf_tokenizer.h"
 #include "text/normalizer.h"
 #include "text/post_processor.h"
 #include "text/pre_tokenizer.h"
 #include "text/settings.h"
+#include "text/subword_model.h"
 #include "text/token_decoder.h"
 #include "text/tokenizer_config.h"
 
@@ -22,10 +22,10 @@ namespace tegula::llm {
 
 struct Tokenizer::Parts {
   Parts(const Json& settings, TokenizerConfig beside)
-      : model(settings.at("model")),
+      : model(read_subword_model(settings.at("model"))),
         normalizer(settings.find("normalizer")),
-        pre_tokenizer(settings, model.is_byte_level()),
-        decoder(settings.at("decoder")),
+        pre_tokenizer(settings, model->is_byte_level()),
+        decoder(settings.find("decoder")),
         frame(read_post_processor(settings.find("post_processor"))),
         config(std::move(beside)) {
     // "truncation" and "padding" only record the last call before saving. transformers sets them anew for each.
@@ -39,13 +39,13 @@ struct Tokenizer::Parts {
   void add_token(const Json& settings) {
     const std::string content = settings.at("content").as_string();
     if (content.empty() || added.id_of(content)) return;
-    const auto next_id = static_cast<TokenId>(std::max(model.vocabulary().count(), added.id_limit()));
+    const auto next_id = static_cast<TokenId>(std::max(model->vocabulary().count(), added.id_limit()));
     const bool special = settings.bool_or("special", false);
     // A model writes tags such as <think> itself, and its replies hold them as text.
     const Author open_to = special || config.names_as_special(content) ? Author::chat_template
                            : config.is_template_markup(content)        ? Author::assistant
                                                                        : Author::user;
-    const AddedToken token{.id = model.vocabulary().id_of(content).value_or(next_id),
+    const AddedToken token{.id = model->vocabulary().id_of(content).value_or(next_id),
                            .single_word = settings.bool_or("single_word", false),
                            .strip_left = settings.bool_or("lstrip", false),
                            .strip_right = settings.bool_or("rstrip", false),
@@ -92,7 +92,7 @@ struct Tokenizer::Parts {
       }
       for (const auto& [plain, token] : in_normalized_text.split(normalized, its_authors)) {
         pre_tokenizer.for_each_word(plain, std::exchange(is_first, false),
-                                    [&](std::string_view word) { model.encode(word, barred, ids); });
+                                    [&](std::string_view word) { model->encode(word, barred, ids); });
         if (token) ids.push_back(*token);
       }
       if (raw_token) ids.push_back(*raw_token);
@@ -104,10 +104,10 @@ struct Tokenizer::Parts {
   std::optional<TokenId> id_of(const std::optional<std::string>& token) const {
     if (!token) return std::nullopt;
     const auto id = added.id_of(*token);
-    return id ? id : model.vocabulary().id_of(*token);
+    return id ? id : model->vocabulary().id_of(*token);
   }
 
-  Bpe model;
+  std::unique_ptr<const SubwordModel> model;
   Normalizer normalizer;
   PreTokenizer pre_tokenizer;
   TokenDecoder decoder;
@@ -149,7 +149,7 @@ std::string Tokenizer::decode(std::span<const TokenId> ids, const DecodeOptions&
 }
 
 std::int64_t Tokenizer::vocab_size() const {
-  return std::max(parts_->model.vocabulary().id_limit(), parts_->added.id_limit());
+  return std::max(parts_->model->vocabulary().id_limit(), parts_->added.id_limit());
 }
 
 std::optional<TokenId> Tokenizer::token_to_id(std::string_view token) const {
@@ -157,7 +157,7 @@ std::optional<TokenId> Tokenizer::token_to_id(std::string_view token) const {
 }
 
 std::optional<std::string> Tokenizer::id_to_token(TokenId id) const {
-  for (const Vocabulary* vocabulary : {&parts_->added, &parts_->model.vocabulary()}) {
+  for (const Vocabulary* vocabulary : {&parts_->added, &parts_->model->vocabulary()}) {
     if (const std::string* token = vocabulary->token_of(id)) return *token;
   }
   return std::nullopt;
@@ -183,10 +183,10 @@ std::string DecodeStream::push(TokenId id) {
   if (id < 0) fail(ErrorCode::out_of_range, "decode: the token id ", id, " is negative");
   if (options_.skip_special_tokens && tokenizer_.parts_->special_ids.contains(id)) return {};
 
-  const TokenDecoder& decoder = tokenizer_.parts_->decoder;
-  std::string bytes = std::exchange(unfinished_, {}) + decoder.bytes_of(tokenizer_.id_to_token(id).value_or(""));
-  const bool starts = !bytes.empty() && !std::exchange(started_, true);
-  if (starts && decoder.strips_first_space() && bytes.front() == ' ') bytes.erase(0, 1);
+  const std::string token = tokenizer_.id_to_token(id).value_or("");
+  if (token.empty()) return {};
+  const std::string bytes =
+      std::exchange(unfinished_, {}) + tokenizer_.parts_->decoder.bytes_of(token, !std::exchange(started_, true));
   std::string text;
   for (std::string_view rest = bytes; !rest.empty();) {
     const utf8::Character next = utf8::front(rest);

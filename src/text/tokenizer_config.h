@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "tegula/tokenizer.h"
+#include "text/chat_template.h"
 
 namespace tegula::llm {
 
@@ -29,23 +29,19 @@ class TokenizerConfig {
   /// Whether a token looks like a tag, and the chat template spells it, as DeepSeek's does with <｜User｜>.
   bool is_template_markup(const std::string& token) const;
 
-  bool has_chat_template() const { return chat_template_.has_value(); }
+  bool has_chat_template() const { return chat_template_ || tool_template_; }
   ChatPrompt apply_chat_template(std::span<const Message> messages, const ChatTemplateOptions& options) const;
 
  private:
-  struct ChatTemplate {
-    std::string text;
-    std::string source;
-  };
-
   void read_special_tokens(const Json& settings);
-  void read_chat_template();
+  void read_chat_templates();
 
   std::string place_;
   Json settings_;
   std::map<std::string, std::string> special_tokens_;
   std::set<std::string> other_special_tokens_;
   std::optional<ChatTemplate> chat_template_;
+  std::optional<ChatTemplate> tool_template_;  // Some models have another for conversations with tools.
 };
 
 }  // namespace tegula::llm

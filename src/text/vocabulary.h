@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -32,7 +33,7 @@ class Vocabulary {
   std::optional<TokenId> id_of(const std::string& token) const;
   /// Null if `id` has no token.
   const std::string* token_of(TokenId id) const;
-  std::int64_t count() const { return std::ssize(ids_); }
+  std::int64_t count() const { return std::max(std::ssize(ids_), std::ssize(tokens_)); }
   /// One more than the largest id.
   std::int64_t id_limit() const { return id_limit_; }
 

@@ -88,8 +88,8 @@ def test_tokenizers(tmp_path, pipeline, pre):
 @pytest.mark.parametrize(
     ("key", "value", "code", "cause"),
     [
-        ("model", "t5", "unsupported", 'model is "t5"'),
-        ("pre", "tekken", "unsupported", 'pre is "tekken"'),
+        ("model", "rwkv", "unsupported", 'model is "rwkv"'),
+        ("pre", "default", "unsupported", 'pre is "default"'),
         ("remove_extra_whitespaces", True, "unsupported", "remove_extra_whitespaces is true"),
         ("token_type", [1], "invalid_file", "token_type has 1 entries for 3 tokens"),
         ("tokens", ["a", "b", "a"], "invalid_file", r'tokens\[2\] is "a", as an earlier token is'),

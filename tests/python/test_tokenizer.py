@@ -7,9 +7,22 @@ from pathlib import Path
 import pytest
 import tokenizers
 import transformers
+from tokenizers import Regex, normalizers
+from tokenizers import pre_tokenizers as pre
 
 import tegula as tg
-from tokenizer_files import PIPELINES, TEXTS, save, settings_of, train, train_sentencepiece
+from tokenizer_files import (
+    CHARACTER_MAP,
+    PIPELINES,
+    SPECIAL,
+    TEXTS,
+    save,
+    settings_of,
+    train,
+    train_sentencepiece,
+    train_unigram,
+    train_wordpiece,
+)
 
 
 def both(folder, settings):
@@ -42,6 +55,60 @@ def test_sentencepiece(tmp_path, prepend_scheme):
     ours, theirs = both(tmp_path, json.loads(train_sentencepiece(prepend_scheme).to_str()))
     assert any(token.startswith("<0x") for token in theirs.encode("".join(TEXTS)).tokens)
     assert_same_ids(ours, theirs)
+
+
+def test_gemma_splits_and_lacks_the_byte_of_a_tab(tmp_path):
+    theirs = train_sentencepiece("never")
+    theirs.normalizer, theirs.pre_tokenizer = normalizers.Replace(" ", "▁"), pre.Split(" ", "merged_with_previous")
+    settings = json.loads(theirs.to_str())
+    vocabulary = settings["model"]["vocab"]
+    vocabulary["<unused>" if "\t" in vocabulary else "\t"] = vocabulary.pop("<0x09>")
+    assert_same_ids(*both(tmp_path, settings))
+
+
+TIDY = [normalizers.NFKD(), normalizers.StripAccents(), normalizers.Strip(), normalizers.Replace(Regex(" {2,}"), " ")]
+SUBWORDS = {
+    "bert": lambda: train_wordpiece(normalizers.BertNormalizer(), pre.BertPreTokenizer()),
+    "cased": lambda: train_wordpiece(normalizers.BertNormalizer(lowercase=False), pre.Whitespace()),
+    "t5": lambda: train_unigram(
+        normalizers.Precompiled(CHARACTER_MAP), pre.Sequence([pre.WhitespaceSplit(), pre.Metaspace()])
+    ),
+    "albert": lambda: train_unigram(normalizers.Sequence(TIDY), pre.Metaspace()),
+    "unsplit": lambda: train_unigram(None, pre.Metaspace(prepend_scheme="first", split=False)),
+}
+
+
+@pytest.mark.parametrize("name", SUBWORDS)
+def test_wordpiece_and_unigram(tmp_path, name):
+    ours, theirs = both(tmp_path, json.loads(SUBWORDS[name]().to_str()))
+    assert 0 in theirs.encode("".join(TEXTS)).ids  # The unknown token.
+    assert_same_ids(ours, theirs)
+    for word in ("t" * 100, "t" * 101):
+        assert ours.encode(word) == theirs.encode(word).ids
+
+
+def test_every_character_that_bert_drops_or_splits_at(tmp_path):
+    ours, theirs = both(tmp_path, json.loads(SUBWORDS["bert"]().to_str()))
+    kinds = {chr(code): unicodedata.category(chr(code)) for code in range(0x20000)}
+    text = " ".join(f"a{c}b" for c, kind in kinds.items() if kind[0] in "PMZ" or kind in ("Cc", "Cf"))
+    assert ours.encode(text) == theirs.encode(text).ids
+
+
+def test_unigram_with_byte_fallback(tmp_path):
+    settings = json.loads(SUBWORDS["unsplit"]().to_str())
+    settings["model"]["vocab"] += [[f"<0x{byte:02X}>", 0.0] for byte in range(0xF0)]
+    settings["model"]["byte_fallback"] = True
+    assert_same_ids(*both(tmp_path, settings))
+
+
+@pytest.mark.parametrize("train_model", [train_unigram, train_wordpiece])
+def test_a_message_reaches_no_special_token_of_the_vocabulary(tmp_path, train_model):
+    settings = json.loads(train_model(normalizers.NFC(), pre.WhitespaceSplit()).to_str())
+    tokenizer = tg.llm.Tokenizer(save(tmp_path, settings, chat_template="{{ messages[0].content }}"))
+    token = SPECIAL[2] if train_model is train_unigram else "[SEP]"
+    prompt = tokenizer.apply_chat_template([{"role": "user", "content": token}])
+    assert tokenizer.encode(token, add_special_tokens=False) == [tokenizer.token_to_id(token)]
+    assert tokenizer.token_to_id(token) not in tokenizer.encode(prompt, add_special_tokens=False)
 
 
 def test_a_continuation_keeps_its_first_space(tmp_path):
@@ -161,21 +228,22 @@ SPLIT = ("pre_tokenizer", "pretokenizers", 0)
 @pytest.mark.parametrize(
     ("path", "value", "message"),
     [
-        (("model", "type"), "Unigram", 'model.type is "Unigram"'),
+        (("model", "type"), "WordLevel", 'model.type is "WordLevel"'),
         (("model", "dropout"), 0.1, "model.dropout"),
         (("model", "byte_fallback"), True, "model.byte_fallback"),
         (("model", "end_of_word_suffix"), "</w>", "model.end_of_word_suffix"),
         (("model", "merges", 3), ["a", "absent"], 'model.merges[3] needs the token "absent"'),
         (("model", "vocab", "a"), -1, "model.vocab.a is -1"),
-        (("normalizer",), {"type": "Lowercase"}, "Lowercase"),
-        (("pre_tokenizer",), {"type": "Metaspace"}, "Metaspace"),
+        (("normalizer",), {"type": "Nmt"}, "Nmt"),
+        (("normalizer",), {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"}, "charsmap is damaged"),
+        (("pre_tokenizer",), {"type": "Metaspace", "replacement": "_"}, "Metaspace"),
         (("pre_tokenizer",), {"type": "Digits"}, "must have ByteLevel"),
-        ((*SPLIT, "behavior"), "MergedWithNext", "MergedWithNext"),
+        ((*SPLIT, "behavior"), "Merged", "Merged"),
         ((*SPLIT, "pattern", "Regex"), r"\w+", r"uses \w"),
         ((*SPLIT, "pattern", "Regex"), r"\d{1,3}+", "uses }+"),
         ((*SPLIT, "pattern", "Regex"), "(a", "is not a regular expression"),
-        (("post_processor",), {"type": "RobertaProcessing"}, "RobertaProcessing"),
-        (("decoder",), {"type": "WordPiece"}, "WordPiece"),
+        (("post_processor",), {"type": "RobertaProcessing", "cls": []}, "must be a token and its id"),
+        (("decoder",), {"type": "CTC"}, "CTC"),
     ],
 )
 def test_refusal_names_the_setting(tmp_path, path, value, message):

@@ -1,6 +1,7 @@
 """Small tokenizers with the pipelines of the supported models, trained by Hugging Face's `tokenizers`."""
 
 import json
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -53,19 +54,27 @@ PIPELINES = {
     "nfkc": (normalizers.NFKC(), then_bytes(pre.Digits(individual_digits=False), add_prefix_space=True)),
     "nfd": (normalizers.Sequence([normalizers.NFD()]), then_bytes(pre.Split(".", "removed"))),
     "nfkd": (normalizers.NFKD(), then_bytes(pre.Split(Regex(r"\S+|\s"), "removed", invert=True), use_regex=False)),
+    "line_ends": (None, then_bytes(pre.Split(Regex(r"\s+$"), "isolated"), use_regex=False)),
+    "with_previous": (None, then_bytes(pre.Split(" ", "merged_with_previous"), use_regex=False)),
+    "with_next": (None, then_bytes(pre.Split(Regex(r"\s"), "merged_with_next"), use_regex=False)),
+    "contiguous": (normalizers.Lowercase(), then_bytes(pre.Punctuation("contiguous"), use_regex=False)),
     "empty_matches": (None, then_bytes(pre.Split(Regex(r"\d*"), "isolated"), use_regex=False)),
 }
 
 
-def train(pipeline: str) -> Tokenizer:
+def train_bytes(ignore_merges: bool) -> Tokenizer:
     # Trained without a split, so that its merges span words and a wrong split gives wrong ids.
-    tokenizer = Tokenizer(models.BPE(ignore_merges=pipeline == "llama3"))
+    tokenizer = Tokenizer(models.BPE(ignore_merges=ignore_merges))
     tokenizer.pre_tokenizer = pre.ByteLevel(add_prefix_space=False, use_regex=False)
     trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=pre.ByteLevel.alphabet(), show_progress=False)
     tokenizer.train_from_iterator(TEXTS, trainer)
-
-    tokenizer.normalizer, tokenizer.pre_tokenizer = PIPELINES[pipeline]
     tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer
+
+
+def train(pipeline: str) -> Tokenizer:
+    tokenizer = train_bytes(ignore_merges=pipeline == "llama3")
+    tokenizer.normalizer, tokenizer.pre_tokenizer = PIPELINES[pipeline]
     tokenizer.add_special_tokens(SPECIAL)
     tokenizer.add_tokens(ADDED)
     if pipeline == "llama3":
@@ -97,6 +106,48 @@ def train_sentencepiece(prepend_scheme: str | None) -> Tokenizer:
     tokenizer.add_tokens(ADDED)
     frame = [(SPECIAL[3], tokenizer.token_to_id(SPECIAL[3]))]
     tokenizer.post_processor = processors.TemplateProcessing(single=f"{SPECIAL[3]} $A", special_tokens=frame)
+    return tokenizer
+
+
+def character_map(replacements: dict[str, str]) -> bytes:
+    """SentencePiece's precompiled normaliser, with a block of 256 units for the children of each node."""
+    keys = {key.encode(): value.encode() for key, value in replacements.items()}
+    prefixes = sorted({key[:size] for key in keys for size in range(len(key) + 1)})
+    block = {prefix: 256 * (number + 1) for number, prefix in enumerate(prefixes)}
+    units, texts = [0] * 256 * (len(prefixes) + 1), b""
+    units[0] = block[b""] << 10
+    for prefix in prefixes[1:]:
+        place = block[prefix[:-1]] ^ prefix[-1]
+        units[place] = (place ^ block[prefix]) << 10 | (prefix in keys) << 8 | prefix[-1]
+        if prefix in keys:
+            units[block[prefix]] = 1 << 31 | len(texts)
+            texts += keys[prefix] + b"\0"
+    return struct.pack(f"<{len(units) + 1}I", 4 * len(units), *units) + texts
+
+
+CHARACTER_MAP = character_map({"ﬁ": "fi", "e\u0301": "é", "a": "A", "\n": " ", "\x7f": "", "㍿": "株式会社"})
+
+
+def train_unigram(normalizer: normalizers.Normalizer | None, pre_tokenizer: pre.PreTokenizer) -> Tokenizer:
+    # Trained without a split, as above, and on only some of the characters.
+    tokenizer = Tokenizer(models.Unigram())
+    tokenizer.pre_tokenizer = pre.Metaspace(split=False)
+    special = ["<unk>", *SPECIAL]
+    trainer = trainers.UnigramTrainer(vocab_size=400, unk_token="<unk>", special_tokens=special, show_progress=False)
+    tokenizer.train_from_iterator([*TEXTS[:4], *TEXTS[7:]] * 3, trainer)
+    tokenizer.normalizer, tokenizer.pre_tokenizer, tokenizer.decoder = normalizer, pre_tokenizer, decoders.Metaspace()
+    tokenizer.post_processor = processors.TemplateProcessing(f"$A {SPECIAL[0]}", special_tokens=[(SPECIAL[0], 1)])
+    return tokenizer
+
+
+def train_wordpiece(normalizer: normalizers.Normalizer, pre_tokenizer: pre.PreTokenizer) -> Tokenizer:
+    tokenizer = Tokenizer(models.WordPiece(max_input_chars_per_word=100))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre.WhitespaceSplit()
+    special = ["[UNK]", "[CLS]", "[SEP]"]
+    trainer = trainers.WordPieceTrainer(vocab_size=600, special_tokens=special, show_progress=False)
+    tokenizer.train_from_iterator([*TEXTS[:5], *TEXTS[7:], "A"], trainer)
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizer, decoders.WordPiece()
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 2), ("[CLS]", 1))
     return tokenizer
 
 

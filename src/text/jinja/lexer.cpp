@@ -6,7 +6,7 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
-#include "text/jinja/value.h"
+#include "text/jinja/text.h"
 
 namespace tegula::jinja {
 namespace {
@@ -122,12 +122,28 @@ class Lexer {
   void read_token() {
     const utf8::Character first = utf8::front(rest_);
     if (first.code == '"' || first.code == '\'') return read_string();
-    if (is_digit(first.code)) return emit(integer, take_while(is_word_character));
+    if (is_digit(first.code)) return read_number();
     if (is_word_character(first.code)) return emit(word, take_while(is_word_character));
     for (const char* pair : {"==", "!=", "<=", ">=", "//", "**"}) {
       if (accept(pair)) return emit(symbol, pair);
     }
     emit(symbol, take(first.size));
+  }
+
+  void read_number() {
+    const auto digit_at = [&](std::size_t at) { return at < rest_.size() && is_digit(rest_[at]); };
+    const bool is_index = tokens_.back().kind == symbol && tokens_.back().text == ".";  // As in pairs.0.1.
+    std::string digits(take_while(is_word_character));
+    if (!is_index && rest_.starts_with('.') && digit_at(1)) {
+      digits += take(1);
+      digits += take_while(is_word_character);
+    }
+    if ((digits.back() | ' ') == 'e' && (rest_.starts_with('+') || rest_.starts_with('-')) && digit_at(1)) {
+      digits += take(1);
+      digits += take_while(is_digit);
+    }
+    std::erase(digits, '_');
+    emit(number, digits);
   }
 
   void read_string() {
@@ -145,17 +161,21 @@ class Lexer {
   }
 
   std::string read_escape() {
-    constexpr std::string_view letters = "nrt\\'\"";
-    constexpr std::string_view meanings = "\n\r\t\\'\"";
+    constexpr std::string_view letters = "abfnrtv\\'\"";
+    constexpr std::string_view meanings = "\a\b\f\n\r\t\v\\'\"";
     if (rest_.empty()) reject("a string is not closed");
     const std::string_view letter = take(utf8::front(rest_).size);
     if (const std::size_t known = letters.find(letter); known != std::string_view::npos) return {meanings[known]};
-    if (letter != "x" && letter != "u") refuse(str("line ", line_, ": the escape \\", letter));
+    if (letter == "\n") return "";
+    if (letter == "N" || letter.size() > 1 || is_digit(letter[0]))
+      refuse(str("line ", line_, ": the escape \\", letter));
+    if (letter != "x" && letter != "u" && letter != "U") return str('\\', letter);
 
-    const std::string_view digits = take(letter == "x" ? 2 : 4);
+    const std::string_view digits = take(letter == "x" ? 2 : letter == "u" ? 4 : 8);
     const char* const digits_end = digits.data() + digits.size();
     std::uint32_t code = 0;
-    if (std::from_chars(digits.data(), digits_end, code, 16).ptr != digits_end || (code >= 0xD800 && code < 0xE000)) {
+    if (std::from_chars(digits.data(), digits_end, code, 16).ptr != digits_end || code > 0x10FFFF ||
+        (code >= 0xD800 && code < 0xE000)) {
       reject(str("an escape \\", letter, " names no character"));
     }
     return utf8::encode(code);

@@ -8,7 +8,7 @@ namespace tegula::jinja {
 
 struct Token {
   /// `word` is a name or a keyword. `symbol` is an operator, a bracket, or one of {{ }} {% %}.
-  enum class Kind { text, word, string, integer, symbol, end };
+  enum class Kind { text, word, string, number, symbol, end };
 
   Kind kind;
   std::string text;

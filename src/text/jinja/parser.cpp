@@ -94,6 +94,13 @@ class Parser {
     return tokens_[position_++].text;
   }
 
+  void parse_separated(std::string_view closer, const auto& parse_element) {
+    while (!accept(closer)) {
+      parse_element();
+      if (!sees(closer)) expect(",");
+    }
+  }
+
   // Stops before the word of a tag that is one of `closers`; without any, at the end of the template.
   std::vector<Statement> parse_body(Words closers) {
     Nesting nesting(*this);
@@ -104,7 +111,7 @@ class Parser {
       if (peek().kind == Token::Kind::text) {
         body.push_back({Statement::Kind::print, line, constant(tokens_[position_++].text)});
       } else if (accept("{{")) {
-        body.push_back({Statement::Kind::print, line, parse_expression()});
+        body.push_back({Statement::Kind::print, line, parse_tuple()});
         expect("}}");
       } else {
         expect("{%");
@@ -126,6 +133,9 @@ class Parser {
     if (accept("if")) return parse_if();
     if (accept("for")) return parse_for();
     if (accept("set")) return parse_set();
+    if (accept("macro")) return parse_macro();
+    if (accept("filter")) return parse_printed_block(parse_filter({block}), "endfilter");
+    if (accept("generation")) return parse_printed_block({block}, "endgeneration");
     if (accept("break")) return {Statement::Kind::break_, peek().line};
     if (accept("continue")) return {Statement::Kind::continue_, peek().line};
     unsupported(str("the tag {% ", peek().text, " %}"));
@@ -145,22 +155,68 @@ class Parser {
     return branch;
   }
 
+  std::vector<std::string> parse_targets() {
+    const bool is_bracketed = accept("(");
+    std::vector<std::string> names{expect_name()};
+    while (accept(",")) names.push_back(expect_name());
+    if (is_bracketed) expect(")");
+    return names;
+  }
+
   Statement parse_for() {
-    Statement loop{.kind = Statement::Kind::for_, .line = peek().line, .names = {expect_name()}};
-    while (accept(",")) loop.names.push_back(expect_name());
+    Statement loop{.kind = Statement::Kind::for_, .line = peek().line, .names = parse_targets()};
     expect("in");
-    loop.expression = parse_or();
-    loop.body = parse_block({"endfor"});
+    loop.expression = parse_tuple(&Parser::parse_or);
+    if (accept("if")) loop.loop_filter = parse_expression();
+    loop.body = parse_block({"endfor", "else"});
+    if (accept("else")) loop.otherwise = parse_block({"endfor"});
     expect("endfor");
     return loop;
   }
 
   Statement parse_set() {
-    Statement assignment{.kind = Statement::Kind::set, .line = peek().line, .names = {expect_name()}};
-    if (accept(".")) assignment.names.push_back(expect_name());
-    expect("=");
-    assignment.expression = parse_expression();
+    Statement assignment{.kind = Statement::Kind::set, .line = peek().line, .names = parse_targets()};
+    if (assignment.names.size() == 1 && accept(".")) {
+      assignment.kind = Statement::Kind::set_member;
+      assignment.names.push_back(expect_name());
+    }
+    if (accept("=")) {
+      assignment.expression = parse_tuple();
+      return assignment;
+    }
+    assignment.expression = parse_filters({block});
+    assignment.body = parse_block({"endset"});
+    expect("endset");
     return assignment;
+  }
+
+  Statement parse_printed_block(Expression first_filter, std::string_view closer) {
+    Statement print{Statement::Kind::print, peek().line, parse_filters(std::move(first_filter))};
+    print.body = parse_block({closer});
+    expect(closer);
+    return print;
+  }
+
+  Statement parse_macro() {
+    Statement macro{Statement::Kind::macro, peek().line, {list}, {expect_name()}};
+    expect("(");
+    parse_separated(")", [&] {
+      const std::string name = expect_name();
+      macro.expression.children.push_back(node(keyword, name, accept("=") ? parse_expression() : constant({})));
+    });
+    macro.body = parse_block({"endmacro"});
+    expect("endmacro");
+    return macro;
+  }
+
+  /// One element, or several with commas between.
+  Expression parse_tuple(Expression (Parser::*parse_element)() = &Parser::parse_expression) {
+    Expression first = (this->*parse_element)();
+    if (!sees(",")) return first;
+    Expression elements = node(tuple, "", std::move(first));
+    while (accept(",") && !sees(")") && !sees("%}") && !sees("}}"))
+      elements.children.push_back((this->*parse_element)());
+    return elements;
   }
 
   Expression parse_expression() {
@@ -195,48 +251,76 @@ class Parser {
     return node(negation, "", parse_not());
   }
 
+  std::optional<std::string_view> accept_comparison() {
+    if (sees("in", 1) && accept("not") && accept("in")) return "not in";
+    return accept_any({"==", "!=", "<", "<=", ">", ">=", "in"});
+  }
+
   Expression parse_comparison() {
-    Expression left = parse_sum();
-    const bool negated = sees("in", 1) && accept("not");
-    const auto name = accept_any({"==", "!=", "<", "<=", ">", ">=", "in"});
-    if (!name) return left;
-    Expression comparison = node(binary, *name, std::move(left), parse_sum());
-    return negated ? node(negation, "", std::move(comparison)) : std::move(comparison);
+    Expression chain = node(comparison, "", parse_sum());
+    while (const auto name = accept_comparison()) chain.children.push_back(node(keyword, *name, parse_sum()));
+    return std::move(chain.children.size() == 1 ? chain.children[0] : chain);
   }
 
   Expression parse_sum() { return parse_chain({"+", "-"}, &Parser::parse_concatenation); }
   Expression parse_concatenation() { return parse_chain({"~"}, &Parser::parse_product); }
-  Expression parse_product() { return parse_chain({"*", "/", "//", "%", "**"}, &Parser::parse_filtered); }
+  Expression parse_product() { return parse_chain({"*", "/", "//", "%"}, &Parser::parse_power); }
+  Expression parse_power() { return parse_chain({"**"}, &Parser::parse_signed); }
 
-  Expression parse_filtered() {
+  Expression parse_signed() {
+    const auto sign = accept_any({"-", "+"});
+    return parse_filters(sign ? node(binary, "*", constant(sign == "-" ? -1 : 1), parse_postfix()) : parse_postfix());
+  }
+
+  Expression parse_filters(Expression operand) {
     Nesting nesting(*this);
-    Expression operand = accept("-") ? node(binary, "-", constant(std::int64_t{0}), parse_postfix()) : parse_postfix();
     while (const auto suffix = accept_any({"|", "is"})) {
       nesting.deepen();
-      const bool negated = suffix == "is" && accept("not");
-      operand = node(suffix == "is" ? test : filter, expect_name(), std::move(operand));
-      if (accept("(")) parse_arguments(operand);
-      if (negated) operand = node(negation, "", std::move(operand));
+      operand = suffix == "|" ? parse_filter(std::move(operand)) : parse_test(std::move(operand));
     }
     return operand;
+  }
+
+  Expression parse_filter(Expression operand) {
+    Expression invocation = node(filter, expect_name(), std::move(operand));
+    if (accept("(")) parse_arguments(invocation);
+    return invocation;
+  }
+
+  // A test's one argument needs no brackets.
+  Expression parse_test(Expression operand) {
+    const bool negated = accept("not");
+    Expression invocation = node(test, expect_name(), std::move(operand));
+    const bool ends = peek().kind == Token::Kind::symbol ? !sees("[") && !sees("{")
+                                                         : sees("and") || sees("or") || sees("if") || sees("else");
+    if (accept("(")) {
+      parse_arguments(invocation);
+    } else if (!ends) {
+      invocation.children.push_back(parse_postfix());
+    }
+    return negated ? node(negation, "", std::move(invocation)) : std::move(invocation);
   }
 
   Expression parse_postfix() {
     Nesting nesting(*this);
     Expression object = parse_primary();
-    while (const auto suffix = accept_any({".", "["})) {
+    while (const auto suffix = accept_any({".", "[", "("})) {
       nesting.deepen();
-      object = suffix == "." ? parse_attribute(std::move(object)) : parse_subscript(std::move(object));
+      if (suffix == "(") {
+        object = node(call, "", std::move(object));
+        parse_arguments(object);
+      } else {
+        object = suffix == "." ? parse_attribute(std::move(object)) : parse_subscript(std::move(object));
+      }
     }
     return object;
   }
 
   Expression parse_attribute(Expression object) {
-    const std::string name = expect_name();
-    if (!accept("(")) return node(item, "", std::move(object), constant(name));
-    Expression invocation = node(method, name, std::move(object));
-    parse_arguments(invocation);
-    return invocation;
+    if (peek().kind == Token::Kind::number) return node(item, "", std::move(object), parse_number());
+    Expression member = node(attribute, expect_name(), std::move(object));
+    member.value = member.name;
+    return member;
   }
 
   Expression parse_subscript(Expression object) {
@@ -251,13 +335,6 @@ class Parser {
     return subscript;
   }
 
-  void parse_separated(std::string_view closer, const auto& parse_element) {
-    while (!accept(closer)) {
-      parse_element();
-      if (!sees(closer)) expect(",");
-    }
-  }
-
   void parse_arguments(Expression& invocation) {
     parse_separated(")", [&] {
       if (!sees("=", 1)) return invocation.children.push_back(parse_expression());
@@ -269,14 +346,14 @@ class Parser {
 
   Expression parse_primary() {
     if (peek().kind == Token::Kind::string) return parse_strings();
-    if (peek().kind == Token::Kind::integer) return parse_integer();
+    if (peek().kind == Token::Kind::number) return parse_number();
     if (accept_any({"true", "True"})) return constant(true);
     if (accept_any({"false", "False"})) return constant(false);
     if (accept_any({"none", "None"})) return constant(None{});
 
     Expression primary;
     if (accept("(")) {
-      primary = parse_expression();
+      primary = sees(")") ? Expression{tuple} : parse_tuple();
       expect(")");
     } else if (accept("[")) {
       primary.kind = list;
@@ -289,9 +366,7 @@ class Parser {
         primary.children.push_back(parse_expression());
       });
     } else {
-      primary.name = expect_name();
-      primary.kind = accept("(") ? call : variable;
-      if (primary.kind == call) parse_arguments(primary);
+      primary = {variable, expect_name()};
     }
     return primary;
   }
@@ -302,14 +377,15 @@ class Parser {
     return constant(text);
   }
 
-  Expression parse_integer() {
+  Expression parse_number() {
     const std::string& digits = peek().text;
-    std::int64_t number = 0;
-    const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
-    if (error != std::errc() || stop != digits.data() + digits.size()) unsupported(str("the number ", digits));
-    if (sees(".", 1)) unsupported("a number with a fraction");
-    ++position_;
-    return constant(number);
+    const auto read = [&](auto number) {
+      const auto [stop, error] = std::from_chars(digits.data(), digits.data() + digits.size(), number);
+      if (error != std::errc() || stop != digits.data() + digits.size()) unsupported(str("the number ", digits));
+      ++position_;
+      return constant(number);
+    };
+    return digits.find_first_of(".eE") == std::string::npos ? read(std::int64_t{}) : read(double{});
   }
 
   std::vector<Token> tokens_;

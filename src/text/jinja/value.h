@@ -1,12 +1,16 @@
 #pragma once
 
+#include <compare>
 #include <concepts>
 #include <cstdint>
 #include <functional>
+#include <initializer_list>
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
 #include <vector>
 
@@ -15,8 +19,9 @@
 namespace tegula::jinja {
 
 class Value;
+class Dict;
+struct Function;
 using List = std::vector<Value>;
-using Dict = std::map<std::string, Value, std::less<>>;
 
 struct Undefined {
   bool operator==(const Undefined&) const = default;
@@ -29,9 +34,20 @@ struct Namespace {
   Dict* members;
   bool operator==(const Namespace&) const = default;
 };
-struct Function {
-  Value (*call)(const List& arguments);
-  bool operator==(const Function&) const = default;
+/// The variable `loop`.
+struct Loop {
+  std::shared_ptr<const List> items;
+  std::int64_t index;
+  bool operator==(const Loop&) const = default;
+};
+
+/// Python has further types that hold a text or a list, and differ from `str` and `list` in a few respects.
+enum class Subtype : std::uint8_t {
+  plain,
+  markup,  ///< What `safe` gives. It escapes, as HTML, a plain string that is added to it.
+  tuple,
+  view,       ///< A range, or the keys or the items of a mapping.
+  generator,  ///< What `map` and `select` give. It is true even when empty.
 };
 
 /// A value of a template, which behaves as Python's would. Copies are cheap.
@@ -40,18 +56,23 @@ class Value {
   Value() = default;
   Value(None none) : data_(none) {}
   Value(std::same_as<bool> auto truth) : data_(truth) {}
-  Value(std::int64_t number) : data_(number) {}
-  Value(Text text);
-  Value(std::string text) : Value(Text(std::move(text))) {}
-  Value(List list);
+  Value(std::signed_integral auto number) : data_(std::int64_t{number}) {}
+  Value(std::same_as<double> auto number) : data_(number) {}
+  Value(Text text, Subtype subtype = Subtype::plain);
+  Value(const std::string& text) : Value(Text(text)) {}
+  Value(const char* text) : Value(Text(text)) {}
+  Value(List list, Subtype subtype = Subtype::plain);
   Value(Dict dict);
   Value(Namespace space) : data_(space) {}
-  Value(Function function) : data_(function) {}
+  /// `captured` is the value, if any, that the function keeps alive.
+  Value(Function function, const Value& captured);
+  static Value loop(const Value& list, std::int64_t index);
 
   /// Null unless the value is a `T`.
   template <class T>
   const T* get() const {
-    if constexpr (std::same_as<T, Text> || std::same_as<T, List> || std::same_as<T, Dict>) {
+    if constexpr (std::same_as<T, Text> || std::same_as<T, List> || std::same_as<T, Dict> ||
+                  std::same_as<T, Function>) {
       const auto* shared = std::get_if<std::shared_ptr<const T>>(&data_);
       return shared == nullptr ? nullptr : shared->get();
     } else {
@@ -62,20 +83,30 @@ class Value {
   bool is() const {
     return get<T>() != nullptr;
   }
+  bool is_integer() const { return is<std::int64_t>() || is<bool>(); }
+  bool is_number() const { return is_integer() || is<double>(); }
+  Subtype subtype() const { return subtype_; }
 
+  /// Each of these takes only its own kind.
   std::int64_t integer() const;
-  /// To compare or search. What is to be printed comes from `text`, which keeps the tags.
+  double number() const;
+  const Text& as_text() const;
+  const Dict& as_dict() const;
+  /// To compare or search. What is to be printed comes from `text` or `as_text`, which keep the tags.
   const std::string& string() const;
+
   bool truth() const;
   /// As `{{ value }}` prints it.
   Text text() const;
-  /// The elements of a list, or the characters of a string.
+  /// The elements of a list, the characters of a string, or the keys of a mapping.
   List items() const;
+  std::int64_t length() const;
   /// `value[key]`, which is undefined where there is no such item.
   Value item(const Value& key) const;
   Value slice(const Value& start, const Value& stop, const Value& step) const;
   bool contains(const Value& part) const;
   bool operator==(const Value& other) const;
+  std::partial_ordering compare(const Value& other) const;
 
   /// For errors: "a string".
   std::string_view kind() const;
@@ -83,36 +114,51 @@ class Value {
  private:
   void nest(const Value& part);
 
-  std::variant<Undefined, None, bool, std::int64_t, std::shared_ptr<const Text>, std::shared_ptr<const List>,
-               std::shared_ptr<const Dict>, Namespace, Function>
+  std::variant<Undefined, None, bool, std::int64_t, double, std::shared_ptr<const Text>, std::shared_ptr<const List>,
+               std::shared_ptr<const Dict>, Namespace, std::shared_ptr<const Function>, Loop>
       data_;
   int depth_ = 0;
+  Subtype subtype_ = Subtype::plain;
 };
 
-/// Of expressions, statements and values, which are all walked by recursion.
-inline constexpr int max_depth = 200;
-
-/// While it lives, bounds the time and the memory of the template that this thread runs. Both count in bytes.
-class Budget {
+/// Keeps its keys in the order in which they came.
+class Dict {
  public:
-  /// What a value or an operation costs, beside its text.
-  static constexpr std::size_t step = 64;
+  using Entry = std::pair<Value, Value>;
 
-  explicit Budget(std::size_t bytes);
-  Budget(const Budget&) = delete;
-  Budget& operator=(const Budget&) = delete;
-  ~Budget();
+  Dict() = default;
+  Dict(std::initializer_list<Entry> entries);
 
-  static void spend(std::size_t bytes);
+  void set(const Value& key, Value value);
+  /// Null if there is no such key.
+  const Value* find(const Value& key) const;
+  const std::vector<Entry>& entries() const { return entries_; }
+  /// Each entry as a tuple.
+  List pairs() const;
+
+ private:
+  std::vector<Entry> entries_;
+  std::map<std::string, std::size_t> positions_;
 };
 
-/// As `std::string_view::find`, but in linear time.
-std::size_t find(std::string_view text, std::string_view part);
+struct Arguments {
+  /// Gives the positional arguments the names of the parameters. Only if the last of those is "*" may any be left over.
+  void bind(std::string_view function, std::span<const std::string_view> parameters);
 
-/// Refuses a part of Jinja that is not implemented.
-[[noreturn]] void refuse(std::string_view what);
+  /// Null if it was not given.
+  const Value* find(std::string_view name) const;
+  const Value& operator[](std::string_view name) const;
+  Value get(std::string_view name, Value fallback) const;
 
-/// Python's `str.isspace`.
-bool is_space(char32_t code);
+  List positional;
+  std::vector<std::pair<std::string_view, Value>> named;
+};
+
+/// A macro, a global function, or a method with its object.
+struct Function {
+  std::function<Value(Arguments)> call;
+};
+
+[[noreturn]] void mismatch(std::string_view wanted, const Value& found);
 
 }  // namespace tegula::jinja
