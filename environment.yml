@@ -29,6 +29,7 @@ dependencies:
   - libcurl
   - cli11
   - indicators
+  - libedit
   - python=3.12
   - nanobind
   - numpy

@@ -49,28 +49,29 @@ std::string to_json(const llm::Completion& completion, const Device& device) {
          ", \"decode_tokens_per_s\": " + std::to_string(completion.decode_tokens_per_s) + "}";
 }
 
-llm::Session open_session(const ModelArguments& arguments, const std::stop_token& stop) {
-  // A device that is not there should fail before a long download.
-  const Device chosen = open_device(arguments.device);
-  const llm::Model model = llm::load(download(arguments.name, stop), {.device = chosen, .dtype = arguments.dtype});
-  std::fprintf(stderr, "%s: %.0f MB, run in %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
-               std::string(to_string(model.dtype())).c_str(), chosen.name().c_str(), chosen.description().c_str());
-  return llm::Session(model, arguments.session);
-}
-
 }  // namespace
 
-std::string read_standard_input() {
+llm::Model load_model(const ModelArguments& arguments, const std::stop_token& stop) {
+  // A device that is not there should fail before a long download.
+  const Device chosen = open_device(arguments.device);
+  llm::Model model = llm::load(download(arguments.name, stop), {.device = chosen, .dtype = arguments.dtype});
+  std::fprintf(stderr, "%s: %.0f MB, run in %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
+               std::string(to_string(model.dtype())).c_str(), chosen.name().c_str(), chosen.description().c_str());
+  return model;
+}
+
+std::string read_text(std::FILE* file, const std::string& name, bool one_line) {
   constexpr std::size_t most_bytes = 16 << 20;  // Millions of tokens.
   constexpr std::string_view byte_order_mark = "\xEF\xBB\xBF";
   std::string text;
-  for (int byte = std::getchar(); byte != EOF; byte = std::getchar()) {
+  for (int byte = std::getc(file); byte != EOF; byte = std::getc(file)) {
     if (byte == '\n' && text.ends_with('\r')) text.pop_back();
-    if (text.size() == most_bytes) throw Error(ErrorCode::out_of_range, "standard input is longer than 16 MiB");
+    if (byte == '\n' && one_line) break;
+    if (text.size() == most_bytes) throw Error(ErrorCode::out_of_range, name + " is longer than 16 MiB");
     text += static_cast<char>(byte);
   }
-  if (std::ferror(stdin) != 0) {
-    throw Error(ErrorCode::io, "cannot read standard input: " + std::generic_category().message(errno));
+  if (std::ferror(file) != 0) {
+    throw Error(ErrorCode::io, "cannot read " + name + ": " + std::generic_category().message(errno));
   }
   if (text.starts_with(byte_order_mark)) text.erase(0, byte_order_mark.size());
   if (text.ends_with('\n')) text.pop_back();
@@ -87,7 +88,7 @@ std::string printable(std::string_view text) {
   constexpr std::string_view digits = "0123456789abcdef";
   std::string shown;
   for (const unsigned char letter : text) {
-    if (letter == '\n' || (letter >= ' ' && letter != 0x7F)) {
+    if (letter == '\n' || letter == '\t' || (letter >= ' ' && letter != 0x7F)) {
       shown += static_cast<char>(letter);
     } else {
       shown += {'\\', 'x', digits[letter / 16], digits[letter % 16]};
@@ -97,7 +98,7 @@ std::string printable(std::string_view text) {
 }
 
 void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop) {
-  llm::Session session = open_session(model, stop);
+  llm::Session session(load_model(model, stop), model.session);
   arguments.options.stop = stop;
   llm::Generation generation = arguments.chat ? session.chat(arguments.prompt, arguments.options)
                                               : session.generate(arguments.prompt, arguments.options);
@@ -112,7 +113,7 @@ void generate(const ModelArguments& model, GenerateArguments arguments, const st
 }
 
 void explain(const ModelArguments& model, const ExplainOptions& options, const std::stop_token& stop) {
-  const Explanation explanation = open_session(model, stop).explain(options);
+  const Explanation explanation = llm::Session(load_model(model, stop), model.session).explain(options);
   print(to_string(explanation));
   std::fprintf(stderr, "each token: %" PRId64 " launches of %zu kernels, with %.2f MB of intermediates\n",
                explanation.launches, explanation.kernels.size(), megabytes(explanation.arena_bytes));

@@ -1,6 +1,7 @@
 // What each command does. Results go to stdout, progress and figures to stderr.
 #pragma once
 
+#include <cstdio>
 #include <optional>
 #include <stop_token>
 #include <string>
@@ -25,12 +26,15 @@ struct GenerateArguments {
   llm::GenerateOptions options;
 };
 
-/// All of it, without a byte order mark or the last line end, and with CRLF as LF.
-std::string read_standard_input();
+/// Without a byte order mark or the last line end, and with CRLF as LF. `name` stands for the file in errors.
+std::string read_text(std::FILE* file, const std::string& name, bool one_line = false);
 /// To stdout, at once.
 void print(std::string_view text);
-/// For text that quotes a file: shows the control characters, but line ends, that a terminal would obey.
+/// For text that quotes a file: shows the control characters, but line ends and tabs, that a terminal would obey.
 std::string printable(std::string_view text);
+
+/// Downloads it if need be, and says on stderr where it runs.
+llm::Model load_model(const ModelArguments& arguments, const std::stop_token& stop);
 
 void generate(const ModelArguments& model, GenerateArguments arguments, const std::stop_token& stop);
 void explain(const ModelArguments& model, const ExplainOptions& options, const std::stop_token& stop);

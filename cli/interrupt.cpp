@@ -2,26 +2,46 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <mutex>
 #include <thread>
 
 namespace tegula::cli {
+namespace {
+
+/// A signal handler may not request a stop, so every thread blocks the signal and one waits for it.
+class Listener {
+ public:
+  Listener() {
+    sigemptyset(&signals_);
+    sigaddset(&signals_, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
+    std::thread(&Listener::listen, this).detach();
+  }
+
+  std::stop_token renew() {
+    const std::scoped_lock lock(mutex_);
+    source_ = {};
+    return source_.get_token();
+  }
+
+ private:
+  void listen() {
+    for (int signal = 0; sigwait(&signals_, &signal) == 0;) {
+      const std::scoped_lock lock(mutex_);
+      if (!source_.request_stop()) std::_Exit(interrupted_status);
+    }
+  }
+
+  sigset_t signals_;
+  std::mutex mutex_;
+  std::stop_source source_;
+};
+
+}  // namespace
 
 std::stop_token stop_on_interrupt() {
-  // A signal handler may not request a stop, so every thread blocks the signal and one waits for it.
-  sigset_t signals;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGINT);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-
-  const std::stop_source source;
-  std::thread([signals, stop = source]() mutable {
-    int signal = 0;
-    sigwait(&signals, &signal);
-    stop.request_stop();
-    sigwait(&signals, &signal);
-    std::_Exit(interrupted_status);
-  }).detach();
-  return source.get_token();
+  static auto* const listener = new Listener;  // Its thread outlives main.
+  return listener->renew();
 }
 
 }  // namespace tegula::cli

@@ -8,6 +8,7 @@ namespace tegula::cli {
 inline constexpr int interrupted_status = 130;
 
 /// Turns the first Ctrl-C into a stop request; the second ends the program. Call it before any thread starts.
+/// A later call starts that count again, with a new token.
 std::stop_token stop_on_interrupt();
 
 }  // namespace tegula::cli

@@ -8,9 +8,11 @@
 #include <map>
 #include <string>
 
+#include "chat.h"
 #include "commands.h"
 #include "devices.h"
 #include "interrupt.h"
+#include "perplexity.h"
 #include "run.h"
 
 namespace tegula::cli {
@@ -18,6 +20,7 @@ namespace {
 
 constexpr int error_status = 1;
 constexpr int usage_status = 2;
+constexpr const char* language_model = "A folder, a GGUF file, or the name of either on the Hugging Face hub";
 
 /// Takes the numbers from `least` to `most`, which `wanted` puts in words.
 CLI::Validator number(const std::string& wanted, double least, double most = std::numeric_limits<double>::max()) {
@@ -38,29 +41,24 @@ void add_inputs(CLI::App& command, RunArguments& arguments) {
   command.add_option("--input", arguments.inputs, "NAME=FILE.npy, or an .npz file that names the ONNX model's inputs");
 }
 
-void add_session_options(CLI::App& command, ModelArguments& model) {
+void add_dtype(CLI::App& command, ModelArguments& model) {
   command
       .add_option_function<std::string>(
           "--dtype", [&](const std::string& name) { model.dtype = parse_dtype(name); }, "By default the checkpoint's")
       ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+}
+
+void add_session_options(CLI::App& command, ModelArguments& model) {
+  add_dtype(command, model);
   command
       .add_option("--context", model.session.context, "The most tokens of prompt and output; by default the model's")
       ->check(number("2 or more", 2));
 }
 
-void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArguments& arguments) {
-  llm::GenerateOptions& options = arguments.options;
+void add_reply_options(CLI::App& command, llm::GenerateOptions& options) {
   const CLI::Validator not_negative = number("0 or more", 0);
-  command
-      .add_option("--prompt", arguments.prompt,
-                  "The text to continue, or with --chat to answer; - reads standard input")
-      ->required();
-  CLI::Option* chat = command.add_flag("--chat", arguments.chat, "Put the prompt in the model's chat format");
-  command.add_option("--system", model.session.system, "The chat's system message; - reads standard input")
-      ->needs(chat);
   command.add_option("--max-tokens", options.max_tokens, "By default, until the text ends or the context is full")
       ->check(not_negative);
-  command.add_flag("--json", arguments.json, "Print the text, the token ids and the speeds as one JSON object");
 
   const std::string sampling = "Sampling (by default as in the model's generation_config.json)";
   command.add_option("--temperature", options.temperature, "0 takes the likeliest token")
@@ -76,6 +74,38 @@ void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArgu
       ->check(number("positive", std::numeric_limits<double>::min()))
       ->group(sampling);
   command.add_option("--seed", options.seed, "By default a fresh one")->check(not_negative)->group(sampling);
+}
+
+void add_generate_options(CLI::App& command, ModelArguments& model, GenerateArguments& arguments) {
+  command
+      .add_option("--prompt", arguments.prompt,
+                  "The text to continue, or with --chat to answer; - reads standard input")
+      ->required();
+  CLI::Option* chat = command.add_flag("--chat", arguments.chat, "Put the prompt in the model's chat format");
+  command.add_option("--system", model.session.system, "The chat's system message; - reads standard input")
+      ->needs(chat);
+  command.add_flag("--json", arguments.json, "Print the text, the token ids and the speeds as one JSON object");
+  add_reply_options(command, arguments.options);
+}
+
+void add_chat_options(CLI::App& command, ModelArguments& model, llm::GenerateOptions& options) {
+  add_model(command, model, language_model);
+  add_session_options(command, model);
+  command.add_option("--system", model.session.system, "The system message");
+  command.add_flag("--think,!--no-think", model.session.enable_thinking,
+                   "Whether a model that can reason first does so; by default its template decides");
+  add_reply_options(command, options);
+}
+
+void add_perplexity_options(CLI::App& command, ModelArguments& model, PerplexityArguments& arguments) {
+  add_model(command, model, language_model);
+  command.add_option("FILE", arguments.file, "Text in UTF-8; - reads standard input")->required();
+  add_dtype(command, model);
+  command.add_option("--context", arguments.context, "The tokens of one window; by default 512")
+      ->check(number("2 or more", 2));
+  command.add_option("--stride", arguments.stride, "How far the window moves; by default half its size")
+      ->check(number("1 or more", 1));
+  command.add_flag("--json", arguments.json, "Print the result as one JSON object");
 }
 
 /// Reads each NAME=1,128. A scalar is NAME=.
@@ -122,17 +152,26 @@ int run(int argc, char** argv, std::stop_token& stop) {
 
   GenerateArguments arguments;
   CLI::App& generate_command = *app.add_subcommand("generate", "Stream text from a language model");
-  add_model(generate_command, model, "A folder, a GGUF file, or the name of either on the Hugging Face hub");
+  add_model(generate_command, model, language_model);
   add_session_options(generate_command, model);
   add_generate_options(generate_command, model, arguments);
   generate_command.callback([&] {
     const bool system_is_piped = model.session.system == "-";
     if (system_is_piped && arguments.prompt == "-")
       throw CLI::ValidationError("--system", "--prompt reads standard input already");
-    if (system_is_piped) model.session.system = read_standard_input();
-    if (arguments.prompt == "-") arguments.prompt = read_standard_input();
+    if (system_is_piped) model.session.system = read_text(stdin, "standard input");
+    if (arguments.prompt == "-") arguments.prompt = read_text(stdin, "standard input");
     generate(model, arguments, stop = stop_on_interrupt());
   });
+
+  CLI::App& chat_command = *app.add_subcommand("chat", "Talk with a language model");
+  add_chat_options(chat_command, model, arguments.options);
+  chat_command.callback([&] { chat(model, arguments.options, stop); });
+
+  PerplexityArguments scoring;
+  CLI::App& perplexity_command = *app.add_subcommand("perplexity", "Measure how well a language model predicts a text");
+  add_perplexity_options(perplexity_command, model, scoring);
+  perplexity_command.callback([&] { perplexity(model, scoring, stop = stop_on_interrupt()); });
 
   RunArguments run_arguments;
   CLI::App& run_command = *app.add_subcommand("run", "Run an ONNX model, or without --input list its inputs");

@@ -11,8 +11,8 @@ install(CODE "set(TEGULA_PATCHELF \"${TEGULA_PATCHELF}\")
 # Ours, and those of the packages whose code we ship. scripts/install-deps puts theirs under share/licenses.
 function(tegula_install_licenses folder)
   install(FILES LICENSE NOTICE DESTINATION ${folder} ${ARGN})
-  foreach(package cli11 dlpack indicators libdeflate libhwy libprotobuf libstdc++ libutf8proc libvulkan-headers
-                  nanobind nlohmann_json spirv-headers vulkan-memory-allocator webgpu-headers wgpu-native xxhash)
+  foreach(package cli11 dlpack indicators libdeflate libedit libhwy libprotobuf libstdc++ libutf8proc libvulkan-headers
+                  nanobind ncurses nlohmann_json spirv-headers vulkan-memory-allocator webgpu-headers wgpu-native xxhash)
     list(TRANSFORM CMAKE_PREFIX_PATH APPEND /share/licenses/${package} OUTPUT_VARIABLE texts)
     install(DIRECTORY ${texts} DESTINATION ${folder} OPTIONAL ${ARGN})
   endforeach()

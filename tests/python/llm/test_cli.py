@@ -1,14 +1,19 @@
 """The command line and the examples, run as their users run them."""
 
 import json
+import math
 import os
+import pty
+import select
 import signal
 import socket
 import subprocess
 import sys
+import termios
 from pathlib import Path
 
 import pytest
+import torch
 from tiny_models import edited_copy, greedy, with_weights
 
 import tegula as tg
@@ -64,6 +69,72 @@ def test_text_from_standard_input(folder):
     assert "system\nBe brief.<|im_end|>" in prompt("--chat", "--prompt", "x", "--system", "-", input=b"Be brief.\n")
     for saved, cause in [(b"", "empty"), ("Rom".encode("utf-16"), "not UTF-8"), (b"x" * (17 << 20), "16 MiB")]:
         assert cause in tegula("generate", folder, "--prompt", "-", "--device", "cpu", input=saved, status=1)[1]
+
+
+def test_chat_from_a_pipe(folder):
+    session = tg.llm.Session(tg.llm.load(folder, device="cpu"), system="Be brief.")
+    replies = [session.chat(message, max_tokens=6).finish().text for message in ("Grüße", "two\nlines")]
+    session.reset()
+    replies.append(session.chat("/again", max_tokens=6).finish().text)
+    typed = "\ufeffGrüße\r\n\ntwo\\\nlines\n/reset\n/again\n/exit\nunread".encode()
+    output, _ = tegula("chat", folder, "--system", "Be brief.", "--max-tokens", 6, "--device", "cpu", input=typed)
+    assert output == "".join(f"{reply}\n" for reply in replies)
+
+
+def test_chat_at_a_terminal(folder):
+    session = tg.llm.Session(tg.llm.load(folder, device="cpu"))
+    replies = [session.chat(message, max_tokens=6).finish().text for message in ("Grüße", "Grüße!")]
+    terminal, its_side = pty.openpty()
+    command = [PROGRAMS / "tegula", "chat", folder, "--max-tokens", "6", "--device", "cpu"]
+    environment = os.environ | {"TERM": "xterm", "LC_ALL": "C"}
+    with subprocess.Popen(command, stdin=its_side, stderr=its_side, stdout=subprocess.PIPE, env=environment) as chat:
+        try:
+            # Ctrl-C, the left arrow and backspace; then the up arrow; then Ctrl-D.
+            for keys in ("drop\x03Grüßöe\x1b[D\x7f\r", "\x1b[A!\r", "\x04"):
+                shown = b""
+                while not shown.endswith(b"\n> ") or termios.tcgetattr(terminal)[3] & termios.ICANON:
+                    assert chat.poll() is None
+                    shown += os.read(terminal, 4096) if select.select([terminal], [], [], 0.01)[0] else b""
+                os.write(terminal, keys.encode())
+            assert chat.communicate(timeout=60)[0].decode() == "".join(f"{reply}\n" for reply in replies)
+        finally:
+            chat.kill()
+    assert chat.returncode == 0
+    assert termios.tcgetattr(terminal)[3] & termios.ISIG
+    os.close(terminal)
+    os.close(its_side)
+
+
+@pytest.mark.parametrize(("context", "stride"), [(400, 200), (16, 5), (16, 15)])
+def test_perplexity(zoo, folder, tmp_path, context, stride):
+    text = "Die Dächer von Rom sind rot.\nA tegula is flat, and an imbrex is curved."
+    (tmp_path / "text").write_bytes(("\ufeff" + text + "\n").replace("\n", "\r\n").encode())
+    tokenizer = tg.llm.Tokenizer(folder)
+    opening = [token for token in tokenizer.encode("")[:1] if token == tokenizer.bos_token_id]
+    ids = opening + tokenizer.encode(text, add_special_tokens=False)
+    losses = []
+    for end in [*range(context, len(ids), stride), len(ids)]:
+        window = torch.tensor(opening + ids[max(end - context, 0) + len(opening) : end])
+        with torch.no_grad():
+            logits = zoo.reference("llama3")(window[None]).logits[0, :-1].double()
+        losses += torch.nn.functional.cross_entropy(logits, window[1:], reduction="none").tolist()[
+            len(losses) + 1 - end :
+        ]
+    options = ["--context", context, "--stride", stride, "--device", "cpu", "--json"]
+    result = json.loads(tegula("perplexity", folder, tmp_path / "text", *options)[0])
+    assert result["tokens"] == len(losses) == len(ids) - 1
+    assert result["perplexity"] == pytest.approx(math.exp(sum(losses) / len(losses)), rel=1e-4)
+
+
+def test_perplexity_refuses(folder):
+    for arguments, text, cause in [
+        (["absent.txt"], b"", "cannot open absent.txt"),
+        (["-"], b"", "too short"),
+        (["-"], b"R\xf6m", "not UTF-8 at byte 1"),
+        (["-", "--context", 8, "--stride", 8], b"Rome", "--stride must be less"),
+        (["-", "--context", 10**9], b"Rome", "more than the model's"),
+    ]:
+        assert cause in tegula("perplexity", folder, *arguments, "--device", "cpu", input=text, status=1)[1]
 
 
 def test_activations_that_overflow(folder, tmp_path):
