@@ -184,13 +184,13 @@ Device open_device(const std::string& name) {
   if (name != "auto") return chosen;
   for (const char* better : {"cuda", "vulkan", "webgpu"}) {
     if (chosen.name().starts_with(better)) break;
-    std::string reason;
     try {
-      reason = "device " + device(better).name() + ": it is a GPU in software";
+      const Device other = device(better);
+      if (other.target().emulated)
+        std::fprintf(stderr, "auto passed over device %s: it is a GPU in software\n", other.name().c_str());
     } catch (const Error& error) {
-      reason = error.what();
+      std::fprintf(stderr, "auto passed over %s\n", printable(error.what()).c_str());
     }
-    std::fprintf(stderr, "auto passed over %s\n", printable(reason).c_str());
   }
   return chosen;
 }

@@ -67,6 +67,7 @@ class Kernel : public testing::TestWithParam<Variant> {
 
   /// Then each thread is slow, and one block runs at a time.
   bool is_interpreted() const { return interpreted_; }
+  bool has_int64_atomics() const { return target_.int64_atomics; }
 
   Array array(Dtype dtype, const Shape& shape, const Formula& formula);
   Array blank(Dtype dtype, const Shape& shape);

@@ -85,6 +85,7 @@ std::uint64_t Timeline::done() const {
 
 void Timeline::wait(std::uint64_t submission) {
   context_.require_usable();
+  if (done() < submission) check_interrupt();  // A long run of short waits must hear one too.
   VkSemaphore semaphore = semaphore_.get();
   const VkSemaphoreWaitInfo info{.sType = VK_STRUCTURE_TYPE_SEMAPHORE_WAIT_INFO,
                                  .semaphoreCount = 1,

@@ -43,6 +43,18 @@ def test_devices():
     assert listed == [device.name for device in tg.devices()]
 
 
+def test_devices_are_checked():
+    report = tegula("devices", "--check")[0]
+    assert report.count("  float16 product     ok, ") == len(tg.devices())
+
+
+def test_auto_says_what_it_passed_over(folder):
+    said = tegula("explain", folder)[1]
+    chosen = tg.device().name.partition(":")[0]
+    assert ("auto passed over device cuda:0: " in said) == (chosen != "cuda")
+    assert f"passed over device {chosen}" not in said
+
+
 def test_generate(zoo, folder, device):
     command = ["generate", folder, "--prompt", "Grüße", "--max-tokens", 30, "--device", device.name]
     result = json.loads(tegula(*command, "--json")[0])
