@@ -30,7 +30,11 @@ Shape arrange_rows(Map& map, const Target& target) {
   const std::int64_t length = map.formula.shape.back();
   const std::int64_t elements = target.tile_elements();
   // A very long row takes wide passes even on a small target, which keeps the running totals short.
-  const std::int64_t pass = length > 64 * elements ? std::max<std::int64_t>(elements, 256) : elements;
+  std::int64_t pass = length > 64 * elements ? std::max<std::int64_t>(elements, 256) : elements;
+  // A block that has a compute unit to itself waits for each of its passes, so it takes few.
+  if (target.hides_latency() && element_count(map.formula.shape) <= length * target.compute_units) {
+    pass = longest_resident_row(target);
+  }
   const std::int64_t width = length <= longest_resident_row(target) ? ceil_pow2(length) : pass;
   const std::int64_t height = std::max<std::int64_t>(elements / width, 1);
   return {target.has_threads() ? height : std::min(height, ceil_pow2(rows)), width};
