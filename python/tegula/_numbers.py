@@ -4,13 +4,10 @@ Python does the arithmetic among them, on each call, so that it gives just what 
 meet a tensor are further arguments of the program.
 """
 
-import builtins
-import itertools
 import math
 import numbers
 import operator
-import threading
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -111,45 +108,6 @@ def _same(value: Any) -> Any:
 
 def _are_numbers(values: Sequence[Any]) -> bool:
     return all(isinstance(value, (Number, *_PLAIN)) for value in values)
-
-
-class CompensatedSum:
-    """While any thread is within it, the built-in `sum` takes a `Number` for the number that it stands for.
-
-    `sum` compensates its roundings only for objects whose type is exactly `float`, and has no hook for others.
-    """
-
-    _lock = threading.Lock()
-    _users = 0
-    _original: Callable[..., Any] = sum
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if CompensatedSum._users == 0:
-                CompensatedSum._original = builtins.sum
-                builtins.sum = self._sum
-            CompensatedSum._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            CompensatedSum._users -= 1
-            if CompensatedSum._users == 0:
-                builtins.sum = CompensatedSum._original
-
-    @staticmethod
-    def _sum(iterable: Iterable[Any], /, start: Any = 0) -> Any:
-        original, terms = CompensatedSum._original, iter(iterable)
-        leading = [start]
-        for term in terms:
-            if not _are_numbers([start, term]):
-                terms = itertools.chain([term], terms)
-                break
-            leading.append(term)
-
-        def add_up(first: Any, *others: Any) -> Any:
-            return original(others, first)
-
-        return original(terms, compute(add_up, *leading) if Number in map(type, leading) else add_up(*leading))
 
 
 class Number(_core._Number):

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/bits.h"
+#include "core/extent.h"
 #include "core/text.h"
 
 namespace tegula::kernels {
@@ -41,10 +42,12 @@ Window distinct_part(const Operand& array, const Window& window) {
 }
 
 /// The one result of `reducer`, given a way to find the totals of it or of a part of it.
-Tile row_result(const Reducer& reducer, const std::function<std::vector<Tile>(const Reducer&)>& totals_of) {
+Tile row_result(const Reducer& reducer, const Window& window,
+                const std::function<std::vector<Tile>(const Reducer&)>& totals_of) {
   if (!reducer.finish) return totals_of(reducer).front();
-  // Threads would have to agree on a branch, which costs them more than a second total beside the first.
-  if (lang::target().has_threads()) return reducer.finish(totals_of(reducer));
+  // Over several rows, threads would have to agree on a branch, which costs more than a second total beside the first.
+  const bool one_row = element_count(window.extent) == window.extent.back();
+  if (lang::target().has_threads() && !one_row) return reducer.finish(totals_of(reducer));
   const auto total_of = [&](std::size_t i) {
     return totals_of({{reducer.dtypes[i]}, {reducer.identities[i]}, reducer.combine, {reducer.terms[i]}}).front();
   };
@@ -238,7 +241,7 @@ class Evaluator::Pass {
 
   Tile compute(const Formula::RowReduction& row, const Inputs& inputs) const {
     const int last = static_cast<int>(window_.extent.size()) - 1;
-    return row_result(row.reducer, [&](const Reducer& reducer) {
+    return row_result(row.reducer, window_, [&](const Reducer& reducer) {
       return reducer.fold(
           reducer.pad(reducer.enter(inputs.arguments), window_, last, evaluator_.ragged_row_length(window_)),
           {.axis = last, .keepdims = true});
@@ -287,7 +290,7 @@ void Evaluator::reduce_rows(const Window& window) {
     const auto* row = std::get_if<Formula::RowReduction>(&formula_.terms[i].kind);
     if (row == nullptr) continue;
     const std::optional<Tile> ragged = ragged_row_length(window);
-    known_[i].emplace(row_result(row->reducer, [&](const Reducer& reducer) {
+    known_[i].emplace(row_result(row->reducer, window, [&](const Reducer& reducer) {
       std::vector<Tile> totals = reducer.identity_tiles(window.extent);
       for (const Tile column : lang::range(0, lang::index_parameter(formula_.shape.back()), window.extent.back())) {
         const Window part = at_column(window, column);

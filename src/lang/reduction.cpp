@@ -99,6 +99,9 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Precision
                    "dot: needs shapes [m, k] and [k, n], not ", left, " and ", right);
   Dtype dtype = common_dtype(recorder, "dot", factors);
   recorder.require(dtype != bool_, "dot: needs numbers, not bool");
+  const Dtype first = recorder.dtype(factors[0]), second = recorder.dtype(factors[1]);
+  if (is_narrow_float(dtype) && is_integer(first) != is_integer(second))
+    dtype = ir::exact_product_dtype(first, second, float32);
 
   const Recorder::Content start = sum ? recorder.read(*sum) : Recorder::Content{.number = 0};
   Type type{ir::accumulator_dtype(dtype), {left[0], right[1]}};
@@ -115,7 +118,6 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Precision
                         to_string(Type{recorder.dtype(start), recorder.shape(start)})));
   }
   // Matrix units take any two operands of 8 bits as they are.
-  const Dtype first = recorder.dtype(factors[0]), second = recorder.dtype(factors[1]);
   const bool as_they_are =
       itemsize(first) == 1 && itemsize(second) == 1 && kind(first) == kind(second) && itemsize(dtype) < 4;
   const std::vector operands{recorder.value(factors[0], as_they_are ? first : dtype),

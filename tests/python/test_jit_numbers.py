@@ -18,7 +18,6 @@ FUNCTIONS = {
     "comparison": (lambda x, a, b: x * (a > b), [(2**53 + 1, 2.0**53), (0.1 + 1e-12, 0.1), (math.nan, 0)]),
     "shift": (lambda x, a, n: x * ((a << n) >> (n - 1)), [(3, 2), (3, 100)]),
     "builtins": (lambda x, a: x * abs(a) + round(a) + round(a, 1) + math.floor(a) + divmod(a, 2)[1], [(-2.55,), (3,)]),
-    "sum": (lambda x, a, b: x * sum([a, 1.0, b]) + sum([1e16, 1.0, b, x], start=0.0), [(1e16, -1e16), (0.1, 0.2)]),
     "branch": (lambda x, flag, a: x * a if flag and a > 1 else x - a, [(True, 2), (False, 2), (True, 0), (1, 3)]),
     "identity": (lambda x, flag: x * 2 if flag is True else x, [(True,), (False,), (1,)]),
     "type": (lambda x, a: x * isinstance(a, float) + np.isscalar(a), [(1.0,), (np.float32(1),), (1,)]),
@@ -49,13 +48,6 @@ def test_arithmetic_is_pythons(device, name, dtype):
     for numbers in calls * 2:
         got, want = compiled(x, *numbers), function(x, *numbers)
         assert (got.dtype, got.tolist()) == (want.dtype, want.tolist()), numbers
-
-
-def test_sum_is_the_built_in_again_after_a_trace_that_fails():
-    built_in = sum
-    with pytest.raises(TypeError):
-        tg.jit(lambda a: sum([a, "text"]))(1.0)
-    assert sum is built_in
 
 
 def test_the_values_are_right():

@@ -156,11 +156,28 @@ def test_a_wide_result_does_not_wrap(device, dtype):
     assert tg.matmul(y, y.T, dtype=dtype).item() == 1 << 41
 
 
+@cases(
+    "integer, value, real",
+    [(tg.int8, 101, tg.float8_e4m3fn), (tg.int16, 257, tg.bfloat16), (tg.int32, 70000, tg.float16)],
+)
+def test_an_integer_is_not_rounded_to_the_float_beside_it(device, integer, value, real):
+    x, y = tg.full((1,), value, dtype=integer, device=device), tg.ones((1,), dtype=real, device=device)
+    assert tg.matmul(x, y, dtype=tg.float32).item() == value
+
+
+def test_float8_that_is_widened_keeps_the_digits_of_a_float32_result(device):
+    values = np.abs(generator().standard_normal((64, 128)))
+    x, a = put(values, tg.float8_e4m3fn, device)
+    wide = tg.astype(x, tg.bfloat16)
+    assert_close(tg.matmul(wide, wide.T, dtype=tg.float32), a @ a.T, tg.float32)
+
+
 def test_a_float32_result_of_half_precision_is_not_rounded(device):
     (x, a), (y, b) = normal((70, 96), tg.bfloat16, device), normal((96, 40), tg.bfloat16, device, seed=1)
     assert_close(tg.matmul(x, y, dtype=tg.float32), a @ b, tg.float32)
     slope = tg.grad(lambda x: tg.sum(tg.matmul(x, y, dtype=tg.float32)))(x)
     assert_close(slope, np.ones((70, 40)) @ b.T, tg.bfloat16)
+    assert_close(tg.jvp(lambda x: tg.matmul(x, y, dtype=tg.float32), [x], [x])[1], a @ b, tg.float32)
     assert_close(tg.vmap(lambda row: tg.matmul(row, y, dtype=tg.float32))(x), a @ b, tg.float32)
 
 

@@ -117,7 +117,7 @@ ConvolutionBlocking choose_blocking(const Convolution& problem, const Target& ta
   const ProductSizes sizes{
       .m = as_rows ? filters : places,
       .n = as_rows ? places : filters,
-      .k = channels,
+      .k = target.has_threads() ? std::max(channels, terms) : channels,
       .batch = shape[1] * element_count(blocking.phases) * (blocking.in_runs ? rows : 1) * parts,
       .dtype = x.dtype,
       .k_is_contiguous = blocking.filters_first || w.strides[4] == 1,

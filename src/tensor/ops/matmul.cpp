@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/extent.h"
+#include "lang/accumulator.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/ops/matmul_launches.h"
@@ -33,8 +34,6 @@ class Matmul : public MatrixProduct {
     const Tensor& a = call.inputs[0];
     Tensor b = call.inputs[1];
     Tensor g = call.cotangents[0];
-    // Rounding costs the cotangent no range, and no digits that its products would keep.
-    if (a.dtype() == bfloat16) g = astype(g, bfloat16);
     // Each product would copy long rows that are not aligned, as those of logits often are. One copy can serve both,
     // and the kernel that computes the cotangent can write it.
     const std::int64_t n = g.shape(-1);
@@ -136,6 +135,11 @@ Tensor matmul(const Tensor& a, const Tensor& b, const MatmulOptions& options) {
     return astype(matmul(astype(a, uint8), astype(b, uint8), {.dtype = counts}), dtype);
   }
   if (multiplies_unconverted(a.dtype(), b.dtype())) operands = {a, b};
+  // Integers that meet a narrow float are not rounded to it if the result is wider.
+  if (is_integer(a.dtype()) != is_integer(b.dtype()) && itemsize(dtype) > itemsize(common)) {
+    const Dtype exact = ir::exact_product_dtype(a.dtype(), b.dtype(), widened(dtype));
+    operands = {astype(a, exact), astype(b, exact)};
+  }
   if (!accumulator_holds(operands[0].dtype(), operands[1].dtype(), dtype, a.shape(-1))) {
     for (Tensor& operand : operands) operand = astype(operand, widened(dtype));
   }

@@ -66,8 +66,7 @@ bool gives_the_same(Dtype left, Dtype right, Dtype dtype, std::int64_t k) {
       return itemsize(dtype) == 4 && (left == dtype || right == dtype);
     return (is_integer(dtype) && itemsize(dtype) <= 4) || fits_int32(left, right, k);
   }
-  // FP8 instructions keep fewer bits than a float32 product must.
-  if (is_float8(left) && is_float8(right)) return is_half(dtype);
+  if (is_float8(left) && is_float8(right)) return true;
   if (left == right) return ir::accumulator_dtype(left) == dtype;
   return result_type(left, right) == dtype && itemsize(dtype) > 1;
 }
@@ -77,15 +76,17 @@ double seconds_of(const kernels::Matmul& problem, const Target& target) {
 }
 
 /// Reads the operands from before their casts, where that is no slower than storing the casts.
-void skip_casts(kernels::Matmul& problem, const Scheduler& scheduler) {
+void skip_casts(kernels::Matmul& problem, Dtype result, const Scheduler& scheduler) {
   kernels::Matmul narrow = problem;
   narrow.a = before_widening(problem.a, scheduler);
   for (Operand& b : narrow.b) b = before_widening(b, scheduler);
   const Dtype dtype = problem.a.dtype, left = narrow.a.dtype, right = narrow.b.front().dtype;
   const std::int64_t k = problem.a.shape.back();
   if (problem.b.front().dtype != dtype || narrow.b.back().dtype != right || (left == dtype && right == dtype)) return;
+  // FP8 instructions keep fewer bits than a float32 result must.
+  const bool coarse = is_float8(left) && itemsize(result) >= 4;
   const bool as_narrow =
-      (left == right || multiplies_unconverted(left, right)) && gives_the_same(left, right, dtype, k);
+      !coarse && (left == right || multiplies_unconverted(left, right)) && gives_the_same(left, right, dtype, k);
   if (!as_narrow) {
     // One operand stays wide, and the kernel widens the other.
     if (right != dtype) narrow.a = problem.a;
@@ -131,7 +132,7 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
   const double terms = static_cast<double>(element_count(shape)) * a.shape.back() * weights.size();
   bool skinny = kernels::is_thin(shape.end()[-2]);
   if (!packed()) {
-    skip_casts(problem, scheduler);
+    skip_casts(problem, dtype, scheduler);
     align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler, precision_);
     kernels::ProductSizes sizes = problem.sizes(target);
     sizes.splits = sizes.k < INT32_MAX / 2 ? 0 : 1;
