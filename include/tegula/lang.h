@@ -148,10 +148,10 @@ struct AtomicOptions {
   /// By default `relaxed`, but `seq_cst` for `atomic_load` and `atomic_store`.
   std::optional<MemoryOrder> memory_order;
   bool return_prev = false;  ///< Makes a function whose result is optional give the previous values.
-  bool use_tma = false;      ///< For `atomic_add`: add through the bulk copy engine, where it can.
+  bool use_tma = false;      ///< For `atomic_add`: add by TMA, where it can.
 };
 
-/// Halves round at each addition.
+/// Half precision rounds at each addition.
 std::optional<Tile> atomic_add(const Elements& dst, const TileOrView& value, const AtomicOptions& options = {},
                                Where where = Where::current());
 /// Adds adjacent pairs or fours along the last axis, as one instruction where the device has it and they are aligned.
@@ -298,7 +298,7 @@ struct ReduceOptions {
   std::optional<int> axis;  ///< All of them by default.
   bool keepdims = false;
 };
-/// Halves are summed and multiplied in float32, which the result keeps. Bools and short integers become int32.
+/// Half precision is summed and multiplied in float32, which the result keeps. Bools and short integers become int32.
 Tile sum(const Tile& x, const ReduceOptions& options = {}, Where where = Where::current());
 Tile prod(const Tile& x, const ReduceOptions& options = {}, Where where = Where::current());
 Tile max(const Tile& x, const ReduceOptions& options = {}, Where where = Where::current());

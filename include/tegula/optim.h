@@ -14,7 +14,7 @@
 namespace tegula::optim {
 
 /// The steps taken so far, as an int32 of rank 0, and for each moment a tensor for each parameter. The moments of
-/// halves are float32.
+/// half precision are float32.
 using State = std::pair<Tensor, std::vector<std::vector<Tensor>>>;
 
 class Optimizer {

@@ -14,7 +14,7 @@ class State(NamedTuple):
     step: Tensor
     """The steps taken so far, as an int32 of rank 0."""
     moments: tuple[Any, ...]
-    """Each is a tree like the parameters. The moments of halves are float32."""
+    """Each is a tree like the parameters. The moments of half precision are float32."""
 
 
 class Optimizer:

@@ -22,7 +22,7 @@ struct Forward;
 struct Batch;
 
 /// The cost of a function that is not worth computing twice.
-inline constexpr int dear = 8;
+inline constexpr int expensive = 8;
 
 /// A function of one element of each input. The inputs have the result's shape.
 struct ElementwiseRule {

@@ -200,7 +200,7 @@ std::optional<Shape> partial_attention_shape(const Attention& problem, const Tar
 Grid attention(const Attention& problem) {
   const AttentionBlocking tile = AttentionBlocking::choose(problem, target());
   hint(tile.hints);
-  hint({.prefetch = is_thin(problem.q.shape[2])});
+  hint({.prefetch = is_skinny(problem.q.shape[2])});
   return for_each_place(tile, [&](const Place& place) { attend(problem, tile, place); });
 }
 

@@ -21,11 +21,11 @@ const MatrixInstruction* matrix_instruction_for(const ProductSizes& sizes, const
 
 ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target) {
   if (!target.has_threads()) {
-    return is_thin(sizes.m) ? skinny_vector_blocking(sizes, target) : vector_blocking(sizes, target);
+    return is_skinny(sizes.m) ? skinny_vector_blocking(sizes, target) : vector_blocking(sizes, target);
   }
   if (compiles_slowly(target)) {
     const std::int64_t m = ceil_pow2(sizes.m);
-    if (is_thin(m)) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
+    if (is_skinny(m)) return {m, 8, std::max<std::int64_t>(64 / m, 16), {.threads = 8}};
     const MatrixInstruction* mma = matrix_instruction_for(sizes, target);
     return {32, 32, mma != nullptr ? mma->k : 8, {.threads = 32}};
   }
@@ -38,7 +38,7 @@ std::vector<std::int64_t> strip_widths(std::int64_t n, const Target& target) {
   return {floor_pow2(n), n - floor_pow2(n)};
 }
 
-bool is_thin(std::int64_t rows) { return rows <= 8; }
+bool is_skinny(std::int64_t rows) { return rows <= 8; }
 
 bool has_aligned_rows(const Operand& x) {
   const std::int64_t vector = 16 / itemsize(x.dtype);

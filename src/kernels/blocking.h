@@ -42,7 +42,7 @@ ProductBlocking choose_blocking(const ProductSizes& sizes, const Target& target)
 std::vector<std::int64_t> strip_widths(std::int64_t n, const Target& target);
 
 /// Whether a product has so few rows that reading its right operand is all of its cost.
-bool is_thin(std::int64_t rows);
+bool is_skinny(std::int64_t rows);
 
 bool has_aligned_rows(const lang::Operand& x);
 

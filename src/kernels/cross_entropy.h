@@ -4,7 +4,7 @@
 
 namespace tegula::kernels {
 
-/// Nothing may be empty. The results are [rows], in float32 for halves.
+/// Nothing may be empty. The results are [rows], in float32 for half precision.
 struct CrossEntropy {
   Formula logits;         ///< [rows, classes]
   lang::Operand targets;  ///< [rows] integers, each a class or `ignore_index`

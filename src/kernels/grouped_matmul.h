@@ -18,7 +18,7 @@ struct GroupedMatmul {
   std::int64_t top = 1;
   /// With bare choices each row has blocks of its own, which suits a handful.
   std::variant<Choices, Routes> routing;
-  /// Gets a window of [m * top, n], and one sum for each of `w`, in float32 for halves.
+  /// Gets a window of [m * top, n], and one sum for each of `w`, in float32 for half precision.
   Epilogue epilogue;
   std::optional<Packed> packed;  ///< For all of `w`.
 };

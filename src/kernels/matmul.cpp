@@ -29,7 +29,7 @@ std::vector<Tile> batch_position(const Shape& batch) {
 /// Some of a tile's columns, with an accumulator for each product.
 struct Strip {
   Tile column;
-  std::vector<Tile> sums;
+  std::vector<Tile> accumulators;
 };
 
 std::vector<Strip> strips_of(const ProductBlocking& tile, const Tile& column, std::size_t products, Dtype dtype) {
@@ -74,18 +74,18 @@ Grid matmul(const Matmul& problem) {
   const std::optional<Passes> passes = choose_passes(sizes, problem.packed, target());
   ProductBlocking tile = passes ? passes->tile : choose_blocking(sizes, problem.packed, target());
   if (!passes && (problem.packed || !target().hides_latency())) {
-    if (!is_thin(tile.m)) tile.m = tunable("m", tile.m);
+    if (!is_skinny(tile.m)) tile.m = tunable("m", tile.m);
     tile.n = tunable("n", tile.n);
     tile.k = tunable("k", tile.k);
   }
   const std::int64_t rows = ceil_div(sizes.m, tile.m);
   const std::int64_t columns = ceil_div(sizes.n, tile.n);
   hint(tile.hints);
-  hint({.prefetch = is_thin(tile.m)});
+  hint({.prefetch = is_skinny(tile.m)});
 
   const auto [tile_row, tile_column] =
-      is_thin(tile.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))
-                                   : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
+      is_skinny(tile.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))
+                                     : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
   const Tile row = tile_row * tile.m;
   const Tile column = tile_column * tile.n;
   const std::vector<Tile> batch = batch_position({problem.a.shape.begin(), problem.a.shape.end() - 2});
@@ -114,10 +114,11 @@ Grid matmul(const Matmul& problem) {
   const auto step = [&](const Tile& k) {
     std::optional<Tile> left;
     const auto shared_left = [&] { return left ? *left : left.emplace(a({at(row, k), {tile.m, tile.k}})); };
-    for (Strip& strip : strips) b.multiply(shared_left, tile.k, at(k, strip.column), strip.sums, problem.precision);
+    for (Strip& strip : strips)
+      b.multiply(shared_left, tile.k, at(k, strip.column), strip.accumulators, problem.precision);
   };
   if (passes) {
-    strips.front().sums =
+    strips.front().accumulators =
         b.multiply_in_passes([&] { return a({at(row, 0), {tile.m, tile.k}}); }, *passes, at(0, column));
   } else if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
     // Beside packed weights even a loop of one step is felt, unless the step is long.
@@ -134,7 +135,7 @@ Grid matmul(const Matmul& problem) {
   for (const Strip& strip : strips) {
     std::vector<Tile> origin = at(row, strip.column);
     if (problem.splits > 1) origin.insert(origin.end() - 2, block_id(2));
-    problem.epilogue({origin, strip.sums.front().shape()}, strip.sums);
+    problem.epilogue({origin, strip.accumulators.front().shape()}, strip.accumulators);
   }
   return {rows * columns, sizes.batch, problem.splits};
 }

@@ -154,7 +154,7 @@ std::optional<ProductBlocking> packed_blocking(const ProductSizes& sizes, const 
   const bool has_unit = sizes.m > 1 && is_half(sizes.dtype) && !compiles_slowly(target);
   Candidates candidates(sizes, packing, target);
   if (has_unit) candidates.add_matrix_units();
-  if (!is_thin(sizes.m)) return candidates.cheapest();
+  if (!is_skinny(sizes.m)) return candidates.cheapest();
 
   // A matrix unit rounds the weights, so whether a sibling has been fused must not decide for or against it.
   ProductSizes alone = sizes;

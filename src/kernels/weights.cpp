@@ -46,7 +46,8 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
 std::optional<Passes> choose_passes(const ProductSizes& sizes, const std::optional<Packed>& packed,
                                     const Target& target) {
   constexpr std::int64_t vectors_a_pass = 2, passes = 8;
-  if (!packed || !target.has_threads() || target.converts_half || !is_thin(sizes.m) || sizes.products > vectors_a_pass)
+  if (!packed || !target.has_threads() || target.converts_half || !is_skinny(sizes.m) ||
+      sizes.products > vectors_a_pass)
     return {};
   const std::int64_t threads = std::max(target.block_threads, 16);
   const std::int64_t k = ceil_pow2(packed->length);
@@ -85,16 +86,17 @@ std::vector<PackedTile> Weights::load_packed(const std::vector<Tile>& origin, st
 }
 
 void Weights::multiply(const std::function<Tile()>& left, std::int64_t k, const std::vector<Tile>& origin,
-                       std::vector<Tile>& sums, Precision precision) const {
-  const std::int64_t n = sums.front().shape(1);
+                       std::vector<Tile>& accumulators, Precision precision) const {
+  const std::int64_t n = accumulators.front().shape(1);
   std::vector<Tile> plain;
   plain.reserve(views_.size());
   for (const View& view : views_) plain.push_back(load(view, origin, {k, n}));
   const std::vector<PackedTile> packed = load_packed(origin, k, n);
 
   const Tile a = left();
-  for (std::size_t i = 0; i < sums.size(); ++i) {
-    sums[i] = packed_ ? dot(a, transpose(packed[i].quantized()), sums[i]) : dot(a, plain[i], sums[i], precision);
+  for (std::size_t i = 0; i < accumulators.size(); ++i) {
+    accumulators[i] = packed_ ? dot(a, transpose(packed[i].quantized()), accumulators[i])
+                              : dot(a, plain[i], accumulators[i], precision);
   }
 }
 
@@ -116,10 +118,10 @@ std::vector<Tile> Weights::multiply_in_passes(const std::function<Tile()>& left,
       weights[i] = next[i];
     }
   }
-  std::vector<Tile> sums;
-  sums.reserve(parts.size());
-  for (const Tile& part : parts) sums.push_back(reshape(sum(reshape(part, {count, n}), {.axis = 0}), {1, n}));
-  return sums;
+  std::vector<Tile> accumulators;
+  accumulators.reserve(parts.size());
+  for (const Tile& part : parts) accumulators.push_back(reshape(sum(reshape(part, {count, n}), {.axis = 0}), {1, n}));
+  return accumulators;
 }
 
 Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {

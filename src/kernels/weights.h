@@ -44,10 +44,10 @@ class Weights {
 
   /// k, the number of terms of a sum.
   lang::Tile depth() const;
-  /// Adds to each of `sums` the product of `left`, which has `k` columns, with its operand's tile at `origin`. The
-  /// weights are on their way while `left` is computed.
+  /// Adds to each of `accumulators` the product of `left`, which has `k` columns, with its operand's tile at `origin`.
+  /// The weights are on their way while `left` is computed.
   void multiply(const std::function<lang::Tile()>& left, std::int64_t k, const std::vector<lang::Tile>& origin,
-                std::vector<lang::Tile>& sums, Precision precision = Precision::full) const;
+                std::vector<lang::Tile>& accumulators, Precision precision = Precision::full) const;
   /// The whole products of the row `left` with each packed operand's tile at `origin`. Each pass loads the weights of
   /// the next.
   std::vector<lang::Tile> multiply_in_passes(const std::function<lang::Tile()>& left, const Passes& plan,

@@ -12,7 +12,7 @@ namespace tegula::ir {
 
 enum class Opcode : std::uint8_t {
   // Elementwise. Operands and result have one shape and, unless noted, one dtype. Special values behave as in NumPy.
-  // Halves are computed in float32 and rounded once. Integers wrap. Bools take the bit operations, `equal`,
+  // Half precision is computed in float32 and rounded once. Integers wrap. Bools take the bit operations, `equal`,
   // `not_equal`, `select` and `cast`.
   negate,
   abs,
@@ -142,7 +142,7 @@ struct Atomic {
   Order order = relaxed;
   // Wishes about the instructions of an `add`, which never change the result.
   std::uint8_t width = 1;  ///< This many neighbours should go together, even if only the run can tell that they may.
-  bool bulk = false;       ///< The copy engine should do it.
+  bool bulk = false;       ///< TMA should do it.
 
   bool acquires() const { return kind != store && order != relaxed && order != release; }
   bool releases() const { return kind != load && order != relaxed && order != acquire; }

@@ -1,5 +1,5 @@
 // Convolutions and pooling, as PyTorch's. Signals are `[batch, channels, length]` and images `[batch, channels, height,
-// width]`; the batch axis may be left out. Halves accumulate in float32.
+// width]`; the batch axis may be left out. Half precision accumulates in float32.
 #pragma once
 
 #include <concepts>

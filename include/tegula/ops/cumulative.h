@@ -11,7 +11,7 @@ struct CumsumOptions {
   std::optional<int> axis;     ///< By default `x` is flattened.
   std::optional<Dtype> dtype;  ///< By default that of `sum`.
 };
-/// Halves accumulate in float32.
+/// Half precision accumulates in float32.
 Tensor cumsum(const Tensor& x, const CumsumOptions& options = {});
 
 struct CumulativeSumOptions {

@@ -1,4 +1,4 @@
-// The layers of neural networks. They take floats, compute halves in float32, and give the dtype of their first
+// The layers of neural networks. They take floats, compute half precision in float32, and give the dtype of their first
 // operand.
 #pragma once
 

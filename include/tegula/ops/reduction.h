@@ -11,7 +11,7 @@ struct ReduceOptions {
   bool keepdims = false;
 };
 
-/// Bools and signed integers give int64, and unsigned ones uint64. Halves accumulate in float32.
+/// Bools and signed integers give int64, and unsigned ones uint64. Half precision accumulates in float32.
 Tensor sum(const Tensor& x, const ReduceOptions& options = {});
 Tensor prod(const Tensor& x, const ReduceOptions& options = {});
 

@@ -22,8 +22,8 @@ struct ScatterOptions {
 /// If `indices` has the rank of `target` and the shape of `updates`, it works element by element instead, as the
 /// adjoint of `take_along_axis`. Then `indices` may be shorter than `target` on the other axes.
 ///
-/// Updates are converted to the target's dtype, and halves accumulate in float32. It works in place on an argument
-/// donated to `jit`, and on a value that nothing else uses.
+/// Updates are converted to the target's dtype, and half precision accumulates in float32. It works in place on an
+/// argument donated to `jit`, and on a value that nothing else uses.
 Tensor scatter_add(const Tensor& target, const Tensor& indices, const TensorLike& updates,
                    const ScatterOptions& options = {});
 Tensor scatter_mul(const Tensor& target, const Tensor& indices, const TensorLike& updates,

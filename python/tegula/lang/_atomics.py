@@ -61,7 +61,7 @@ def atomic_add(
     *,
     mask: TileLike | None = None,
 ) -> Any:
-    """Gives the previous values, with `return_prev`. `use_tma` adds through the bulk copy engine, where it can."""
+    """Gives the previous values, with `return_prev`. `use_tma` adds by TMA, where it can."""
     return _atomic("atomic_add", dst, [value], memory_order, mask, return_prev, use_tma)
 
 

@@ -1,4 +1,4 @@
-// Matrix products of float32 and of halves, summed in float32, and those of 32-bit integers.
+// Matrix products of float32 and of half precision, summed in float32, and those of 32-bit integers.
 #if defined(TEGULA_CPU_PRODUCT_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef TEGULA_CPU_PRODUCT_INL_H
 #undef TEGULA_CPU_PRODUCT_INL_H

@@ -28,7 +28,8 @@ struct Sizes {
     const auto fit = [](std::int64_t size, std::int64_t limit) {
       return std::clamp<std::int64_t>(ceil_pow2(size), 16, limit);
     };
-    return {is_thin(rows) ? ceil_pow2(rows) : fit(rows, most_rows), step, fit(dim, most), fit(value_dim, most), hints};
+    return {is_skinny(rows) ? ceil_pow2(rows) : fit(rows, most_rows), step, fit(dim, most), fit(value_dim, most),
+            hints};
   }
 };
 
@@ -61,7 +62,7 @@ Blocking multiply_add_blocking(const Sizes& sizes, const Target& target) {
 }
 
 Blocking host_blocking(const Sizes& sizes, const Target& target) {
-  const bool skinny = is_thin(sizes.rows);
+  const bool skinny = is_skinny(sizes.rows);
   return target.has_threads() ? sizes.fitted(16, skinny ? 8 : 16, skinny ? 64 : 32, {.threads = 32})
                               : sizes.fitted(64, 128, 256);
 }
@@ -132,7 +133,7 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
 
   if (!target.hides_latency()) return placed(host_blocking(sizes, target), 4);
   const bool by_unit = target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr;
-  if (is_thin(sizes.rows) && !(by_unit && sizes.plentiful)) return placed(skinny_blocking(sizes), 8);
+  if (is_skinny(sizes.rows) && !(by_unit && sizes.plentiful)) return placed(skinny_blocking(sizes), 8);
   if (!by_unit) return placed(multiply_add_blocking(sizes, target), 1);
   const Blocking streaming = streaming_blocking(sizes);
   const bool suffices =

@@ -29,8 +29,8 @@ class Candidates {
         accumulator_words_(itemsize(ir::accumulator_dtype(sizes.dtype)) / 4) {}
 
   std::vector<RankedBlocking> all() {
-    if (is_thin(sizes_.m)) add_skinny();
-    if (is_thin(sizes_.m) && (sizes_.m == 1 || sizes_.has_prologue || mma_ == nullptr || !sizes_.aligned))
+    if (is_skinny(sizes_.m)) add_skinny();
+    if (is_skinny(sizes_.m) && (sizes_.m == 1 || sizes_.has_prologue || mma_ == nullptr || !sizes_.aligned))
       return found_;
     if (mma_ == nullptr) {
       add_multiply_adds();

@@ -10,7 +10,7 @@ namespace tegula {
 
 using namespace tensor;
 using namespace std::numbers;
-using graph::dear;
+using graph::expensive;
 using lang::Tile;
 
 namespace {

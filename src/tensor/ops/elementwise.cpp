@@ -13,7 +13,7 @@ namespace tegula {
 
 using namespace tensor;
 using namespace std::numbers;
-using graph::dear;
+using graph::expensive;
 using lang::Tile;
 
 namespace {
@@ -50,7 +50,7 @@ class Elementwise : public graph::Primitive {
 
  private:
   Tensor times_slope(const Tensor& g, const std::vector<Tensor>& inputs, int input, const Tensor& y) const {
-    const auto wide = [](const Tensor& x) { return is_narrow_float(x.dtype()) ? recall(x) : x; };
+    const auto wide = [](const Tensor& x) { return is_narrow_float(x.dtype()) ? widen_saved(x) : x; };
     Point at{inputs, wide(y), wide(g), input};
     for (Tensor& x : at.inputs) x = wide(x);
     const Tensor product = slope_(at);
@@ -152,13 +152,14 @@ Tensor tensor::copy(const Tensor& x, const std::optional<Device>& device) {
   // If each reader repeated a transpose, none would have the order that the copy was made for.
   const Strides& strides = x.node()->layout.strides;
   const bool transposes = !strides.empty() && strides.back() > 1 && std::ranges::count(strides, 1) > 0;
-  const graph::ElementwiseRule same{[](const std::vector<Tile>& tiles) { return tiles[0]; }, transposes ? dear : 0};
+  const graph::ElementwiseRule same{[](const std::vector<Tile>& tiles) { return tiles[0]; },
+                                    transposes ? expensive : 0};
   return apply(std::make_shared<Elementwise>("copy", same, same_slope), {x}, {{x.dtype(), x.shape()}}, device).front();
 }
 
-Tensor tensor::recall(const Tensor& x) {
+Tensor tensor::widen_saved(const Tensor& x) {
   const auto widen = [](const std::vector<Tile>& tiles) { return lang::astype(tiles[0], widened(tiles[0].dtype())); };
-  return elementwise("recall", {x}, widened(x.dtype()), {widen, graph::never_stored}, same_slope);
+  return elementwise("widen_saved", {x}, widened(x.dtype()), {widen, graph::never_stored}, same_slope);
 }
 
 Tensor astype(const Tensor& x, Dtype dtype) {
@@ -270,12 +271,12 @@ Tensor divide(const TensorLike& x, const TensorLike& y) {
       [](const Point& at) { return at.input == 0 ? at.g / at.other() : -at.g * (at.y / at.x()); }, 2);
 }
 Tensor floor_divide(const TensorLike& x, const TensorLike& y) {
-  return binary("floor_divide", Domain::numbers, x, y, lang::floor_divide, no_slope, dear);
+  return binary("floor_divide", Domain::numbers, x, y, lang::floor_divide, no_slope, expensive);
 }
 Tensor remainder(const TensorLike& x, const TensorLike& y) {
   return binary(
       "remainder", Domain::numbers, x, y, lang::remainder,
-      [](const Point& at) { return at.input == 0 ? at.g : -at.g * floor_divide(at.other(), at.x()); }, dear);
+      [](const Point& at) { return at.input == 0 ? at.g : -at.g * floor_divide(at.other(), at.x()); }, expensive);
 }
 Tensor minimum(const TensorLike& x, const TensorLike& y) {
   return binary("minimum", Domain::any, x, y, lang::minimum,
@@ -314,11 +315,11 @@ Tensor logical_xor(const TensorLike& x, const TensorLike& y) {
 Tensor pow(const TensorLike& x, const TensorLike& y) {
   // Outside `jit`, Python makes a fraction of two such numbers if the exponent is negative.
   if (is_weak_integer(x) && is_weak_integer(y)) {
-    if (y.tensor()) return binary("whole_pow", Domain::numbers, x, y, whole_pow, nullptr, dear);
+    if (y.tensor()) return binary("whole_pow", Domain::numbers, x, y, whole_pow, nullptr, expensive);
     if (x.tensor() && y.scalar()->to<double>() < 0) return pow(x, y.scalar()->to<double>());
   }
   if (y.scalar() == nullptr || y.scalar()->to<double>() != 2)
-    return binary("pow", Domain::numbers, x, y, lang::pow, pow_slope, dear);
+    return binary("pow", Domain::numbers, x, y, lang::pow, pow_slope, expensive);
   return weak_if(is_weak(x), square(meet("pow", Domain::numbers, {x, y}).front()));
 }
 

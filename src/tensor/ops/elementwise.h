@@ -33,7 +33,7 @@ using Unary = lang::Tile (*)(const lang::Tile&);
 Tensor unary(const char* name, Domain domain, const Tensor& x, Unary function, Slope slope = nullptr, int cost = 1);
 /// One that converts bools and integers to float32, and is not worth computing twice.
 inline Tensor real(const char* name, const Tensor& x, Unary function, Slope slope) {
-  return unary(name, Domain::floats, x, function, slope, graph::dear);
+  return unary(name, Domain::floats, x, function, slope, graph::expensive);
 }
 
 /// A narrow float and a weak number, which is not rounded first: 65536 would be infinite as a float16 and 1e-8 zero.
@@ -46,6 +46,6 @@ Tensor binary(const char* name, Domain domain, const TensorLike& x, const Tensor
 
 /// `x` for a rule to compute with: widened by each kernel that reads it, and so never stored wide. What is made of it
 /// is not shared with the forward pass, which thus need not keep that either.
-Tensor recall(const Tensor& x);
+Tensor widen_saved(const Tensor& x);
 
 }  // namespace tegula::tensor

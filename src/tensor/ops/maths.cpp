@@ -30,7 +30,7 @@ Tensor compose(const char* name, const std::vector<TensorLike>& operands, Tile (
     return lang::astype(function(tiles), dtype);
   };
   const bool weak = is_weak(operands.front()) && is_weak(operands.back());
-  return weak_if(weak, elementwise(name, inputs, dtype, {compute, graph::dear}, slope));
+  return weak_if(weak, elementwise(name, inputs, dtype, {compute, graph::expensive}, slope));
 }
 
 Tile has_sign_bit(const Tile& x) { return lang::bitcast(x, x.dtype() == float64 ? int64 : int32) < 0; }

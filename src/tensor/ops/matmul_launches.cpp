@@ -130,7 +130,7 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
   const kernels::Map epilogue = step.maps.front();
   kernels::Matmul problem{.a = a, .b = weights, .packed = packed(), .precision = precision_};
   const double terms = static_cast<double>(element_count(shape)) * a.shape.back() * weights.size();
-  bool skinny = kernels::is_thin(shape.end()[-2]);
+  bool skinny = kernels::is_skinny(shape.end()[-2]);
   if (!packed()) {
     skip_casts(problem, dtype, scheduler);
     align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler, precision_);
@@ -138,9 +138,9 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
     sizes.splits = sizes.k < INT32_MAX / 2 ? 0 : 1;
     const kernels::ProductBlocking best = kernels::choose_blocking(sizes, target);
     problem.splits = best.splits;
-    skinny &= kernels::is_thin(best.m);
+    skinny &= kernels::is_skinny(best.m);
   } else {
-    skinny &= kernels::is_thin(kernels::choose_blocking(problem.sizes(target), packed(), target).m);
+    skinny &= kernels::is_skinny(kernels::choose_blocking(problem.sizes(target), packed(), target).m);
   }
 
   if (problem.splits > 1) {

@@ -41,7 +41,7 @@ Tensor over_shifted_rows(const char* name, const Tensor& x, int axis, Tensor (*f
     return std::vector{astype(finish(values - max(values, rows)), x.dtype())};
   };
   const auto backward = [pull_back](const Backward& call) {
-    return std::vector{pull_back(recall(call.results[0]), recall(call.cotangents[0]))};
+    return std::vector{pull_back(widen_saved(call.results[0]), widen_saved(call.cotangents[0]))};
   };
   return swapaxes(with_vjp(name, {swapaxes(x, axis, -1)}, forward, backward).front(), axis, -1);
 }
@@ -83,7 +83,7 @@ Tensor find_inverse_rms(const Tensor& x, double eps, bool squares_fit) {
       return lang::where(is_scaled, inverse * unit, inverse);
     };
     const std::vector inputs{sum, constant(1 / static_cast<double>(x.shape(-1)), x.dtype()), constant(eps, x.dtype())};
-    return elementwise("inverse_rms", inputs, x.dtype(), {compute, graph::dear});
+    return elementwise("inverse_rms", inputs, x.dtype(), {compute, graph::expensive});
   }
   const int widest = x.dtype() == float64 ? 1000 : 106;  // An exponent that leaves 20 bits above the subnormals.
   const double least = std::max(std::sqrt(std::abs(eps)), std::ldexp(1.0, -widest));
@@ -138,8 +138,8 @@ struct Norm {
 
   std::vector<Tensor> backward(const Backward& call) const {
     // Here a mean is a launch of its own, and its error counts for less.
-    const Tensor x = prepared(recall(call.inputs[0]), 1024);
-    const Tensor g = recall(call.cotangents[0]);
+    const Tensor x = prepared(widen_saved(call.inputs[0]), 1024);
+    const Tensor g = widen_saved(call.cotangents[0]);
     const Tensor centre = centres ? average(x) : zeros_as(x, {});
     const Tensor scale = scale_of(centres ? x - centre : x);
     const Tensor unit = normalized(x, centre, scale);
@@ -181,7 +181,7 @@ Tensor rope_table(const char* name, Tile (*function)(const Tile&), Slope slope, 
   const auto compute = [=](const std::vector<Tile>& tiles) {
     return function(lang::astype(tiles[0], dtype) * lang::astype(tiles[1], dtype));
   };
-  return elementwise(name, {expand_dims(positions, -1), frequencies}, dtype, {compute, graph::dear}, slope);
+  return elementwise(name, {expand_dims(positions, -1), frequencies}, dtype, {compute, graph::expensive}, slope);
 }
 
 }  // namespace
@@ -239,7 +239,7 @@ Tensor rope(const Tensor& x, const Tensor& positions, const Tensor& inverse_freq
   };
   const std::vector inputs{own, partner, table("rope_cos", lang::cos, cosine_slope),
                            table("rope_sin", lang::sin, sine_slope), side};
-  return reshape(elementwise("rope", inputs, dtype, {turn, graph::dear}, turn_slope), x.shape());
+  return reshape(elementwise("rope", inputs, dtype, {turn, graph::expensive}, turn_slope), x.shape());
 }
 
 }  // namespace tegula

@@ -93,7 +93,7 @@ void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, st
                     graph::Scheduler& scheduler, Precision precision) {
   const Target& target = scheduler.target();
   // Below this, a product takes no longer than a launch.
-  if (!target.has_threads() || kernels::is_thin(rows) ||
+  if (!target.has_threads() || kernels::is_skinny(rows) ||
       terms < std::max(target.rates.launch_seconds * target.rates.flops / 2, 0x1p22))
     return;
   std::vector<AlignedCopy> copies;

@@ -383,7 +383,7 @@ Tensor logsumexp(const Tensor& x, const ReduceOptions& options) {
   };
   // Far from zero the result has lost the logarithm's digits, so these weights need not add up to 1.
   const auto backward = [kept = Partition("logsumexp", x, {options.axis, true})](const Backward& call) {
-    const Tensor weights = exp(recall(call.inputs[0]) - reshape(stop_gradient(call.results[0]), kept.shape()));
+    const Tensor weights = exp(widen_saved(call.inputs[0]) - reshape(stop_gradient(call.results[0]), kept.shape()));
     const Tensor whole = total(kept, weights);
     return std::vector{reshape(call.cotangents[0], kept.shape()) * (weights / where(isnan(whole), 1, whole))};
   };

@@ -149,13 +149,13 @@ struct Scattering {
 
   std::pair<Tensor, Tensor> pull_back_product(const Tensor& g) const {
     const auto multiply = [&](const Tensor& x, const Tensor& terms) { return scatter_mul(x, indices, terms, options); };
-    const auto nonzero = [](const Tensor& x) { return where(x == 0, 1, recall(x)); };
+    const auto nonzero = [](const Tensor& x) { return where(x == 0, 1, widen_saved(x)); };
     // Exponents are set aside only for a product that leaves the dtype's range, and so that what remains can leave it
     // only on the same side.
     const Tensor plain = multiply(nonzero(target), nonzero(updates));
     const auto factors = [](const Tensor& x, const Tensor& product) {
-      const Tensor exponent = exponent_of(recall(x));
-      return Factors::of(recall(x), where(isinf(product), exponent, where(isinf(4 / product), exponent + 1, 0)));
+      const Tensor exponent = exponent_of(widen_saved(x));
+      return Factors::of(widen_saved(x), where(isinf(product), exponent, where(isinf(4 / product), exponent + 1, 0)));
     };
     const Factors first = factors(target, plain), each = factors(updates, gather(plain));
     const Factors all{multiply(first.significand, each.significand), add(first.exponent, each.exponent),
@@ -248,7 +248,8 @@ class Scatter : public graph::Primitive {
 constexpr std::int64_t most_plain_factors = 128;
 
 Tensor convert(const char* name, const Tensor& x, Dtype dtype, Unary function) {
-  return elementwise(name, {x}, dtype, {[function](const auto& tiles) { return function(tiles[0]); }, graph::dear});
+  return elementwise(name, {x}, dtype,
+                     {[function](const auto& tiles) { return function(tiles[0]); }, graph::expensive});
 }
 
 Tensor converted_updates(const char* name, const Tensor& target, const TensorLike& updates) {
