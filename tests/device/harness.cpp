@@ -216,7 +216,7 @@ INSTANTIATE_TEST_SUITE_P(, Kernel,
                                          Variant{"webgpu_card", "webgpu", false, interpreter::webgpu_card},
                                          Variant{"subgroups_of_16", "", false, interpreter::subgroups_of_16},
                                          Variant{"subgroups_of_64", "", false, interpreter::subgroups_of_64},
-                                         Variant{"rdna3", "", false, interpreter::rdna3}),
+                                         Variant{"rdna3", "vulkan", false, interpreter::rdna3}),
                          testing::PrintToStringParamName());
 
 }  // namespace tegula::lang::test

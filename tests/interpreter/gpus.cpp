@@ -67,12 +67,14 @@ Target vulkan_card() { return codegen::typical_vulkan_target(); }
 
 Target rdna3() {
   constexpr FragmentLayout::Bit copy = FragmentLayout::copy();
-  return with({.m = 16,
-               .n = 16,
-               .k = 16,
-               .a = {{row(0), row(1), row(2), row(3), copy}, {column(0), column(1), column(2), column(3)}},
-               .b = {{column(0), column(1), column(2), column(3), copy}, {row(0), row(1), row(2), row(3)}},
-               .c = {{column(0), column(1), column(2), column(3), row(0)}, {row(1), row(2), row(3)}}});
+  Target target = with({.m = 16,
+                        .n = 16,
+                        .k = 16,
+                        .a = {{row(0), row(1), row(2), row(3), copy}, {column(0), column(1), column(2), column(3)}},
+                        .b = {{column(0), column(1), column(2), column(3), copy}, {row(0), row(1), row(2), row(3)}},
+                        .c = {{column(0), column(1), column(2), column(3), row(0)}, {row(1), row(2), row(3)}}});
+  target.can_sleep = false;
+  return target;
 }
 
 }  // namespace tegula::interpreter

@@ -19,7 +19,7 @@ Target subgroups_of_16();
 Target subgroups_of_64();
 /// A discrete card under Vulkan: 48 KiB of shared memory, and no asynchronous copies.
 Target vulkan_card();
-/// Subgroups of 32, whose two halves hold the same operands, as on AMD's RDNA 3.
+/// Subgroups of 32, whose two halves hold the same operands, as on AMD's RDNA 3 under Vulkan.
 Target rdna3();
 
 }  // namespace tegula::interpreter

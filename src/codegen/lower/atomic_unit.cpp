@@ -155,7 +155,7 @@ void AtomicUnit::back_off(const Place& place, Reg failures, Reg seen) const {
     }
     const Reg left = out_.variable(out_.compute(Opcode::shift_right, cube, 3));
     // A compiler drops a loop unless something depends on its work.
-    const Reg noise = out_.variable(out_.read(seen));
+    const Reg noise = out_.variable(out_.cast(out_.read(seen), uint32));
     out_.loop([&] {
       const Reg steps = out_.read(left);
       out_.break_unless(out_.compute(Opcode::not_equal, steps, 0));
