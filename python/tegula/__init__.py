@@ -1,4 +1,4 @@
-"""Tegula: tensors whose kernels are written once, and run on CUDA, WebGPU and the CPU."""
+"""Tegula: tensors whose kernels are written once, and run on CUDA, Vulkan, WebGPU and the CPU."""
 
 from importlib import import_module as _import_module
 from math import e as e

@@ -3,7 +3,10 @@
 import ctypes
 import functools
 import itertools
+import subprocess
+import sys
 import warnings
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -33,7 +36,7 @@ RUNNERS = {
     "numbers": jit_numbers,
 }
 DEVICES = ["cpu", "cpu_checked", "vulkan", "vulkan_baseline", "webgpu", "webgpu_baseline", "cuda", "cuda_baseline"]
-# In place of a device. A case becomes CUDA for an H100, and then WGSL for a browser or machine code. Nothing runs.
+# In place of a device. A case becomes CUDA for an H100, and then machine code, or WGSL and SPIR-V. Nothing runs.
 STAND_INS = ["sources", "nvrtc"]
 
 
@@ -87,6 +90,12 @@ def _explain(case, mode, **options):
     return tg.explain(pending, **options)
 
 
+def _validate_spirv(source):
+    tools, options = Path(sys.executable).parent, ["--target-env", "vulkan1.3", "-"]
+    words = subprocess.check_output([tools / "spirv-as", "-o", "-", *options], input=source.encode())
+    subprocess.run([tools / "spirv-val", *options], input=words, check=True)
+
+
 def _wgsl_bytes(case, device, mode):
     kernels = _explain(case, mode, emit="wgsl", target=open_device(device).target).kernels
     return sum(len(kernel.source) for kernel in kernels)
@@ -99,6 +108,8 @@ def check(case, expected, device, mode, most_wgsl=None):
         if device in STAND_INS:
             kernels = _explain(case, mode, emit="cuda").kernels
             if device == "sources":
+                for kernel in _explain(case, mode, emit="spirv").kernels:
+                    _validate_spirv(kernel.source)
                 _explain(case, mode, emit="wgsl")
             for kernel in kernels if device == "nvrtc" else []:
                 _compile_cuda(kernel.source)
