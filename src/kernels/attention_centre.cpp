@@ -1,3 +1,4 @@
+// Keys and values that lie far from zero: how the derivative finds them, and takes their offsets out.
 #include <algorithm>
 
 #include "core/extent.h"
@@ -40,7 +41,103 @@ Tile is_seen(const Attention& problem, const Band& band, const Tile& batch, cons
   return expand_dims(max(best, {.axis = 0}) > hiding_bias, 1);
 }
 
+constexpr std::int64_t keys_a_run = 64;
+
+/// Of a run of keys. An offset is the squared norm of the mean over the variance, times the count.
+enum Measure : std::uint8_t { seen_count, key_offset, value_offset, measure_count };
+
+/// The harmonic mean of how many keys the queries see, since the squared norm of a gradient falls with that number.
+double typical_key_count(const Attention& problem) {
+  const std::int64_t queries = problem.q.shape[2], keys = problem.keys.count;
+  const std::int64_t left = std::min(problem.left.value_or(keys), keys);
+  const std::int64_t right = std::min(problem.right.value_or(queries), queries);
+  double reciprocals = 0;
+  for (std::int64_t aligned = keys - queries; aligned < keys; ++aligned) {
+    const std::int64_t seen = std::min(aligned + right + 1, keys) - std::max<std::int64_t>(aligned - left, 0);
+    if (seen > 1) reciprocals += 1 / static_cast<double>(seen);
+  }
+  return reciprocals > 0 ? static_cast<double>(queries) / reciprocals : 1;
+}
+
+/// Sums over a run of rows, which come some columns at a time.
+struct Moments {
+  Tile squares = zeros({}, float32), squared_sums = zeros({}, float32);
+
+  void add(const Tile& rows, const Tile& counts) {
+    const Tile x = where(counts && isfinite(rows), astype(rows, float32), 0);
+    const Tile sums = sum(x, {.axis = 0});
+    squares += sum(x * x);
+    squared_sums += sum(sums * sums);
+  }
+
+  /// Without the share that the noise has in the mean of `count` rows.
+  Tile offset(const Tile& count) const {
+    return where(count < 2 || squares == 0, 0,
+                 count * (squared_sums - squares) / maximum(count * squares - squared_sums, 0));
+  }
+};
+
 }  // namespace
+
+Shape offsets_shape(const Attention& problem) {
+  return {problem.q.shape[0], problem.keys.heads, measure_count, ceil_div(problem.keys.count, keys_a_run)};
+}
+
+Grid measure_offsets(const Attention& problem, const Operand& offsets) {
+  const std::int64_t dim = std::max(problem.keys.dim, problem.keys.value_dim);
+  const std::int64_t width = std::clamp<std::int64_t>(target().tile_elements() / keys_a_run, 1, ceil_pow2(dim));
+  const Shape& shape = offsets.shape;
+  const Tile heads = index_parameter(shape[1]);
+  const Tile batch = block_id(0) / heads;
+  const Tile head = block_id(0) % heads;
+  const Tile key = block_id(1) * keys_a_run;
+  const Tile length = key_count(problem, batch);
+  const Band band(problem, length);
+  const KeyReader reader = problem.keys.open(batch, head, length);
+  const Tile each = key + iota({keys_a_run, 1}, 0);
+  Tile counts = each >= band.first_key(0) && each < length;
+  if (has_score_operand(problem)) counts = counts && is_seen(problem, band, batch, head, key, keys_a_run);
+
+  Moments keys, values;
+  for (const Tile column : range(0, index_parameter(dim), width)) {
+    const Tile k = reader.keys(key, column, {keys_a_run, width}), v = reader.values(key, column, {keys_a_run, width});
+    keys.add(k, counts);
+    values.add(v, counts);
+  }
+  const auto write = [&](Measure measure, const Tile& value) {
+    store(output(offsets), {batch, head, static_cast<int>(measure), block_id(1)}, value);
+  };
+  const Tile count = sum(astype(counts, float32));
+  write(seen_count, count);
+  write(key_offset, keys.offset(count));
+  write(value_offset, values.offset(count));
+  return {shape[0] * shape[1], shape[3]};
+}
+
+// The squared error is estimated in roundings. That of each score's cotangent grows with the keys' offset, and that of
+// the mean slope with the values'. The second is alike for all keys of a query, so it adds up where the gradient's
+// terms cancel, and meets their weighted mean: their offset, and their lean towards the query.
+Tile offsets_matter(const Attention& problem, const Operand& offsets, const Tile& batch, const Tile& key_head) {
+  constexpr std::int64_t runs = 128;
+  constexpr double tolerated_roundings = 4, greatest_lean = 0.4;
+  // The mean slope is rounded even without an offset, most of all where a few keys have all the weight.
+  constexpr double roundings_an_offset = 8;
+  const View own = input(offsets)[batch][key_head];
+  std::vector totals(measure_count, zeros({runs}, float32));
+  for (const Tile run : range(0, own.shape(1), runs)) {
+    for (int measure = 0; measure < measure_count; ++measure) totals[measure] += load(own, {measure, run}, {runs});
+  }
+  const Tile count = maximum(sum(totals[seen_count]), 1);
+  const auto mean_of = [&](Measure measure) {
+    const Tile total = sum(totals[measure]);
+    return where(total < 0, 0, total / count);
+  };
+  const Tile keys = mean_of(key_offset), values = mean_of(value_offset);
+  const Tile lean = parameter(greatest_lean / static_cast<double>(problem.keys.dim), float32);
+  const Tile error =
+      roundings_an_offset * (keys + values) + parameter(typical_key_count(problem), float32) * values * (keys + lean);
+  return !(error <= tolerated_roundings * tolerated_roundings);  // Rows without any spread may give NaN.
+}
 
 Shape centred_keys_shape(const Attention& problem) {
   const KeySource& keys = problem.keys;
@@ -48,6 +145,7 @@ Shape centred_keys_shape(const Attention& problem) {
 }
 
 // No element that counts grows by this, so it never costs digits. Those that count are finite, and seen by some query.
+// Zeros are taken for padding, and do not count, where they are the minority of their column.
 Grid centre_keys(const Attention& problem, const Operand& centred) {
   const std::int64_t count = std::max<std::int64_t>(target().tile_elements() / columns, 1);
   const Shape& shape = centred.shape;
@@ -67,15 +165,18 @@ Grid centre_keys(const Attention& problem, const Operand& centred) {
 
   Tile least = full({count, columns}, -minus_infinity, problem.q.dtype);
   Tile most = full({count, columns}, minus_infinity, problem.q.dtype);
+  Tile majority = zeros({count, columns}, float32);
   for (const Tile key : range(band.first_key(0), length, count)) {
     const Tile x = read(key);
     Tile counts = isfinite(x) && key + iota({count, 1}, 0) < length;
     if (has_score_operand(problem)) counts = counts && is_seen(problem, band, batch, head, key, count);
+    majority = where(counts, where(x == 0, majority - 1, majority + 1), majority);
+    counts = counts && x != 0;
     least = where(counts, minimum(least, x), least);
     most = where(counts, maximum(most, x), most);
   }
   const Tile low = min(least, {.axis = 0, .keepdims = true}), high = max(most, {.axis = 0, .keepdims = true});
-  Tile centre = where(low <= high, minimum(maximum(low, 0), high), 0);
+  Tile centre = where(sum(majority, {.axis = 0, .keepdims = true}) > 0, minimum(maximum(low, 0), high), 0);
   if (!ignores_key_shift(problem)) centre = where(is_key, 0, centre);
 
   // Beyond the length `read` gives zeros, which makes the last row.

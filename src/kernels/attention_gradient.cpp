@@ -1,5 +1,7 @@
 #include "kernels/attention_gradient.h"
 
+#include <algorithm>
+
 #include "core/extent.h"
 #include "kernels/attention_scores.h"
 #include "kernels/schedule/attention.h"
@@ -128,27 +130,35 @@ Tile group_of(const Attention& problem) { return index_parameter(problem.q.shape
 /// A constant where it can be, so that a tile that two products read is loaded once.
 Tile first_column(const AttentionBlocking& tile) { return tile.grid.z == 1 ? Tile(0) : block_id(2) * tile.width; }
 
-}  // namespace
+/// Rounded to half precision, a row's cotangents no longer have their sum, and the keys' offset magnifies what is lost.
+/// So the multiple of the weighted keys that is taken out of the gradient is the one that restores that sum.
+struct RoundedSums {
+  Tile excess, weights, rounded_weights;
 
-std::int64_t key_gradient_splits(const Attention& problem, const Target& target) {
-  return AttentionBlocking::for_key_gradient(problem, target).splits;
-}
+  explicit RoundedSums(const Tile& zero) : excess(zero), weights(zero), rounded_weights(zero) {}
+
+  void add(const Tile& d_products, const Tile& sloped_weights, const Tile& shrink, Dtype dtype) {
+    const auto rounded = [&](const Tile& x) { return astype(astype(x, dtype), x.dtype()); };
+    const auto add_to = [&](Tile& total, const Tile& x) {
+      total = total * shrink + sum(x, {.axis = 1, .keepdims = true});
+    };
+    add_to(excess, rounded(d_products) - d_products);
+    add_to(weights, sloped_weights);
+    add_to(rounded_weights, rounded(sloped_weights));
+  }
+
+  Tile multiple(const Tile& miss) const { return (excess + miss * weights) * reciprocal_or_zero(rounded_weights); }
+};
 
 // The gradient is a weighted mean of keys, as the result is one of values. So it can be rescaled as the largest score
-// grows in the same way, and the forward kernel need keep nothing. Beside centred values, `d_out · out` has too few
-// digits to be more than an estimate of the mean slope, and what it misses by is taken out at the end.
-Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
+// grows in the same way, and the forward kernel need keep nothing. Far from zero, `d_out · out` has too few digits
+// to be more than an estimate of the mean slope. A block that `corrects` takes out at the end what that misses by.
+void differentiate_queries(const AttentionGradient& problem, const AttentionBlocking& tile, const Tile& batch,
+                           const Tile& head, const Tile& query, bool corrects, const Operand& d_q) {
   const Attention& forward = problem.forward;
-  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target());
   const Dtype dtype = forward.q.dtype;
   const Dtype wide = ir::accumulator_dtype(dtype);
-  hint(tile.hints);
-
-  const Tile heads = index_parameter(forward.q.shape[1]);
-  const Tile batch = block_id(0) / heads;
-  const Tile head = block_id(0) % heads;
-  // Under a causal mask the last queries take longest, so they start first.
-  const Tile query = (grid_size(1) - 1 - block_id(1)) * tile.rows;
+  const bool refines = corrects && is_half(dtype);
   const Tile column = first_column(tile);
   const std::int64_t dim = forward.q.shape[3], value_dim = forward.keys.value_dim;
   const Tile key_head = head / group_of(forward);
@@ -177,6 +187,7 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
 
   RunningSoftmax softmax(forward, tile.rows);
   Tile drift = zeros({tile.rows, 1}, wide);
+  std::optional rounded = refines ? std::optional(RoundedSums(drift)) : std::nullopt;
   Tile accumulator = zeros({tile.rows, tile.width}, wide), weighted_keys = accumulator;
   const Tile begin = keys.band.first_key(query) / tile.keys * tile.keys;
   for (const Tile key : range(begin, keys.band.end_of_keys(query + (tile.rows - 1)), tile.keys)) {
@@ -184,28 +195,34 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
     const Scores scores = patch.scores(forward, keys.band, queries.times(keys.k, key, tile.keys));
     const auto [weights, shrink] = softmax.add(scores.values);
     const Tile d_scores = weights * (cotangents.times(keys.v, key, tile.keys) - mean);
-    const Tile left = astype(through(scores, d_scores), dtype);
+    const Tile d_products = through(scores, d_scores);
+    const Tile left = astype(d_products, dtype);
     const Tile right = load(keys.k, {key, column}, {tile.keys, tile.width});
     accumulator = dot(left, right, accumulator * shrink);
-    if (origin) {
+    if (corrects) {
+      const Tile sloped_weights = through(scores, weights);
       drift = drift * shrink + sum(d_scores, along_rows);
-      weighted_keys = dot(through(scores, weights), right, weighted_keys * shrink);
+      if (rounded) rounded->add(d_products, sloped_weights, shrink, dtype);
+      weighted_keys = dot(astype(sloped_weights, dtype), right, weighted_keys * shrink);
     }
   }
 
   const Tile &top = softmax.top(), &total = softmax.total();
   const Tile scale = parameter(forward.scale, wide);
   Tile sink = zeros({tile.rows, 1}, wide);
-  if (forward.sinks) {
+  if (forward.sinks && refines) {
+    const View statistics = output(problem.statistics)[batch][head];
+    sink = expand_dims(load(statistics, {static_cast<int>(weight_of_sink), query}, {tile.rows}), 1);
+  } else if (forward.sinks) {
     const auto offset = origin ? std::optional(row_products(own.q, origin->key) * scale) : std::nullopt;
     sink = sink_weight(forward, batch, head, base_of(top), offset);
   }
   const Tile inverse = unless_keyless(total, 1 / (total + sink));
   const Tile sink_share = forward.sinks ? unless_keyless(total, 1 / (1 + total / sink)) : sink;
   Tile miss = zeros({tile.rows, 1}, wide);
-  if (origin) {
+  if (corrects) {
     miss = unless_keyless(total, drift * inverse - sink_share * plain_mean);
-    accumulator -= miss * weighted_keys;
+    accumulator -= (rounded ? rounded->multiple(miss) : miss) * weighted_keys;
   }
   const Tile d_sink = unless_keyless(total, -sink_share * (plain_mean + miss));
   accumulator *= inverse * scale;
@@ -218,9 +235,44 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   };
   write(base_score, base_of(top));
   write(inverse_total, inverse);
-  write(mean_slope, origin ? mean + miss : mean);
+  write(mean_slope, corrects ? mean + miss : mean);
   if (forward.sinks) write(sink_slope, d_sink);
+  if (forward.sinks && !corrects) write(weight_of_sink, sink);
+}
+
+}  // namespace
+
+std::int64_t key_gradient_splits(const Attention& problem, const Target& target) {
+  return AttentionBlocking::for_key_gradient(problem, target).splits;
+}
+
+Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
+  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(problem.forward, target(), problem.centred);
+  hint(tile.hints);
+  const Tile heads = index_parameter(problem.forward.q.shape[1]);
+  const Tile batch = block_id(0) / heads;
+  const Tile head = block_id(0) % heads;
+  // Under a causal mask the last queries take longest, so they start first.
+  const Tile query = (grid_size(1) - 1 - block_id(1)) * tile.rows;
+  differentiate_queries(problem, tile, batch, head, query, problem.centred, d_q);
   return tile.grid;
+}
+
+// Most launches find nothing to do. So the blocks are few, and take the runs of queries in turn.
+Grid refine_query_gradient(const AttentionGradient& problem, const Operand& offsets, const Operand& d_q) {
+  const Attention& forward = problem.forward;
+  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target(), true);
+  const Grid& grid = tile.grid;
+  hint(tile.hints);
+  const Tile heads = index_parameter(forward.q.shape[1]);
+  const Tile batch = block_id(0) / heads;
+  const Tile head = block_id(0) % heads;
+  const Tile runs =
+      where(offsets_matter(forward, offsets, batch, head / group_of(forward)), index_parameter(grid.y), 0);
+  for (const Tile run : range(block_id(1), runs, grid_size(1)))
+    differentiate_queries(problem, tile, batch, head, (runs - 1 - run) * tile.rows, true, d_q);
+  const std::int64_t room = std::int64_t{2} * target().compute_units / (grid.x * grid.z);
+  return {grid.x, std::clamp<std::int64_t>(room, 1, grid.y), grid.z};
 }
 
 // Keys are the rows of every tile here, so the weights are the left operand of both sums just as they stand.
@@ -272,7 +324,7 @@ Grid key_gradient(const AttentionGradient& problem, const Operand& d_k, const Op
 
 Grid mask_gradient(const AttentionGradient& problem, const Operand& d_mask) {
   const Attention& forward = problem.forward;
-  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target());
+  const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target(), problem.centred);
   const Shape& shape = d_mask.shape;
   hint(tile.hints);
 

@@ -20,10 +20,11 @@ struct AttentionGradient {
 
 /// What the derivative of softmax needs to know of a query.
 enum Statistic : std::uint8_t {
-  base_score,     ///< From which its scores are measured.
-  inverse_total,  ///< Of its weights.
-  mean_slope,     ///< The weighted mean of its weights' cotangents, which is `d_out · out`.
-  sink_slope,     ///< Its share of the gradient of its head's sink, if there is one.
+  base_score,      ///< From which its scores are measured.
+  inverse_total,   ///< Of its weights.
+  mean_slope,      ///< The weighted mean of its weights' cotangents, which is `d_out · out`.
+  sink_slope,      ///< Its share of the gradient of its head's sink, if there is one.
+  weight_of_sink,  ///< In half precision, so that `refine_query_gradient` need not bind the sinks.
   statistic_count,
 };
 
@@ -33,6 +34,13 @@ std::int64_t key_gradient_splits(const Attention& problem, const Target& target)
 /// The shape of what `centre_keys` writes.
 Shape centred_keys_shape(const Attention& problem);
 
+/// The shape of what `measure_offsets` writes, in float32.
+Shape offsets_shape(const Attention& problem);
+
+/// Within a kernel: whether a head's `offsets` could cost `query_gradient` more than half precision's tolerance.
+lang::Tile offsets_matter(const Attention& problem, const lang::Operand& offsets, const lang::Tile& batch,
+                          const lang::Tile& key_head);
+
 // The kernels, within `lang::trace`.
 
 /// Writes k and v side by side, each column measured from the point nearest to zero in the range of its elements. The
@@ -40,7 +48,12 @@ Shape centred_keys_shape(const Attention& problem);
 /// more row has what zero becomes, for that is the key and the value of a sink.
 Grid centre_keys(const Attention& problem, const lang::Operand& centred);
 
+/// Writes how far each run of keys, and of values, lies from zero against its spread.
+Grid measure_offsets(const Attention& problem, const lang::Operand& offsets);
+
 Grid query_gradient(const AttentionGradient& problem, const lang::Operand& d_q);
+/// In half precision, writes `d_q` and the statistics again for the heads whose `offsets` matter.
+Grid refine_query_gradient(const AttentionGradient& problem, const lang::Operand& offsets, const lang::Operand& d_q);
 /// `d_k` and `d_v` have one more axis, at their start, for the splits.
 Grid key_gradient(const AttentionGradient& problem, const lang::Operand& d_k, const lang::Operand& d_v);
 /// `d_mask` may have extent 1 on any axis but the last, and then gets the sum along it.

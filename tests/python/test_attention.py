@@ -91,6 +91,16 @@ def test_few_queries_split_the_keys(device, queries, dtype):
         check(tensors, arrays, key_length=np.array(lengths, np.int32), causal=True, window=(5000, None))
 
 
+@cases("dim", [128, 160])
+def test_a_few_blocks_share_out_a_thousand_keys_but_not_a_few(device, dim):
+    need_hardware(device)
+    for keys in (30, 1441):
+        tensors, arrays = operands(device, tg.bfloat16, 1, keys, dim, batch=3, heads=8)
+        if device.target.compute_units >= 96 and device.target.max_threads > 1:
+            assert tg.explain(tg.attention(*tensors)).launches == (1 if keys == 30 else 2)
+        check(tensors, arrays)
+
+
 def test_drawn_problems(device):
     draw = generator()
     for _ in range(3 if device.target.emulated else 12):

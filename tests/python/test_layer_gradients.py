@@ -197,6 +197,40 @@ def test_keys_and_values_far_from_zero_cost_the_gradients_no_digits(device, way)
     check_gradients(ours, theirs, operands)
 
 
+def test_padding_with_zeros_does_not_hide_an_offset(device):
+    need_hardware(device)
+    q, k, (_, c) = drawn(device, tg.float32, *heads(60, 60, 24))
+    v = put(np.where(np.arange(60)[:, None] < 57, c + 1e4, 0), tg.float32, device)
+    unpadded = [lambda *x, f=f: f(*x)[:, :, :57] for f in attention_with(device, {"causal": True})]
+    check_gradients(*unpadded, [q, k, v])
+
+
+@cases(
+    "way, key_offset, value_offset, dtype",
+    [
+        *[("plain", 0, 10, tg.bfloat16), ("plain", 1, 1, tg.bfloat16), ("plain", 3.8, 0, tg.bfloat16)],
+        ("plain", 3, 3, tg.float16),
+        *[("causal", 0, 100, tg.bfloat16), ("causal", 1000, 0, tg.bfloat16), ("causal", 1000, 1000, tg.float16)],
+        *[("bools", 100, 0, tg.bfloat16), ("softcap", 30, 30, tg.bfloat16), ("sinks", 10, 30, tg.bfloat16)],
+    ],
+)
+def test_offsets_in_half_precision_cost_the_gradients_no_digits(device, way, key_offset, value_offset, dtype):
+    need_hardware(device)
+    (_, a), (_, b), (_, c) = drawn(device, dtype, *heads(140, 300, batch=1))
+    seen = np.arange(300) % 3 > 0 if way == "bools" else np.arange(300) < 299
+    options = {
+        "causal": {"causal": True},
+        "bools": {"mask": seen},
+        "softcap": {"softcap": 50.0},
+        "sinks": {"mask": seen, "key_length": np.array([90])},
+    }.get(way, {})
+    # Only the second head lies far from zero, and not all of its rows do.
+    far = np.reshape([0, 1], (2, 1, 1)) * (seen[:, None] | (way in ("plain", "softcap")))
+    arrays = a / max(key_offset / 3, 1), b + far * key_offset, c + far * value_offset
+    operands = [put(x, dtype, device) for x in arrays] + [normal((4,), tg.float32, device)] * (way == "sinks")
+    check_gradients(*attention_with(device, options, ("sinks",)), operands)
+
+
 def test_a_row_that_is_masked_by_the_least_float_weighs_its_keys_alike(device):
     need_hardware(device)
     bias = np.zeros((20, 30))

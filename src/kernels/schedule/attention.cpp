@@ -9,6 +9,7 @@
 #include "kernels/attention_scores.h"
 #include "kernels/axes.h"
 #include "kernels/blocking.h"
+#include "kernels/schedule/cost.h"
 #include "kernels/tuning.h"
 
 namespace tegula::kernels {
@@ -16,8 +17,9 @@ namespace {
 
 using Blocking = AttentionBlocking;
 
-// With fewer, a second launch costs more than sharing them out saves.
-constexpr std::int64_t fewest_keys_to_split = 2048;
+// So many are shared out even where the time cannot be estimated: on a host, or if `key_length` may leave only a few.
+constexpr std::int64_t keys_always_split = 2048;
+constexpr std::int64_t most_packed_queries = 16;
 
 struct Sizes {
   std::int64_t rows, keys, dim, value_dim;
@@ -78,6 +80,60 @@ void split_keys(Blocking& tile, const Sizes& sizes, std::int64_t resident, const
   tile.grid.z *= tile.splits;
 }
 
+struct Ruled {
+  Blocking tile;
+  bool may_be_outranked = false;  ///< The rows or the heads are more than a tile of the rule holds.
+};
+
+Ruled by_rule(const Attention& problem, bool may_split, const Target& target) {
+  const Shape& q = problem.q.shape;
+  // Where there is a compute unit for each query, reading the keys again costs less than waiting.
+  const bool apart = q[2] == 1 && q[0] * q[1] <= target.compute_units && !may_split && target.hides_latency();
+  const bool packed = q[2] <= most_packed_queries && !apart;
+  const std::int64_t heads = packed ? problem.keys.heads : q[1];
+  const Sizes sizes{.rows = q[1] / heads * q[2],
+                    .keys = keys_in_reach(problem),
+                    .dim = q[3],
+                    .value_dim = problem.keys.value_dim,
+                    .dtype = problem.q.dtype,
+                    .plentiful = may_split || q[0] * heads >= std::int64_t{4} * target.compute_units};
+  const auto placed = [&](Blocking tile, std::int64_t resident) {
+    tile.packed = packed;
+    tile.cover(problem);
+    if (may_split) split_keys(tile, sizes, resident, target);
+    return tile;
+  };
+
+  if (!target.hides_latency()) return {placed(host_blocking(sizes, target), 4)};
+  const bool by_unit = target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr;
+  if (is_skinny(sizes.rows) && !(by_unit && sizes.plentiful)) return {placed(skinny_blocking(sizes), 8)};
+  if (!by_unit) return {placed(multiply_add_blocking(sizes, target), 1)};
+  const Blocking tile = placed(streaming_blocking(sizes), 2);
+  return {tile, tile.rows < sizes.rows || tile.depth < sizes.dim || tile.width < sizes.value_dim};
+}
+
+/// With a few queries, the time is that of the keys' way to the blocks, and of the merge.
+double decoding_seconds(const Attention& problem, const Blocking& tile, const Target& target) {
+  const KeySource& keys = problem.keys;
+  const std::int64_t count = keys_in_reach(problem), bytes = itemsize(problem.q.dtype);
+  const Work work{.blocks = tile.grid.x * tile.grid.y * tile.grid.z,
+                  .steps = ceil_div(count, tile.keys * tile.splits),
+                  .threads = tile.hints.threads > 0 ? tile.hints.threads : target.block_threads,
+                  .loaded_bytes = static_cast<double>(tile.keys * (keys.dim + tile.width) * bytes),
+                  .steps_ahead = std::max(tile.hints.stages - 1.0, 1.0),
+                  .memory_bytes = static_cast<double>(problem.q.shape[0] * keys.heads * count *
+                                                      (keys.dim + keys.value_dim) * bytes)};
+  const double partial_bytes = 4.0 * static_cast<double>(tile.splits * element_count(problem.out.shape));
+  return estimate_seconds(work, target) + (tile.splits > 1 ? streaming_seconds(2 * partial_bytes, target) : 0);
+}
+
+bool splitting_pays(const Attention& problem, const Target& target) {
+  if (keys_in_reach(problem) >= keys_always_split) return true;
+  if (problem.key_length || problem.q.shape[2] > most_packed_queries || !target.hides_latency()) return false;
+  const Blocking whole = by_rule(problem, false, target).tile, split = by_rule(problem, true, target).tile;
+  return split.splits > 1 && decoding_seconds(problem, split, target) < decoding_seconds(problem, whole, target);
+}
+
 // A block of the derivative holds `rows` of two operands, with `accumulators` tiles of that height, and takes `keys`
 // rows of the two others a step.
 Blocking gradient_tiles(const Attention& problem, std::int64_t rows, int accumulators, const Target& target) {
@@ -110,45 +166,24 @@ void AttentionBlocking::cover(const Attention& problem) {
 }
 
 AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Target& target) {
-  const Shape& q = problem.q.shape;
-  const std::int64_t keys = keys_in_reach(problem);
-  const bool may_split = keys >= fewest_keys_to_split;
-  // Where there is a compute unit for each query, reading the keys again costs less than waiting.
-  const bool apart = q[2] == 1 && q[0] * q[1] <= target.compute_units && !may_split && target.hides_latency();
-  const bool packed = q[2] <= 16 && !apart;
-  const std::int64_t heads = packed ? problem.keys.heads : q[1];
-  const Sizes sizes{.rows = q[1] / heads * q[2],
-                    .keys = keys,
-                    .dim = q[3],
-                    .value_dim = problem.keys.value_dim,
-                    .dtype = problem.q.dtype,
-                    .plentiful = may_split || q[0] * heads >= std::int64_t{4} * target.compute_units};
-  const auto placed = [&](Blocking tile, std::int64_t resident) {
-    tile.packed = packed;
-    tile.cover(problem);
-    if (may_split) split_keys(tile, sizes, resident, target);
+  auto [tile, may_be_outranked] = by_rule(problem, splitting_pays(problem, target), target);
+  std::vector ranked = may_be_outranked ? rank_blockings(problem, target) : std::vector<RankedAttention>();
+  if (ranked.empty()) {
     tile.keys = tunable("keys", tile.keys);
     return tile;
-  };
-
-  if (!target.hides_latency()) return placed(host_blocking(sizes, target), 4);
-  const bool by_unit = target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr;
-  if (is_skinny(sizes.rows) && !(by_unit && sizes.plentiful)) return placed(skinny_blocking(sizes), 8);
-  if (!by_unit) return placed(multiply_add_blocking(sizes, target), 1);
-  const Blocking streaming = streaming_blocking(sizes);
-  const bool suffices =
-      streaming.rows >= sizes.rows && streaming.depth >= sizes.dim && streaming.width >= sizes.value_dim;
-  std::vector ranked = suffices ? std::vector<RankedAttention>() : rank_blockings(problem, target);
-  if (ranked.empty()) return placed(streaming, 2);
+  }
   // The splits shape another launch, so the tuner may not change them.
   const std::int64_t splits = ranked.front().blocking.splits;
   std::erase_if(ranked, [&](const RankedAttention& other) { return other.blocking.splits != splits; });
   return ranked[tunable_choice(ranked.size())].blocking;
 }
 
-AttentionBlocking AttentionBlocking::for_query_gradient(const Attention& problem, const Target& target) {
+AttentionBlocking AttentionBlocking::for_query_gradient(const Attention& problem, const Target& target, bool corrects) {
   const Shape& q = problem.q.shape;
-  Blocking tile = gradient_tiles(problem, q[2], is_half(problem.q.dtype) ? 1 : 2, target);
+  Blocking tile = gradient_tiles(problem, q[2], corrects ? 2 : 1, target);
+  // Beside two wide accumulators, the scores and their rounded copies would spill.
+  if (corrects && is_half(problem.q.dtype) && target.hides_latency() && tile.width > 64)
+    tile.keys = std::min<std::int64_t>(tile.keys, 32);
   tile.grid = {q[0] * q[1], ceil_div(q[2], tile.rows), ceil_div(q[3], tile.width)};
   return tile;
 }

@@ -36,7 +36,9 @@ struct AttentionBlocking {
 
   // In the derivative, `depth` and `width` are powers of two that cut both `dim` and `value_dim`, and nothing is
   // packed.
-  static AttentionBlocking for_query_gradient(const Attention& problem, const Target& target);
+
+  /// A block that `corrects` its mean slopes has a second accumulator.
+  static AttentionBlocking for_query_gradient(const Attention& problem, const Target& target, bool corrects);
   /// A block has `keys`, and takes `rows` a step. The splits share out the query heads of a key head, and the grid is
   /// those shares, runs of keys, and runs of columns.
   static AttentionBlocking for_key_gradient(const Attention& problem, const Target& target);

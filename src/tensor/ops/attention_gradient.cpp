@@ -79,6 +79,14 @@ lang::Operand centre(const kernels::Attention& problem, graph::Scheduler& schedu
   return centred;
 }
 
+/// Adds the launch of `kernels::measure_offsets`.
+lang::Operand measure(const kernels::Attention& problem, graph::Scheduler& scheduler) {
+  Launches launches(scheduler);
+  const lang::Operand offsets = launches.scratch(float32, kernels::offsets_shape(problem));
+  launches.add("attention_measure_offsets", [&] { return kernels::measure_offsets(problem, offsets); });
+  return offsets;
+}
+
 /// What every kernel of the derivative reads.
 std::vector<lang::Operand> shared_reads(const kernels::AttentionGradient& problem) {
   const kernels::Attention& forward = problem.forward;
@@ -119,11 +127,12 @@ class AttentionGradient : public graph::Primitive {
     const graph::Use d_out = heads_first(op.inputs.back());
     kernels::AttentionGradient problem{forward, scheduler.operand(op.inputs[1]), scheduler.operand(op.inputs[2]),
                                        scheduler.operand(d_out), whole(statistics)};
-    // In half precision the keys and the values have few digits to lose.
+    // In half precision the sums have digits to spare, and it is `out` and the operands of products that lack them.
     problem.centred = !is_half(forward.q.dtype);
     if (problem.centred) problem.joined_keys = centre(forward, scheduler);
-    // Each kernel binds three more, and the first one the sinks too.
-    if (scheduler.bindings_left(shared_reads(problem)) < 3 + settings_.has_sinks) {
+    const std::optional offsets = problem.centred ? std::nullopt : std::optional(measure(forward, scheduler));
+    // Each kernel binds three more, and those for the queries either the sinks or the offsets too.
+    if (scheduler.bindings_left(shared_reads(problem)) < 3 + (settings_.has_sinks || offsets)) {
       problem.joined_queries = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, scheduler);
       if (!problem.centred) problem.joined_keys = join({op.inputs[1], op.inputs[2]}, scheduler);
     }
@@ -142,8 +151,13 @@ class AttentionGradient : public graph::Primitive {
 
     std::vector first_reads{problem.joined_queries.value_or(forward.out)};
     if (forward.sinks) first_reads.push_back(*forward.sinks);
+    const lang::Operand d_q = heads_first(whole(op.results[0]));
     launch("attention_query_gradient", {op.results[0], statistics}, first_reads, both_dims + q[3],
-           [problem, d_q = heads_first(whole(op.results[0]))] { return kernels::query_gradient(problem, d_q); });
+           [=] { return kernels::query_gradient(problem, d_q); });
+    if (offsets) {
+      launch("attention_refine_query_gradient", {op.results[0], statistics}, {first_reads.front(), *offsets}, 0,
+             [=] { return kernels::refine_query_gradient(problem, *offsets, d_q); });
+    }
     if (forward.sinks) {
       const Strides& strides = problem.statistics.strides;
       const Layout slopes =
