@@ -155,13 +155,13 @@ struct LayerInputs {
   }
 
   Residual load_layer(const Loader& layer, const Config& config) const {
-    const Linear gate = load_linear(layer, {{"per_layer_input_gate", "inp_gate"}, size}, config.hidden_size);
-    const Linear back = load_linear(layer, {{"per_layer_projection", "proj"}, config.hidden_size}, size);
-    const auto mix = [=, inputs = std::make_shared<const LayerInputs>(*this), index = layer.index(),
-                      activation = config.activation](const Tensor& x, Step& step) {
+    auto mix = [gate = load_linear(layer, {{"per_layer_input_gate", "inp_gate"}, size}, config.hidden_size),
+                back = load_linear(layer, {{"per_layer_projection", "proj"}, config.hidden_size}, size),
+                inputs = std::make_shared<const LayerInputs>(*this), index = layer.index(),
+                activation = config.activation](const Tensor& x, Step& step) {
       return back(activation(gate(x)) * squeeze(slice((*inputs)(step), 2, {index, index + 1}), 2));
     };
-    return {.inner = mix, .after = load_norm(layer, config, {"post_per_layer_input_norm", "post_norm"})};
+    return {.inner = std::move(mix), .after = load_norm(layer, config, {"post_per_layer_input_norm", "post_norm"})};
   }
 
   std::int64_t size;
