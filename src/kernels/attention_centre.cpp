@@ -85,7 +85,8 @@ Shape offsets_shape(const Attention& problem) {
 
 Grid measure_offsets(const Attention& problem, const Operand& offsets) {
   const std::int64_t dim = std::max(problem.keys.dim, problem.keys.value_dim);
-  const std::int64_t width = std::clamp<std::int64_t>(target().tile_elements() / keys_a_run, 1, ceil_pow2(dim));
+  const std::int64_t width = std::clamp<std::int64_t>(
+      (target().hides_latency() ? 4 : 1) * target().tile_elements() / keys_a_run, 1, ceil_pow2(dim));
   const Shape& shape = offsets.shape;
   const Tile heads = index_parameter(shape[1]);
   const Tile batch = block_id(0) / heads;
@@ -117,7 +118,8 @@ Grid measure_offsets(const Attention& problem, const Operand& offsets) {
 // The squared error is estimated in roundings. That of each score's cotangent grows with the keys' offset, and that of
 // the mean slope with the values'. The second is alike for all keys of a query, so it adds up where the gradient's
 // terms cancel, and meets their weighted mean: their offset, and their lean towards the query.
-Tile offsets_matter(const Attention& problem, const Operand& offsets, const Tile& batch, const Tile& key_head) {
+Grid flag_far_heads(const Attention& problem, const Operand& offsets, const Operand& flags) {
+  const Tile batch = block_id(0), key_head = block_id(1);
   constexpr std::int64_t runs = 128;
   constexpr double tolerated_roundings = 4, greatest_lean = 0.4;
   // The mean slope is rounded even without an offset, most of all where a few keys have all the weight.
@@ -136,7 +138,9 @@ Tile offsets_matter(const Attention& problem, const Operand& offsets, const Tile
   const Tile lean = parameter(greatest_lean / static_cast<double>(problem.keys.dim), float32);
   const Tile error =
       roundings_an_offset * (keys + values) + parameter(typical_key_count(problem), float32) * values * (keys + lean);
-  return !(error <= tolerated_roundings * tolerated_roundings);  // Rows without any spread may give NaN.
+  // Rows without any spread may give NaN.
+  store(output(flags), {batch, key_head}, astype(!(error <= tolerated_roundings * tolerated_roundings), int32));
+  return {flags.shape[0], flags.shape[1]};
 }
 
 Shape centred_keys_shape(const Attention& problem) {

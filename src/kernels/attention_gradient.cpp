@@ -154,7 +154,7 @@ struct RoundedSums {
 // grows in the same way, and the forward kernel need keep nothing. Far from zero, `d_out · out` has too few digits
 // to be more than an estimate of the mean slope. A block that `corrects` takes out at the end what that misses by.
 void differentiate_queries(const AttentionGradient& problem, const AttentionBlocking& tile, const Tile& batch,
-                           const Tile& head, const Tile& query, bool corrects, const Operand& d_q) {
+                           const Tile& head, const Tile& query, bool corrects, const Tile& idles, const Operand& d_q) {
   const Attention& forward = problem.forward;
   const Dtype dtype = forward.q.dtype;
   const Dtype wide = ir::accumulator_dtype(dtype);
@@ -190,7 +190,7 @@ void differentiate_queries(const AttentionGradient& problem, const AttentionBloc
   std::optional rounded = refines ? std::optional(RoundedSums(drift)) : std::nullopt;
   Tile accumulator = zeros({tile.rows, tile.width}, wide), weighted_keys = accumulator;
   const Tile begin = keys.band.first_key(query) / tile.keys * tile.keys;
-  for (const Tile key : range(begin, keys.band.end_of_keys(query + (tile.rows - 1)), tile.keys)) {
+  for (const Tile key : range(begin, where(idles, begin, keys.band.end_of_keys(query + (tile.rows - 1))), tile.keys)) {
     const Patch patch{batch, head, query, key, tile.rows, tile.keys};
     const Scores scores = patch.scores(forward, keys.band, queries.times(keys.k, key, tile.keys));
     const auto [weights, shrink] = softmax.add(scores.values);
@@ -246,7 +246,7 @@ std::int64_t key_gradient_splits(const Attention& problem, const Target& target)
   return AttentionBlocking::for_key_gradient(problem, target).splits;
 }
 
-Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
+Grid query_gradient(const AttentionGradient& problem, const std::optional<Operand>& skipped, const Operand& d_q) {
   const AttentionBlocking tile = AttentionBlocking::for_query_gradient(problem.forward, target(), problem.centred);
   hint(tile.hints);
   const Tile heads = index_parameter(problem.forward.q.shape[1]);
@@ -254,12 +254,14 @@ Grid query_gradient(const AttentionGradient& problem, const Operand& d_q) {
   const Tile head = block_id(0) % heads;
   // Under a causal mask the last queries take longest, so they start first.
   const Tile query = (grid_size(1) - 1 - block_id(1)) * tile.rows;
-  differentiate_queries(problem, tile, batch, head, query, problem.centred, d_q);
+  const Tile idles =
+      skipped ? load(input(*skipped), {batch, head / group_of(problem.forward)}) != 0 : full({}, false, bool_);
+  differentiate_queries(problem, tile, batch, head, query, problem.centred, idles, d_q);
   return tile.grid;
 }
 
 // Most launches find nothing to do. So the blocks are few, and take the runs of queries in turn.
-Grid refine_query_gradient(const AttentionGradient& problem, const Operand& offsets, const Operand& d_q) {
+Grid refine_query_gradient(const AttentionGradient& problem, const Operand& flags, const Operand& d_q) {
   const Attention& forward = problem.forward;
   const AttentionBlocking tile = AttentionBlocking::for_query_gradient(forward, target(), true);
   const Grid& grid = tile.grid;
@@ -267,10 +269,9 @@ Grid refine_query_gradient(const AttentionGradient& problem, const Operand& offs
   const Tile heads = index_parameter(forward.q.shape[1]);
   const Tile batch = block_id(0) / heads;
   const Tile head = block_id(0) % heads;
-  const Tile runs =
-      where(offsets_matter(forward, offsets, batch, head / group_of(forward)), index_parameter(grid.y), 0);
+  const Tile runs = where(load(input(flags), {batch, head / group_of(forward)}) != 0, index_parameter(grid.y), 0);
   for (const Tile run : range(block_id(1), runs, grid_size(1)))
-    differentiate_queries(problem, tile, batch, head, (runs - 1 - run) * tile.rows, true, d_q);
+    differentiate_queries(problem, tile, batch, head, (runs - 1 - run) * tile.rows, true, full({}, false, bool_), d_q);
   const std::int64_t room = std::int64_t{2} * target().compute_units / (grid.x * grid.z);
   return {grid.x, std::clamp<std::int64_t>(room, 1, grid.y), grid.z};
 }

@@ -37,10 +37,6 @@ Shape centred_keys_shape(const Attention& problem);
 /// The shape of what `measure_offsets` writes, in float32.
 Shape offsets_shape(const Attention& problem);
 
-/// Within a kernel: whether a head's `offsets` could cost `query_gradient` more than half precision's tolerance.
-lang::Tile offsets_matter(const Attention& problem, const lang::Operand& offsets, const lang::Tile& batch,
-                          const lang::Tile& key_head);
-
 // The kernels, within `lang::trace`.
 
 /// Writes k and v side by side, each column measured from the point nearest to zero in the range of its elements. The
@@ -50,10 +46,15 @@ Grid centre_keys(const Attention& problem, const lang::Operand& centred);
 
 /// Writes how far each run of keys, and of values, lies from zero against its spread.
 Grid measure_offsets(const Attention& problem, const lang::Operand& offsets);
+/// Sets the int32 `flags` [batch, key heads] of those whose `offsets` could cost more than half precision's tolerance.
+/// They are a launch apart, since a loop that depends on a sum of floats is not pipelined.
+Grid flag_far_heads(const Attention& problem, const lang::Operand& offsets, const lang::Operand& flags);
 
-Grid query_gradient(const AttentionGradient& problem, const lang::Operand& d_q);
-/// In half precision, writes `d_q` and the statistics again for the heads whose `offsets` matter.
-Grid refine_query_gradient(const AttentionGradient& problem, const lang::Operand& offsets, const lang::Operand& d_q);
+/// It does not go through the keys of a head that is flagged in `skipped`.
+Grid query_gradient(const AttentionGradient& problem, const std::optional<lang::Operand>& skipped,
+                    const lang::Operand& d_q);
+/// In half precision, writes `d_q` and the statistics again for the heads with `flags`.
+Grid refine_query_gradient(const AttentionGradient& problem, const lang::Operand& flags, const lang::Operand& d_q);
 /// `d_k` and `d_v` have one more axis, at their start, for the splits.
 Grid key_gradient(const AttentionGradient& problem, const lang::Operand& d_k, const lang::Operand& d_v);
 /// `d_mask` may have extent 1 on any axis but the last, and then gets the sum along it.

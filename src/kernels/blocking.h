@@ -23,7 +23,8 @@ struct ProductSizes {
   Precision precision = Precision::full;
   /// Among how many blocks each sum is split, or 0 for whatever is fastest.
   std::int64_t splits = 1;
-  bool in_strips = false;  ///< The kernel cuts its tile by `strip_widths`.
+  bool reads_in_epilogue = false;  ///< What follows the product loads a tile of its own.
+  bool in_strips = false;          ///< The kernel cuts its tile by `strip_widths`.
 };
 
 /// A block sums an [m, n] tile, `k` terms a step.

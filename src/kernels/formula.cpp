@@ -41,19 +41,46 @@ Window distinct_part(const Operand& array, const Window& window) {
   return part;
 }
 
-/// The one result of `reducer`, given a way to find the totals of it or of a part of it.
-Tile row_result(const Reducer& reducer, const Window& window,
+/// Gives the tile of what is reduced, at a window.
+using Terms = std::function<Tile(const Window&)>;
+
+/// Each thread goes through the one row of `window` alone, which is slow, but takes no barrier and few registers. It
+/// adds in runs, to keep its digits.
+std::vector<Tile> totals_in_turn(const Reducer& reducer, const Window& window, std::int64_t length,
+                                 const Terms& terms) {
+  constexpr int run = 128;
+  const Window one{window.origin, Shape(window.extent.size(), 1)};
+  const Tile end = lang::index_parameter(length);
+  std::vector<Tile> totals = reducer.identity_tiles(one.extent);
+  for (const Tile first : lang::range(0, end, run)) {
+    std::vector<Tile> part = reducer.identity_tiles(one.extent);
+    for (const Tile column : lang::range(first, first + lang::minimum(end - first, run))) {
+      const Tile term = lang::broadcast_to(terms(at_column(one, column)), one.extent);
+      std::ranges::copy(reducer.combine(part, reducer.enter({term})), part.begin());
+    }
+    std::ranges::copy(reducer.combine(totals, part), totals.begin());
+  }
+  return totals;
+}
+
+/// The one result of `reducer`, given a way to find the totals of it or of a part of it, and perhaps its `terms`
+/// anywhere in a row of `length`. Its later totals count only if the first is not finite.
+Tile row_result(const Reducer& reducer, const Window& window, std::int64_t length, const Terms& terms,
                 const std::function<std::vector<Tile>(const Reducer&)>& totals_of) {
   if (!reducer.finish) return totals_of(reducer).front();
   // Over several rows, threads would have to agree on a branch, which costs more than a second total beside the first.
-  const bool one_row = element_count(window.extent) == window.extent.back();
-  if (lang::target().has_threads() && !one_row) return reducer.finish(totals_of(reducer));
-  const auto total_of = [&](std::size_t i) {
-    return totals_of({{reducer.dtypes[i]}, {reducer.identities[i]}, reducer.combine, {reducer.terms[i]}}).front();
+  const bool has_threads = lang::target().has_threads();
+  if (has_threads && (!terms || element_count(window.extent) > window.extent.back()))
+    return reducer.finish(totals_of(reducer));
+  const auto only = [&](std::size_t i) {
+    return Reducer{{reducer.dtypes[i]}, {reducer.identities[i]}, reducer.combine, {reducer.terms[i]}};
   };
-  std::vector<Tile> totals(reducer.terms.size(), total_of(0));
-  lang::if_(!lang::isfinite(lang::sum(totals.front())), [&] {
-    for (std::size_t i = 1; i < totals.size(); ++i) totals[i] = total_of(i);
+  std::vector<Tile> totals(reducer.terms.size(), totals_of(only(0)).front());
+  const Tile all = has_threads ? lang::reshape(totals.front(), {}) : lang::sum(totals.front());
+  lang::if_(!lang::isfinite(all), [&] {
+    for (std::size_t i = 1; i < totals.size(); ++i) {
+      totals[i] = (has_threads ? totals_in_turn(only(i), window, length, terms) : totals_of(only(i))).front();
+    }
   });
   return reducer.finish(totals);
 }
@@ -241,7 +268,16 @@ class Evaluator::Pass {
 
   Tile compute(const Formula::RowReduction& row, const Inputs& inputs) const {
     const int last = static_cast<int>(window_.extent.size()) - 1;
-    return row_result(row.reducer, window_, [&](const Reducer& reducer) {
+    // What follows from an earlier reduction cannot be had for a part of the row.
+    const Formula& formula = evaluator_.formula_;
+    const Formula::Term& first = *std::ranges::find_if(formula.terms, [](const Formula::Term& term) {
+      return std::holds_alternative<Formula::RowReduction>(term.kind);
+    });
+    Terms terms;
+    if (&std::get<Formula::RowReduction>(first.kind) == &row) {
+      terms = [&](const Window& part) { return Pass(evaluator_, part).get(first.arguments.front()); };
+    }
+    return row_result(row.reducer, window_, formula.shape.back(), terms, [&](const Reducer& reducer) {
       return reducer.fold(
           reducer.pad(reducer.enter(inputs.arguments), window_, last, evaluator_.ragged_row_length(window_)),
           {.axis = last, .keepdims = true});
@@ -290,11 +326,12 @@ void Evaluator::reduce_rows(const Window& window) {
     const auto* row = std::get_if<Formula::RowReduction>(&formula_.terms[i].kind);
     if (row == nullptr) continue;
     const std::optional<Tile> ragged = ragged_row_length(window);
-    known_[i].emplace(row_result(row->reducer, window, [&](const Reducer& reducer) {
+    const Terms terms = [&](const Window& part) { return Pass(*this, part).get(formula_.terms[i].arguments.front()); };
+    known_[i].emplace(row_result(row->reducer, window, formula_.shape.back(), terms, [&](const Reducer& reducer) {
       std::vector<Tile> totals = reducer.identity_tiles(window.extent);
       for (const Tile column : lang::range(0, lang::index_parameter(formula_.shape.back()), window.extent.back())) {
         const Window part = at_column(window, column);
-        const Tile values = Pass(*this, part).get(formula_.terms[i].arguments.front());
+        const Tile values = terms(part);
         std::ranges::copy(reducer.combine(totals, reducer.pad(reducer.enter({values}), part, last, ragged)),
                           totals.begin());
       }

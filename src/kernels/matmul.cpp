@@ -60,6 +60,7 @@ ProductSizes Matmul::sizes(const Target& target) const {
                      .right = packed ? dtype : first.dtype,
                      .precision = precision,
                      .splits = splits,
+                     .reads_in_epilogue = reads_in_epilogue,
                      .in_strips = true};
   // What a matrix unit cannot take as it lies passes through registers, as misaligned rows do.
   if (const MatrixInstruction* mma = sizes.m == 1 ? nullptr : matrix_instruction_for(sizes, target)) {

@@ -23,6 +23,7 @@ struct Matmul {
   Precision precision = Precision::full;
   /// With more than 1, so many blocks each sum a part of k, and the epilogue's window is of [batch..., splits, m, n].
   std::int64_t splits = 1;
+  bool reads_in_epilogue = false;
 
   ProductSizes sizes(const Target& target) const;
 };

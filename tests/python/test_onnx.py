@@ -157,7 +157,7 @@ def test_spelled_out_layer_norm_and_gelu(device):
         z = Div(centred, deviation)  a = Div(z, root)  b = Erf(a)  c = Add(b, one)  d = Mul(z, c)  y = Mul(d, half)
     }"""
     plan = agree(text, device, {"x": floats(3, 40)}, opset=11)
-    assert (plan.launches, "gelu" in plan.graph, "rsqrt" in plan.graph) == (1, True, True)
+    assert (plan.launches, "gelu" in plan.graph, "inverse_rms" in plan.graph) == (1, True, True)
 
 
 @cases(("kind", "gates", "options"), [("LSTM", 4, ""), ("GRU", 3, ", linear_before_reset = 1"), ("RNN", 1, "")])

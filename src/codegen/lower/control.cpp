@@ -4,11 +4,32 @@
 #include "codegen/lower/elements.h"
 #include "codegen/lower/lowering.h"
 #include "core/bits.h"
+#include "core/extent.h"
 
 namespace tegula::codegen {
 
 using ir::Opcode;
 using ir::Value;
+
+namespace {
+
+/// Whether each thread runs the regions of `branch` for itself: on single elements, from memory that nothing writes.
+bool needs_no_barrier(const ir::Op& branch, const ir::Kernel& kernel, const Facts& facts) {
+  const auto is_single = [&](Value value) { return element_count(kernel.type(value).shape) == 1; };
+  bool alone = std::ranges::all_of(branch.results, is_single);
+  for (const ir::Region& region : branch.regions) {
+    ir::walk(region, [&](const ir::Op& op) {
+      const bool loads = op.code == Opcode::load && !kernel.buffers[ir::Access::of(op).buffer].writable;
+      const bool counts = op.code == Opcode::for_ && facts.steers_independently(op);
+      const bool computes = ir::is_elementwise(op.code) || is_view(op.code) || op.operands.empty();
+      alone &= (loads || counts || (computes && ir::effects(op).pure())) &&
+               std::ranges::all_of(op.results, is_single) && std::ranges::all_of(op.operands, is_single);
+    });
+  }
+  return alone;
+}
+
+}  // namespace
 
 // Narrow floats travel packed: in fewer registers, and without waiting for a load in order to widen them.
 Regs Lowering::carried_regs(const Carrier& carrier, Value value) {
@@ -192,7 +213,7 @@ void Lowering::lower_if(const ir::Op& op) {
       assign_carriers(carriers, region.yields);
     });
   };
-  const Reg condition = uniform(op.operands[0]);
+  const Reg condition = needs_no_barrier(op, kernel_, facts_) ? scalar(op.operands[0]) : uniform(op.operands[0]);
   cross_edge();
   out_.if_(condition, [&] { branch(op.regions[0]); }, [&] { branch(op.regions[1]); });
   read_carriers(carriers, op.results);

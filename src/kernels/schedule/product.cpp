@@ -195,6 +195,8 @@ class Candidates {
           // Fragments are loaded one instruction ahead, as far as operands on their way leave registers for that.
           const auto fragments = static_cast<int>(edge_bytes * mma.k / 4 / mma.threads());
           work.registers += target_.async_copy ? 2 * fragments : fragments + spare_registers / 4;
+          if (sizes_.reads_in_epilogue)
+            work.registers = std::max(work.registers, 2 * static_cast<int>(own) / mma.threads());
           add(tile, work);
         }
       });

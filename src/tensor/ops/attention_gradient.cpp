@@ -79,12 +79,14 @@ lang::Operand centre(const kernels::Attention& problem, graph::Scheduler& schedu
   return centred;
 }
 
-/// Adds the launch of `kernels::measure_offsets`.
-lang::Operand measure(const kernels::Attention& problem, graph::Scheduler& scheduler) {
+/// Adds the launches that lead to the flags of `kernels::flag_far_heads`.
+lang::Operand find_far_heads(const kernels::Attention& problem, graph::Scheduler& scheduler) {
   Launches launches(scheduler);
   const lang::Operand offsets = launches.scratch(float32, kernels::offsets_shape(problem));
   launches.add("attention_measure_offsets", [&] { return kernels::measure_offsets(problem, offsets); });
-  return offsets;
+  const lang::Operand flags = launches.scratch(int32, {offsets.shape[0], offsets.shape[1]});
+  launches.add("attention_flag_far_heads", [&] { return kernels::flag_far_heads(problem, offsets, flags); });
+  return flags;
 }
 
 /// What every kernel of the derivative reads.
@@ -130,9 +132,9 @@ class AttentionGradient : public graph::Primitive {
     // In half precision the sums have digits to spare, and it is `out` and the operands of products that lack them.
     problem.centred = !is_half(forward.q.dtype);
     if (problem.centred) problem.joined_keys = centre(forward, scheduler);
-    const std::optional offsets = problem.centred ? std::nullopt : std::optional(measure(forward, scheduler));
-    // Each kernel binds three more, and those for the queries either the sinks or the offsets too.
-    if (scheduler.bindings_left(shared_reads(problem)) < 3 + (settings_.has_sinks || offsets)) {
+    const std::optional far = problem.centred ? std::nullopt : std::optional(find_far_heads(forward, scheduler));
+    // Each kernel binds three more, and those for the queries either the sinks or the flags too.
+    if (scheduler.bindings_left(shared_reads(problem)) < 3 + (settings_.has_sinks || far)) {
       problem.joined_queries = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, scheduler);
       if (!problem.centred) problem.joined_keys = join({op.inputs[1], op.inputs[2]}, scheduler);
     }
@@ -151,12 +153,15 @@ class AttentionGradient : public graph::Primitive {
 
     std::vector first_reads{problem.joined_queries.value_or(forward.out)};
     if (forward.sinks) first_reads.push_back(*forward.sinks);
+    // The second kernel takes the sinks' weights from the first.
+    const std::optional skipped = forward.sinks ? std::nullopt : far;
+    if (skipped) first_reads.push_back(*skipped);
     const lang::Operand d_q = heads_first(whole(op.results[0]));
     launch("attention_query_gradient", {op.results[0], statistics}, first_reads, both_dims + q[3],
-           [=] { return kernels::query_gradient(problem, d_q); });
-    if (offsets) {
-      launch("attention_refine_query_gradient", {op.results[0], statistics}, {first_reads.front(), *offsets}, 0,
-             [=] { return kernels::refine_query_gradient(problem, *offsets, d_q); });
+           [=] { return kernels::query_gradient(problem, skipped, d_q); });
+    if (far) {
+      launch("attention_refine_query_gradient", {op.results[0], statistics}, {first_reads.front(), *far}, 0,
+             [=] { return kernels::refine_query_gradient(problem, *far, d_q); });
     }
     if (forward.sinks) {
       const Strides& strides = problem.statistics.strides;
