@@ -272,7 +272,7 @@ Grid refine_query_gradient(const AttentionGradient& problem, const Operand& flag
   const Tile runs = where(load(input(flags), {batch, head / group_of(forward)}) != 0, index_parameter(grid.y), 0);
   for (const Tile run : range(block_id(1), runs, grid_size(1)))
     differentiate_queries(problem, tile, batch, head, (runs - 1 - run) * tile.rows, true, full({}, false, bool_), d_q);
-  const std::int64_t room = std::int64_t{2} * target().compute_units / (grid.x * grid.z);
+  const std::int64_t room = target().compute_units / (grid.x * grid.z);
   return {grid.x, std::clamp<std::int64_t>(room, 1, grid.y), grid.z};
 }
 

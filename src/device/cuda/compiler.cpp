@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "codegen/codegen.h"
+#include "core/extent.h"
 #include "core/text.h"
 #include "device/disk_cache.h"
 #include "device/inspect.h"
@@ -11,7 +12,8 @@
 namespace tegula::cuda {
 namespace {
 
-constexpr int most_registers = 255;
+constexpr int most_registers = 255, multiprocessor_registers = 65536;
+constexpr int enough_waiting_threads = 1024;
 
 /// The sum of the numbers that stand just before each `label`.
 int total_before(const std::string& log, std::string_view label) {
@@ -23,18 +25,30 @@ int total_before(const std::string& log, std::string_view label) {
   return total;
 }
 
-// Left to itself, ptxas spills a few registers in order to fit one more block on a multiprocessor.
-Cubin compile_with_fewest_spills(const std::string& source, std::vector<std::string> options) {
+Cubin compile_for_blocks(const std::string& source, std::vector<std::string> options, int resident) {
+  options.push_back(str("--ptxas-options=--minnctapersm=", resident));
+  return nvrtc_compile(source, options);
+}
+
+Cubin compile_with_best_registers(const std::string& source, const std::vector<std::string>& options,
+                                  int waiting_threads) {
   Cubin cubin = nvrtc_compile(source, options);
   const Diagnostics found = Diagnostics::parse(cubin.log);
-  if (found.spill_bytes == 0 || found.registers == most_registers) return cubin;
-  options.emplace_back("--ptxas-options=--minnctapersm=1");
-  return nvrtc_compile(source, options);
+  // Left to itself, ptxas spills a few registers in order to fit one more block on a multiprocessor.
+  if (found.spill_bytes > 0) return found.registers == most_registers ? cubin : compile_for_blocks(source, options, 1);
+  if (waiting_threads == 0) return cubin;
+
+  // It also takes registers that it can do without, which leaves fewer blocks to wait for memory side by side.
+  const int resident = multiprocessor_registers / (waiting_threads * static_cast<int>(round_up(found.registers, 8)));
+  if (resident * waiting_threads > enough_waiting_threads) return cubin;
+  Cubin leaner = compile_for_blocks(source, options, resident + 1);
+  return Diagnostics::parse(leaner.log).spill_bytes == 0 ? leaner : cubin;
 }
 
 }  // namespace
 
-Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache) {
+Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache,
+              int waiting_threads) {
   // NVRTC's own cache would start the driver, and write where the user did not ask. Warning 549 is of
   // the registers that `wgmma` only writes.
   const std::vector<std::string> options{"--gpu-architecture=" + architecture.name(),
@@ -43,15 +57,15 @@ Cubin compile(const std::string& source, const Architecture& architecture, backe
                                          "--no-cache",
                                          "--diag-suppress=549",
                                          "--ptxas-options=--verbose"};
-  if (cache == nullptr) return compile_with_fewest_spills(source, options);
+  if (cache == nullptr) return compile_with_best_registers(source, options, waiting_threads);
 
   // An entry is the log, a zero, and the image.
-  const std::string key = str("nvrtc ", nvrtc_version(), ' ', join(options, " "), '\n', source);
+  const std::string key = str("nvrtc ", nvrtc_version(), ' ', join(options, " "), ' ', waiting_threads, '\n', source);
   if (const std::optional<std::string> entry = cache->load(key)) {
     const std::size_t zero = entry->find('\0');
     return {.image = entry->substr(zero + 1), .log = entry->substr(0, zero)};
   }
-  Cubin cubin = compile_with_fewest_spills(source, options);
+  Cubin cubin = compile_with_best_registers(source, options, waiting_threads);
   cache->store(key, str(cubin.log, '\0', cubin.image));
   return cubin;
 }

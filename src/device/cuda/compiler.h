@@ -17,8 +17,9 @@ class DiskCache;
 
 namespace tegula::cuda {
 
-/// Compiles CUDA C++, unless `cache` has it.
-Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache = nullptr);
+/// Compiles CUDA C++, unless `cache` has it. `waiting_threads` are those of a block that mostly waits for memory, or 0.
+Cubin compile(const std::string& source, const Architecture& architecture, backend::DiskCache* cache = nullptr,
+              int waiting_threads = 0);
 /// Lowers a kernel that was traced for `architecture.target()`, and compiles that.
 Cubin compile(const ir::Kernel& kernel, const Architecture& architecture, backend::DiskCache* cache = nullptr);
 

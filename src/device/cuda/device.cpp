@@ -107,7 +107,8 @@ class Device final : public backend::Device, public backend::MemoryGauge, public
 
   std::shared_ptr<const backend::Executable> compile(const ir::Kernel& kernel) override {
     codegen::Program program = codegen::lower(kernel, identity_.target);
-    const Cubin cubin = cuda::compile(codegen::print_cuda(program), architecture_, &disk_cache_);
+    const Cubin cubin = cuda::compile(codegen::print_cuda(program), architecture_, &disk_cache_,
+                                      kernel.hints.prefetch ? program.threads : 0);
     const CheckSite site{address_of(*reports_), checks_.add(program.checks)};
     return std::make_shared<Kernel>(stream_, std::move(program), cubin.image, identity_.target.compute_units, site);
   }

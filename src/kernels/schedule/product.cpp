@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/schedule/cost.h"
 #include "lang/accumulator.h"
@@ -154,7 +155,8 @@ class Candidates {
       if (!sizes_.has_prologue) return {1, 2, k, hints};
     }
     const std::int64_t rows = sizes_.aligned || itemsize(sizes_.dtype) < 4 ? 4 : 8;
-    return {m, std::max<std::int64_t>(rows / (m * sizes_.products), 2), k, hints};
+    const std::int64_t sharing = sizes_.has_prologue && !target_.converts_half && is_half(sizes_.dtype) ? 2 : 1;
+    return {m, sharing * std::max<std::int64_t>(rows / (m * sizes_.products), 2), k, hints};
   }
 
   // Up to 64 accumulators to a thread, in blocks small enough that several share a compute unit.
@@ -170,7 +172,7 @@ class Candidates {
         const auto read = static_cast<double>(work.threads * k * (side + own / side) * element_bytes_);
         work.flops = flops_of(tile) + read / 8;
         work.shared_traffic = read / 2 + work.loaded_bytes;
-        work.registers += static_cast<int>(4 * (side + own / side));
+        work.registers += static_cast<int>(3 * (side + own / side));
         add(tile, work);
       });
     });
