@@ -13,6 +13,8 @@ namespace {
 
 /// Those of a thread that hold no elements, but addresses and the like.
 constexpr int spare_registers = 32;
+/// The time that a thread takes to find, check and store what it loads, where no asynchronous copy does that.
+constexpr double flops_a_staged_byte = 6;
 /// The cache serves runs of this many bytes, so no step takes fewer of a row.
 constexpr std::int64_t sector_bytes = 32;
 
@@ -170,7 +172,7 @@ class Candidates {
         const std::int64_t side = floor_pow2(static_cast<std::int64_t>(std::sqrt(own)));
         // A thread reads a row and a column of its own share, and every read serves two threads.
         const auto read = static_cast<double>(work.threads * k * (side + own / side) * element_bytes_);
-        work.flops = flops_of(tile) + read / 8;
+        work.flops = flops_of(tile) + read / 8 + (work.steps_ahead > 1 ? 0 : flops_a_staged_byte * work.loaded_bytes);
         work.shared_traffic = read / 2 + work.loaded_bytes;
         work.registers += static_cast<int>(3 * (side + own / side));
         add(tile, work);
