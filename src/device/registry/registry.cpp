@@ -39,8 +39,8 @@ struct Backend {
 /// The best first.
 constexpr std::array<Backend, 4> backends{{
     {"cuda", backend::count_cuda_devices, backend::open_cuda},
-    {"webgpu", backend::count_webgpu_devices, backend::open_webgpu},
     {"vulkan", backend::count_vulkan_devices, backend::open_vulkan, backend::count_vulkan_gpus},
+    {"webgpu", backend::count_webgpu_devices, backend::open_webgpu},
     {"cpu", [] { return 1; }, [](int, const DeviceOptions& options) { return backend::open_cpu(options); }},
 }};
 
