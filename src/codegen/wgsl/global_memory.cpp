@@ -28,17 +28,12 @@ std::string store_part(const Instruction& store, const std::string& place, const
   return str(start, " loop {", clear, " if ((", set, " & mask & ~bits) == 0u) { break; } }");
 }
 
-// After both words of an element are stored, the thread mends whichever is not its own. If that word changes again
-// meanwhile, it leaves the element to the thread that wrote later, which will look too.
+// Whoever stored the second word last stores both again until the first is its own too. The others leave, so threads
+// that run in lockstep cannot undo each other for ever.
 std::string mend_words(const std::array<std::string, 2>& places, std::span<const Reg> words) {
-  std::string text = str(" loop { let seen = vec2u(atomicLoad(&", places[0], "), atomicLoad(&", places[1],
-                         ")); if (all(seen == ", compose(words), ")) { break; }");
-  for (const int i : {0, 1}) {
-    const std::string seen = str("seen.", "xy"[i]);
-    text += str(" if (", seen, " != ", name(words[i]), ") { if (atomicCompareExchangeWeak(&", places[i], ", ", seen,
-                ", ", name(words[i]), ").old_value != ", seen, ") { break; } }");
-  }
-  return text + " }";
+  return str(" while (atomicLoad(&", places[1], ") == ", name(words[1]), " && atomicLoad(&", places[0],
+             ") != ", name(words[0]), ") { atomicStore(&", places[0], ", ", name(words[0]), "); atomicStore(&",
+             places[1], ", ", name(words[1]), "); }");
 }
 
 }  // namespace
