@@ -99,7 +99,7 @@ void record_in_place(ir::Kernel& kernel, const ir::Op& op, std::vector<ir::Op>& 
 }  // namespace
 
 // With the factors outside the sums, an integer costs a mask, a subtraction and a multiply-add.
-Tile partial_dots(const Tile& row, const Dequantization& weights) {
+Tile partial_dots_transposed(const Tile& row, const Dequantization& weights) {
   const Shape shape = shape_of(weights);
   const std::int64_t rows = shape[0], length = shape[1], blocks = tile(weights.scales).shape(1);
   const std::int64_t part = std::gcd(length, 8 * 16 / weights.format.bits);
@@ -158,7 +158,7 @@ void expand_dequantize(Kernel& kernel, const Op& op, std::vector<Op>& ops) {
 
 void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization& weights, std::vector<Op>& ops) {
   lang::record_in_place(kernel, dot, ops, [&] {
-    const lang::Tile parts = lang::partial_dots(lang::tile(dot.operands[0]), weights);
+    const lang::Tile parts = lang::partial_dots_transposed(lang::tile(dot.operands[0]), weights);
     // As a product, the sum of the parts is put off until the end of a loop.
     return lang::dot(lang::full({1, parts.shape(0)}, 1, float32), parts, lang::tile(dot.operands[2]));
   });

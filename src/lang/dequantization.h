@@ -55,6 +55,6 @@ void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization&
 namespace tegula::lang {
 
 /// The public `partial_dots`, with the transpose of `weights`.
-Tile partial_dots(const Tile& row, const ir::Dequantization& weights);
+Tile partial_dots_transposed(const Tile& row, const ir::Dequantization& weights);
 
 }  // namespace tegula::lang

@@ -224,7 +224,7 @@ Tile partial_dots(const Tile& a, const QuantizedTile& b, Where where) {
   Recorder::current().require(a.shape() == Shape{1, b.shape()[0]} && !is_along_rows(b),
                               "partial_dots: needs shapes [1, k] and [k, n], with the codes packed along k, not ",
                               a.shape(), " and ", b.shape(), ", packed along axis ", is_along_rows(b) ? 1 : 0);
-  return partial_dots(a, operands.get());
+  return partial_dots_transposed(a, operands.get());
 }
 
 QuantizedTile load_packed(const View& words, std::string_view type, std::int64_t length,

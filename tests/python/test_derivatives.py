@@ -357,8 +357,9 @@ def test_every_operator_is_in_the_table_or_has_a_reason():
     layers = r"attention|conv\w+|\w+_pool\dd|grouped_matmul|cross_entropy"  # See test_layer_gradients.py.
     no_floats_out = r"all|any|arg\w+|bit\w+|logical_\w+|is\w+|(not_)?equal|(less|greater)(_equal)?|nonzero"
     no_floats_in = r"arange|eye|(full|ones|zeros)(_like)?"
-    no_operators = r"broadcast_shapes|devices?|load|missing_backends|result_type|save|synchronize"
-    excused = "|".join([layers, no_floats_out, no_floats_in, no_operators])
+    no_operators = r"broadcast_shapes|devices?|load(_packed)?|missing_backends|result_type|save|synchronize"
+    packed_weights = "quantized_matmul"  # The table holds arrays of floats alone.
+    excused = "|".join([layers, no_floats_out, no_floats_in, no_operators, packed_weights])
     members = vars(tg._core) | vars(tg.linalg)
     functions = {name for name, value in members.items() if isinstance(value, type(tg.sin)) and name[0] != "_"}
     assert len(functions) > 100

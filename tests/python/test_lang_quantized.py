@@ -9,7 +9,7 @@ import tegula as tg
 import tegula.lang as tl
 from oracle import need_hardware, raises
 
-N, K = 16, 256
+N, K = 16, 128  # The weights, as float32, fit the least shared memory that WebGPU allows.
 E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
 CODEBOOK = tuple(np.float32(np.tan(np.linspace(-1.2, 1.3, 16))).tolist())
 

@@ -253,7 +253,9 @@ def test_the_memory_of_attention_is_linear_in_length():
         slopes = tg.grad(lambda q, k, v, mask: tg.sum(tg.attention(q, k, v, mask=mask) ** 2), (0, 1, 2, 3))
         return tg.jit(slopes).explain(x, x, x, bias).arena_bytes
 
-    assert arena(1 << 16) < 3 * 8 * (1 << 16) * 64 * 4
+    array = 8 * (1 << 16) * 64 * 4
+    centred_keys_and_values = 2 * array
+    assert arena(1 << 16) < 3 * array + centred_keys_and_values
 
 
 def test_attention_under_other_transforms(device):

@@ -125,9 +125,7 @@ class Rewriter {
     const Dtype from = dtype(value);
     if (from == to) return value;
     // Each detour is exact within the narrow float's range, so the value is still rounded once.
-    if (is_narrow_float(from) && to != float32) {
-      value = cast(value, float32);
-    } else if (is_float8(to) && !is_floating(from)) {
+    if ((is_narrow_float(from) && to != float32) || (is_float8(to) && !is_floating(from))) {
       value = cast(value, float32);
     } else if (is_half(to) && !is_floating(from) && (itemsize(from) < 8 || to == float16)) {
       value = cast(value, itemsize(from) <= 2 ? float32 : float64);

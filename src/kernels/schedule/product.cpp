@@ -171,7 +171,8 @@ class Candidates {
         if (own * k > target_.max_unroll) return;
         const std::int64_t side = floor_pow2(static_cast<std::int64_t>(std::sqrt(own)));
         // A thread reads a row and a column of its own share, and every read serves two threads.
-        const auto read = static_cast<double>(work.threads * k * (side + own / side) * element_bytes_);
+        const std::int64_t other_side = own / side;
+        const auto read = static_cast<double>(work.threads * k * (side + other_side) * element_bytes_);
         work.flops = flops_of(tile) + read / 8 + (work.steps_ahead > 1 ? 0 : flops_a_staged_byte * work.loaded_bytes);
         work.shared_traffic = read / 2 + work.loaded_bytes;
         work.registers += static_cast<int>(3 * (side + own / side));
@@ -237,8 +238,8 @@ class Candidates {
     }
     const std::int64_t strips = std::ssize(strip_widths(n, target_));
     work.matrix_seconds = flops_of(tile) / mma_->flops;
-    work.shared_traffic =
-        static_cast<double>(m / mma_->m * (strips * mma_->m + n) * sizes_.products * k * element_bytes_);
+    const std::int64_t bands = m / mma_->m;
+    work.shared_traffic = static_cast<double>(bands * (strips * mma_->m + n) * sizes_.products * k * element_bytes_);
     add(tile, work);
   }
 

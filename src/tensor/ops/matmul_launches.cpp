@@ -103,7 +103,8 @@ void skip_casts(kernels::Matmul& problem, Dtype result, const Scheduler& schedul
 }
 
 /// Adds the launch in which blocks share each sum, and gives the arrays that hold their parts.
-std::vector<Operand> multiply_in_parts(kernels::Matmul problem, Shape shape, double flops, Scheduler& scheduler) {
+std::vector<Operand> multiply_in_parts(const kernels::Matmul& problem, Shape shape, double flops,
+                                       Scheduler& scheduler) {
   shape.insert(shape.end() - 2, problem.splits);
   const Dtype dtype = ir::accumulator_dtype(problem.sizes(scheduler.target()).dtype);
   kernels::Map map{.formula = {.shape = shape}};
