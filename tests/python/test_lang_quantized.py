@@ -69,11 +69,11 @@ def signed(bits):
 
 
 FORMATS = {
-    "gptq": Format(np.arange(16), np.int32, (1, 128), options={"bits": 4}, with_tile_of="zeros"),
+    "gptq": Format(np.arange(16), np.int32, (1, 64), options={"bits": 4}, with_tile_of="zeros"),
     "mxfp4": Format(E2M1, np.uint8, scale=np.uint8, options={"bits": 4, "encoding": "e2m1"}),
-    "e4m3fn": Format(float8_values(4), np.uint32, (8, 128), np.float32, {"encoding": "e4m3fn"}),
-    "e5m2": Format(float8_values(5), np.uint8, (16, 256), np.float32, {"encoding": "e5m2"}),
-    "int8": Format(signed(8), np.int8, (1, 256), np.float32),
+    "e4m3fn": Format(float8_values(4), np.uint32, (8, 64), np.float32, {"encoding": "e4m3fn"}),
+    "e5m2": Format(float8_values(5), np.uint8, (16, 128), np.float32, {"encoding": "e5m2"}),
+    "int8": Format(signed(8), np.int8, (1, 128), np.float32),
     "int4": Format(signed(4), np.uint16, (1, 16), options={"bits": 4, "encoding": "signed"}),
     "int2": Format(signed(2), np.uint32, (1, 64), options={"bits": 2, "encoding": "signed"}),
     "one_bit": Format(np.arange(2), np.uint8, (2, 8), options={"bits": 1, "zeros": 0.5, "interleave": 2}),
