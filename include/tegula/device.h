@@ -73,8 +73,8 @@ class Device {
   State* state_;
 };
 
-/// Opens "cpu", "cuda", "cuda:1", "webgpu", "webgpu:1" or "auto". "auto" takes CUDA, then a hardware WebGPU adapter,
-/// then the CPU. The same name and options give the same device.
+/// Opens "cpu", "cuda", "cuda:1", "vulkan", "webgpu" or "auto". "auto" takes CUDA, then a hardware Vulkan device, then
+/// a hardware WebGPU adapter, then the CPU. The same name and options give the same device.
 Device device(std::string_view name = "auto", const DeviceOptions& options = {});
 
 /// Every device that works here, the best first.
