@@ -1,5 +1,6 @@
 #include "codegen/wgsl/expressions.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <charconv>
@@ -106,7 +107,7 @@ Expressions::Expressions(const Program& program, const Target& target, Calls& ca
     if (dtype == float64 && !target.has_float64) fail(ErrorCode::unsupported, "this WebGPU device has no float64");
   }
   walk(program.body, [&](const Instruction& instruction) {
-    if (instruction.kind == Kind::compute) origins_[instruction.results.front().id] = instruction.opcode;
+    if (instruction.kind == Kind::compute) origins_[instruction.results.front().id] = &instruction;
     if (instruction.kind != Kind::constant) return;
     const Reg result = instruction.results.front();
     const int spare = 64 - 8 * itemsize(program.dtype(result));
@@ -130,18 +131,30 @@ std::string Expressions::literal(Dtype dtype, std::uint64_t bits) const {
   }
 }
 
+std::optional<Opcode> Expressions::origin(Reg reg) const {
+  const Instruction* instruction = origins_[reg.id];
+  return instruction != nullptr ? std::optional(instruction->opcode) : std::nullopt;
+}
+
 // Drivers take x * 0 for 0, even where x is infinite or NaN. They also regroup: (x - a) - b as x - (a + b), which loses
 // the digits that the first subtraction was there to keep, and x / a / a as x / (a * a), which overflows.
 bool Expressions::invites_folding(Opcode code, Reg operand) const {
-  const std::optional<Opcode> origin = origins_[operand.id];
+  const std::optional<Opcode> from = origin(operand);
   switch (code) {
-    case Opcode::add: return origin == Opcode::subtract;
-    case Opcode::subtract: return origin == Opcode::subtract || origin == Opcode::add;
+    case Opcode::add: return from == Opcode::subtract;
+    case Opcode::subtract: return from == Opcode::subtract || from == Opcode::add;
     case Opcode::multiply:
-    case Opcode::divide: return origin == Opcode::multiply || origin == Opcode::divide || constant(operand) == 0;
+    case Opcode::divide: return from == Opcode::multiply || from == Opcode::divide || constant(operand) == 0;
     case Opcode::fma: return constant(operand) == 0;
     default: return false;
   }
+}
+
+bool Expressions::share_a_factor(Reg left, Reg right) const {
+  if (origin(left) != Opcode::multiply || origin(right) != Opcode::multiply) return false;
+  const auto &ours = origins_[left.id]->arguments, &theirs = origins_[right.id]->arguments;
+  const auto are_equal = [&](Reg a, Reg b) { return a == b || (constant(a) && constant(a) == constant(b)); };
+  return std::ranges::find_first_of(ours, theirs, are_equal) != ours.end();
 }
 
 std::string Expressions::operand(const Instruction& instruction, std::size_t place) const {
@@ -152,7 +165,11 @@ std::string Expressions::operand(const Instruction& instruction, std::size_t pla
   const bool cancels = instruction.opcode == Opcode::subtract || instruction.opcode == Opcode::divide;
   if (cancels && place == 1 && reg == instruction.arguments[0])
     return str("twin_", type_name(dtype), '(', name(reg), ')');
-  return invites_folding(instruction.opcode, reg) ? str("fence_", type_name(dtype), '(', name(reg), ')') : name(reg);
+  // They take x * c - y * c for (x - y) * c, which overflows where `c` was there to prevent that.
+  const bool is_sum = instruction.opcode == Opcode::add || instruction.opcode == Opcode::subtract;
+  const bool factors = is_sum && place == 1 && share_a_factor(instruction.arguments[0], reg);
+  const bool is_fenced = factors || invites_folding(instruction.opcode, reg);
+  return is_fenced ? str("fence_", type_name(dtype), '(', name(reg), ')') : name(reg);
 }
 
 std::string Expressions::compute(const Instruction& instruction) const {

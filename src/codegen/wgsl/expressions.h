@@ -39,7 +39,9 @@ class Expressions {
 
  private:
   bool is_emulated(Dtype dtype) const;
+  std::optional<ir::Opcode> origin(Reg reg) const;
   bool invites_folding(ir::Opcode code, Reg operand) const;
+  bool share_a_factor(Reg left, Reg right) const;
   std::string operand(const Instruction& instruction, std::size_t place) const;
 
   const Program& program_;
@@ -48,7 +50,7 @@ class Expressions {
   Calls& calls_;
   bool guarded_;
   std::vector<std::optional<std::uint64_t>> constants_;
-  std::vector<std::optional<ir::Opcode>> origins_;  // By register: the operation that gives it.
+  std::vector<const Instruction*> origins_;  // By register: the arithmetic that gives it, or null.
 };
 
 }  // namespace tegula::codegen::wgsl
