@@ -1,5 +1,6 @@
 """Running and inspecting computations whose tensors are in nested containers."""
 
+import contextlib
 import functools
 import threading
 import types
@@ -14,7 +15,7 @@ from . import _core
 from ._captures import BOUND_METHODS, Captures
 from ._core import ErrorCode, Explanation, Profile, Target, Tensor
 from ._error import Error
-from ._numbers import Arithmetic, Number
+from ._numbers import Arithmetic, Number, compensated_sum
 from ._tree import CONSTANTS, Structure, flatten, unflatten
 
 Result = TypeVar("Result")
@@ -61,7 +62,9 @@ class _Call(NamedTuple):
     def apply(self, function: Callable[..., Any], leaves: Sequence[Any]) -> Any:
         rest = iter(leaves)
         args = [unflatten(structure, rest) for structure in self.positional]
-        return function(*args, **({} if self.named is None else unflatten(self.named, rest)))
+        kwargs = {} if self.named is None else unflatten(self.named, rest)
+        with compensated_sum if Number in map(type, leaves) else contextlib.nullcontext():
+            return function(*args, **kwargs)
 
 
 class _Trace:

@@ -4,10 +4,12 @@ Python does the arithmetic among them, on each call, so that it gives just what 
 meet a tensor are further arguments of the program.
 """
 
+import builtins
 import math
 import numbers
 import operator
-from collections.abc import Callable, Hashable, Sequence
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -180,6 +182,38 @@ class Number(_core._Number):
 def plain(x: Any) -> Any:
     """The value of a number under `jit`, whose trace then serves no other. Anything else is kept as it is."""
     return x.item() if isinstance(x, Number) else x
+
+
+class _CompensatedSum:
+    """Python's `sum` compensates only true floats, and has no hook for others. So this is `sum` while traces run."""
+
+    def __init__(self) -> None:
+        self._sum = builtins.sum
+        self._traces = 0
+        self._lock = threading.Lock()
+
+    def __call__(self, iterable: Iterable[Any], /, start: Any = 0) -> Any:
+        terms = [start, *iterable]
+        if Number in map(type, terms) and _are_numbers(terms):
+            return compute(self._add, *terms)
+        return self._add(*terms)
+
+    def _add(self, start: Any, *terms: Any) -> Any:
+        return self._sum(terms, start)
+
+    def __enter__(self) -> None:
+        with self._lock:
+            self._traces += 1
+            vars(builtins)["sum"] = self
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._traces -= 1
+            if not self._traces:
+                vars(builtins)["sum"] = self._sum
+
+
+compensated_sum = _CompensatedSum()
 
 
 def _define_unary(name: str, function: Callable[[Any], Any], reads: bool) -> None:

@@ -1,6 +1,7 @@
 """A function of numbers gives under `jit` what it gives without."""
 
 import math
+import types
 
 import numpy as np
 import pytest
@@ -18,6 +19,8 @@ FUNCTIONS = {
     "comparison": (lambda x, a, b: x * (a > b), [(2**53 + 1, 2.0**53), (0.1 + 1e-12, 0.1), (math.nan, 0)]),
     "shift": (lambda x, a, n: x * ((a << n) >> (n - 1)), [(3, 2), (3, 100)]),
     "builtins": (lambda x, a: x * abs(a) + round(a) + round(a, 1) + math.floor(a) + divmod(a, 2)[1], [(-2.55,), (3,)]),
+    "sum": (lambda x, a, b: x * sum([1e16, 1.0, a, b]) + sum([x, b], start=b), [(-1e16, 1.0), (-1e16, 0.5), (0, 1)]),
+    "tenths": (lambda x, a: x * int(sum(a for _ in range(10))), [(0.1,), (0.7,), (3,)]),
     "branch": (lambda x, flag, a: x * a if flag and a > 1 else x - a, [(True, 2), (False, 2), (True, 0), (1, 3)]),
     "identity": (lambda x, flag: x * 2 if flag is True else x, [(True,), (False,), (1,)]),
     "type": (lambda x, a: x * isinstance(a, float) + np.isscalar(a), [(1.0,), (np.float32(1),), (1,)]),
@@ -48,6 +51,12 @@ def test_arithmetic_is_pythons(device, name, dtype):
     for numbers in calls * 2:
         got, want = compiled(x, *numbers), function(x, *numbers)
         assert (got.dtype, got.tolist()) == (want.dtype, want.tolist()), numbers
+
+
+def test_pythons_own_sum_is_back_after_a_trace():
+    with pytest.raises(ZeroDivisionError):
+        tg.jit(lambda a: sum([a, a]) / 0)(1.0)
+    assert isinstance(sum, types.BuiltinFunctionType)
 
 
 def test_the_values_are_right():
