@@ -1,222 +1,210 @@
-"""Decoding speed and memory with seeded random weights in bf16 and in 4 bits, or with GGUF files of your own.
+"""How fast language models read prompts and decode one sequence, with seeded random weights or your own GGUF files.
 
-The random models have Llama 3.2 1B's shape, or on the CPU SmolLM2-135M's. On CUDA those of Qwen3.5-4B, Gemma 3 4B and
-gpt-oss-20b follow, with a long prompt too.
+By default a device runs the models that have marks for its back end.
 """
 
 import argparse
-import concurrent.futures
-import json
+import contextlib
+import itertools
 import multiprocessing
 import statistics
 import tempfile
 import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.synchronize import Barrier, Lock
 from pathlib import Path
 from typing import Any
 
 import llama_cpp_peer
 import tegula as tg
-from family_shapes import FAMILIES
+from family_shapes import FAMILIES, Family
 
-LLAMA_1B: dict[str, Any] = {
-    "model_type": "llama",
-    "vocab_size": 128256,
-    "hidden_size": 2048,
-    "intermediate_size": 8192,
-    "num_hidden_layers": 16,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "head_dim": 64,
-    "max_position_embeddings": 131072,
-    "rms_norm_eps": 1e-5,
-    "rope_theta": 500000.0,
-    "rope_scaling": {
-        "rope_type": "llama3",
-        "factor": 32.0,
-        "low_freq_factor": 1.0,
-        "high_freq_factor": 4.0,
-        "original_max_position_embeddings": 8192,
-    },
-    "tie_word_embeddings": True,
-    "torch_dtype": "bfloat16",
-}
-SMOLLM2 = LLAMA_1B | {
-    "vocab_size": 49152,
-    "hidden_size": 576,
-    "intermediate_size": 1536,
-    "num_hidden_layers": 30,
-    "num_attention_heads": 9,
-    "num_key_value_heads": 3,
-}
-MODELS = {"llama-1b": LLAMA_1B, "smollm2": SMOLLM2}
-PROMPT = list(range(1, 17))
 RUNS = 3
-KINDS = ["BF16", "Q4_0"]
-LONG_PROMPT = 4096
-# The marks of `FAMILIES`: the part of the memory's bandwidth in decoding, and TFLOP/s in a prompt without experts.
-BANDWIDTH_MARKS = {"BF16": 0.65, "Q4_0": 0.45}
-PROMPT_MARK = 250
+PROMPT = list(range(1, 17))
+SHORT, LONG = 512, 4096
+SAMPLING = {"temperature": 0.6, "top_k": 50, "top_p": 0.9, "seed": 0}
+
+# By back end, model and GGUF type. A prompt's length and "decode" have tokens a second, "bandwidth" has the part of the
+# memory's at which decoding reads its weights, and "TFLOP/s" is of the long prompt.
+type Marks = dict[int | str, float]
+MARKS: dict[str, dict[tuple[str, str], Marks]] = {
+    "cpu": {("smollm2", "BF16"): {}, ("smollm2", "Q4_0"): {}},
+    "webgpu": {("llama-1b", "BF16"): {"decode": 500}, ("llama-1b", "Q4_0"): {}},
+    "vulkan": {
+        ("llama-1b", "BF16"): {"decode": 780},
+        ("llama-8b", "Q4_K"): {SHORT: 12_500, LONG: 12_000, "decode": 330},
+        ("qwen3-moe", "Q4_K"): {LONG: 38_000, "decode": 1000},
+    },
+    "cuda": {
+        ("llama-1b", "BF16"): {"decode": 990},
+        ("llama-1b", "Q4_0"): {},
+        ("llama-8b", "BF16"): {LONG: 33_000, "decode": 190},
+        ("llama-8b", "Q4_K"): {SHORT: 18_000, LONG: 25_000, "decode": 470},
+        ("qwen3-moe", "Q4_K"): {LONG: 70_000, "decode": 1500},
+        ("qwen3.5-4b", "BF16"): {"bandwidth": 0.65, "TFLOP/s": 250},
+        ("qwen3.5-4b", "Q4_0"): {"bandwidth": 0.45, "TFLOP/s": 250},
+        ("gemma3-4b", "BF16"): {"bandwidth": 0.65, "TFLOP/s": 250},
+        ("gemma3-4b", "Q4_0"): {"bandwidth": 0.45, "TFLOP/s": 250},
+        ("gpt-oss-20b", "MXFP4"): {"bandwidth": 0.45},
+        ("gpt-oss-20b", "BF16"): {"bandwidth": 0.65},
+    },
+}
 
 
-def write_model(config: dict[str, Any], folder: Path) -> None:
-    # Imported here, so that the processes that measure do without them.
-    import safetensors.torch
-    import torch
-
-    hidden, mlp = config["hidden_size"], config["intermediate_size"]
-    queries, keys = (config[heads] * config["head_dim"] for heads in ("num_attention_heads", "num_key_value_heads"))
-    layer = {
-        "input_layernorm": (hidden,),
-        "self_attn.q_proj": (queries, hidden),
-        "self_attn.k_proj": (keys, hidden),
-        "self_attn.v_proj": (keys, hidden),
-        "self_attn.o_proj": (hidden, queries),
-        "post_attention_layernorm": (hidden,),
-        "mlp.gate_proj": (mlp, hidden),
-        "mlp.up_proj": (mlp, hidden),
-        "mlp.down_proj": (hidden, mlp),
-    }
-    shapes = {f"layers.{i}.{name}": shape for i in range(config["num_hidden_layers"]) for name, shape in layer.items()}
-    shapes |= {"embed_tokens": (config["vocab_size"], hidden), "norm": (hidden,)}
-
-    def draw(seed: int, shape: tuple[int, ...]) -> torch.Tensor:
-        gain = float(len(shape) == 1)
-        return torch.empty(shape).normal_(gain, 0.02, generator=torch.Generator().manual_seed(seed)).bfloat16()
-
-    with concurrent.futures.ThreadPoolExecutor() as pool:
-        values = pool.map(draw, range(len(shapes)), shapes.values())
-    folder.mkdir(parents=True, exist_ok=True)
-    weights = {f"model.{name}.weight": value for name, value in zip(shapes, values, strict=True)}
-    safetensors.torch.save_file(weights, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(config))
+@dataclass
+class Case:
+    device: str
+    path: Path
+    marks: Marks
+    # For random weights, which are written to `path` unless it exists.
+    family: Family | None = None
+    kind: str = ""
 
 
-def decode_rate(session: tg.llm.Session, tokens: int, **sampling: Any) -> float:
+def decode_rate(session: tg.llm.Session, prompt: list[int], tokens: int, **sampling: Any) -> float:
     """Tokens a second by the wall clock, from the first token to the last."""
-    generation = session.generate(PROMPT, max_tokens=tokens + 1, **sampling)
+    generation = session.generate(prompt, max_tokens=tokens + 1, ignore_eos=True, **sampling)
     generation.next_token()
     start = time.perf_counter()
     completion = generation.finish()
     return (len(completion.tokens) - 1) / (time.perf_counter() - start)
 
 
-def measure(path: Path, device_name: str, tokens: int, threads: int) -> tuple[float, str]:
-    """The greedy rate, and a report."""
-    device = tg.device(device_name, threads=threads)
-    start = time.perf_counter()
-    model = tg.llm.load(path, device=device)
-    tg.synchronize(device)
-    loaded = time.perf_counter()
-    session = tg.llm.Session(model)
-    session.generate(PROMPT).next_token()
-    first_token = time.perf_counter() - loaded
+class Trial:
+    """A model that is loaded, with all its programs compiled."""
 
-    def median_rate(**sampling: Any) -> float:
-        decode_rate(session, 4, **sampling)  # Compiles.
-        return statistics.median(decode_rate(session, tokens, **sampling) for _ in range(RUNS))
+    def __init__(self, case: Case, options: argparse.Namespace) -> None:
+        self.case, self.tokens = case, options.tokens
+        self.device = tg.device(case.device, threads=options.threads)
+        self.firsts = itertools.count(1)
+        if case.family and not case.path.exists():
+            case.family.write(case.path, case.kind)
+        start = time.perf_counter()
+        model = tg.llm.load(case.path, device=self.device)
+        tg.synchronize(self.device)
+        loaded = time.perf_counter()
+        # Each has a cache of its own size.
+        self.shallow, self.deep = tg.llm.Session(model), tg.llm.Session(model)
+        self.shallow.generate(PROMPT).next_token()
+        self.load_seconds, self.first_token_seconds = loaded - start, time.perf_counter() - loaded
 
-    greedy, sampled = median_rate(), median_rate(temperature=0.6, top_k=50, top_p=0.9, seed=0)
-    peak, needed = device.memory_usage().peak, model.nbytes + session.cache_nbytes
-    report = (
-        f"{path.name} on {device.name} ({device.description})\n"
-        f"  load         {loaded - start:8.2f} s\n"
-        f"  first token  {first_token:8.2f} s, with tracing and whatever the kernel cache lacks\n"
-        f"  greedy       {greedy:8.1f} tokens/s, at {session.explain().launches} launches a token\n"
-        f"  sampled      {sampled:8.1f} tokens/s, with top-k and top-p\n"
-        f"  peak memory  {peak / 1e6:8.1f} MB, {peak / needed:.3f} of weights and KV cache ({needed / 1e6:.1f} MB)"
-    )
-    if device.name != "cpu":
-        return greedy, report
-    if not llama_cpp_peer.is_installed():
-        return greedy, report + "\n  llama.cpp    skipped: it needs llama-bench"
-    peer = llama_cpp_peer.decode_rate(path, tokens, device.target.compute_units, RUNS)
-    return greedy, report + f"\n  llama.cpp    {peer:8.1f} tokens/s, of which greedy is {greedy / peer:.2f}x"
+        decode_rate(self.shallow, PROMPT, self.tokens)
+        decode_rate(self.shallow, PROMPT, 4, **SAMPLING)
+        self.peak, self.needed = self.device.memory_usage().peak, model.nbytes + self.shallow.cache_nbytes
+        self.reads_prompts = case.device != "cpu" and model.context_length > LONG + self.tokens
+        if self.reads_prompts:
+            decode_rate(self.deep, self.fresh_prompt(LONG), self.tokens)
+            self.prompt_rate(LONG)
+            self.prompt_rate(SHORT)
+
+    def fresh_prompt(self, length: int) -> list[int]:
+        """It starts as no other has, so nothing of it is cached."""
+        first = next(self.firsts)
+        return list(range(first, first + length))
+
+    def prompt_rate(self, length: int) -> float:
+        return self.deep.generate(self.fresh_prompt(length), max_tokens=1).finish().prefill_tokens_per_s
+
+    def mark(self, name: int | str, form: str = ",.0f") -> str:
+        return f" (mark {self.case.marks[name]:{form}})" if name in self.case.marks else ""
+
+    def report(self) -> None:
+        def median(rate: Callable[[], float]) -> float:
+            return statistics.median(rate() for _ in range(RUNS))
+
+        def row(name: str, rate: float, remark: str) -> None:
+            print(f"  {name:14}{rate:9,.1f} tokens/s{remark}", flush=True)
+
+        case, family, target = self.case, self.case.family, self.device.target
+        print(
+            f"{case.path.name} on {self.device.name} ({self.device.description})\n"
+            f"  load          {self.load_seconds:9.2f} s\n"
+            f"  first token   {self.first_token_seconds:9.2f} s, with tracing and whatever the kernel cache lacks\n"
+            f"  peak memory   {self.peak / 1e6:9,.1f} MB, {self.peak / self.needed:.3f} of weights and KV cache"
+        )
+        greedy = median(lambda: decode_rate(self.shallow, PROMPT, self.tokens))
+        remark = f"{self.mark('decode')}, at {self.shallow.explain().launches} launches a token"
+        if family and case.device.startswith("cuda"):
+            share = greedy * family.active_bytes(case.kind) / target.rates.bandwidth
+            remark += f" and {share:.0%} of the bandwidth{self.mark('bandwidth', '.0%')}"
+        row("decode", greedy, remark)
+        row("sampled", decode_rate(self.shallow, PROMPT, self.tokens, **SAMPLING), ", with top-k and top-p")
+        if self.reads_prompts:
+            row(f"after {LONG:,}", decode_rate(self.deep, self.fresh_prompt(LONG), self.tokens), "")
+            row(f"prompt {SHORT}", median(lambda: self.prompt_rate(SHORT)), self.mark(SHORT))
+            reading, remark = median(lambda: self.prompt_rate(LONG)), self.mark(LONG)
+            if family:
+                remark += f", {reading / LONG * family.prompt_flops(LONG) / 1e12:.0f} TFLOP/s{self.mark('TFLOP/s')}"
+            row(f"prompt {LONG:,}", reading, remark)
+        if case.device == "cpu" and llama_cpp_peer.is_installed():
+            peer = llama_cpp_peer.decode_rate(case.path, self.tokens, target.compute_units, RUNS)
+            row("llama.cpp", peer, f", of which decode is {greedy / peer:.2f}x")
+        elif case.device == "cpu":
+            print("  llama.cpp     skipped: it needs llama-bench", flush=True)
 
 
-def prompt_rate(session: tg.llm.Session, first: int) -> float:
-    """Prompts with another `first` token share nothing."""
-    prompt = list(range(first, first + LONG_PROMPT))
-    return session.generate(prompt, max_tokens=1).finish().prefill_tokens_per_s
-
-
-def measure_family(name: str, kind: str, path: Path, device_name: str, tokens: int) -> str:
-    family, device = FAMILIES[name](), tg.device(device_name)
-    session = tg.llm.Session(tg.llm.load(path, device=device))
-    decode_rate(session, 4)  # Compiles.
-    decoding = statistics.median(decode_rate(session, tokens) for _ in range(RUNS))
-    reading = statistics.median([prompt_rate(session, first) for first in range(RUNS + 1)][1:])
-    share = decoding * family.active_bytes(kind) / device.target.rates.bandwidth
-    teraflops = reading / LONG_PROMPT * family.prompt_flops(LONG_PROMPT) / 1e12
-    mark = "" if "expert_count" in family.settings else f" (mark {PROMPT_MARK})"
-    return (
-        f"{path.name} on {device.name} ({device.description})\n"
-        f"  greedy       {decoding:8.1f} tokens/s, {share:.0%} of the bandwidth (mark {BANDWIDTH_MARKS[kind]:.0%})\n"
-        f"  prompt       {reading:8.0f} tokens/s over {LONG_PROMPT}, {teraflops:.0f} TFLOP/s{mark}"
-    )
-
-
-def run_family(name: str, device_name: str, tokens: int, folder: Path, keep: bool) -> None:
-    for kind in KINDS:
-        path = folder / f"{name}-{kind}.gguf"
-        if not path.exists():
-            FAMILIES[name]().write(path, kind)
+def run(case: Case, options: argparse.Namespace, all_ready: Barrier, turn: Lock) -> None:
+    try:
         try:
-            with new_process() as process:
-                print(process.submit(measure_family, name, kind, path, device_name, tokens).result(), flush=True)
-        except tg.Error as error:
-            print(f"{path.name} on {device_name}: {error}", flush=True)
-        if not keep:
-            path.unlink()
+            trial = Trial(case, options)
+        finally:
+            all_ready.wait()
+        with turn:
+            trial.report()
+    except tg.Error as error:
+        print(f"{case.path.name} on {case.device}: {error}", flush=True)
 
 
-def new_process() -> concurrent.futures.ProcessPoolExecutor:
-    """One for each model, so that its peak memory and its first token owe nothing to another's."""
-    return concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+def run_together(cases: list[Case], options: argparse.Namespace) -> bool:
+    """Each has a process, so that its peak memory and its first token owe nothing to another's."""
+    context = multiprocessing.get_context("spawn")
+    all_ready, turn = context.Barrier(len(cases)), context.Lock()
+    processes = [context.Process(target=run, args=(case, options, all_ready, turn)) for case in cases]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return all(process.exitcode == 0 for process in processes)
 
 
-def random_models(model: str, root: Path) -> list[Path]:
-    """A GGUF file for each of `KINDS`."""
-    folder = root / model
-    if not (folder / "config.json").exists():
-        write_model(MODELS[model], folder)
-    paths = [root / f"{model}-{kind}.gguf" for kind in KINDS]
-    for path, kind in zip(paths, KINDS, strict=True):
-        if not path.exists():
-            llama_cpp_peer.write_gguf(folder, path, kind)
-    return paths
-
-
-def run_llama(paths: list[Path], device_name: str, tokens: int, threads: int) -> None:
-    rates = []
-    for path in paths:
-        with new_process() as process:
-            rate, report = process.submit(measure, path, device_name, tokens, threads).result()
-        rates.append(rate)
-        if len(rates) > 1:
-            report += f"\n  greedy is {rate / rates[0]:.2f}x that of the first model"
-        print(report, flush=True)
+def cases_for(device: str, options: argparse.Namespace, folder: Path) -> list[Case]:
+    if options.gguf:
+        return [Case(device, path, {}) for path in options.gguf]
+    marks = MARKS[device.partition(":")[0]]
+    chosen = [] if options.model else list(marks)
+    for name, _, kind in (model.partition(":") for model in options.model or []):
+        kinds = [kind] if kind else [each for model, each in marks if model == name] or ["BF16", "Q4_0"]
+        chosen += [(name, each) for each in kinds]
+    return [
+        Case(device, folder / f"{name}-{kind}.gguf", marks.get((name, kind), {}), FAMILIES[name](), kind)
+        for name, kind in chosen
+    ]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", action="append", help="may be repeated; by default all but software GPUs")
-    parser.add_argument("--model", choices=[*MODELS, *FAMILIES])
+    parser.add_argument(
+        "--model", action="append", help=f"NAME or NAME:TYPE, of {', '.join(FAMILIES)}; may be repeated"
+    )
     parser.add_argument("--gguf", type=Path, action="append", help="measure this file instead; may be repeated")
     parser.add_argument("--threads", type=int, default=0, help="by default one for each core")
-    parser.add_argument("--tokens", type=int, default=256, help=f"decoded in each of {RUNS} runs")
+    parser.add_argument("--tokens", type=int, default=128, help=f"decoded in each of {RUNS} runs")
     parser.add_argument("--folder", type=Path, help="keep the models here, or use those that are here")
-    arguments = parser.parse_args()
+    parser.add_argument("--jobs", type=int, default=1, help="load so many models at once, and then time each alone")
+    options = parser.parse_args()
+    for model in options.model or []:
+        if model.partition(":")[0] not in FAMILIES:
+            parser.error(f"no model is called {model}")
 
-    with tempfile.TemporaryDirectory() as scratch:
-        for name in arguments.device or [device.name for device in tg.devices() if not device.target.emulated]:
-            model = arguments.model or ("smollm2" if name == "cpu" else "llama-1b")
-            folder = arguments.folder or Path(scratch)
-            if model in MODELS:
-                run_llama(arguments.gguf or random_models(model, folder), name, arguments.tokens, arguments.threads)
-            by_default = name.startswith("cuda") and not arguments.model and not arguments.gguf
-            for family in FAMILIES:
-                if by_default or family == model:
-                    run_family(family, name, arguments.tokens, folder, keep=arguments.folder is not None)
+    succeeded = True
+    for device in options.device or [device.name for device in tg.devices() if not device.target.emulated]:
+        for first in range(0, len(cases_for(device, options, Path())), options.jobs):
+            with contextlib.nullcontext(options.folder) if options.folder else tempfile.TemporaryDirectory() as folder:
+                cases = cases_for(device, options, Path(folder))[first : first + options.jobs]
+                succeeded &= run_together(cases, options)
+    raise SystemExit(0 if succeeded else 1)
 
 
 if __name__ == "__main__":
