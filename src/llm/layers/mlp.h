@@ -34,5 +34,7 @@ struct Mlp {
 };
 
 Mlp load_mlp(const Loader& layer, const Config& config, const MlpSettings& settings = {});
+/// One whose `size` rows of the gate and of the way up are one matrix.
+Mlp load_joined_mlp(const Loader& layer, const Config& config, std::int64_t size, const Name& joined, const Name& down);
 
 }  // namespace tegula::llm

@@ -29,6 +29,7 @@ constexpr auto families = std::to_array<Entry>({
     {"gpt2", "gpt2", load_gpt2},
     {"gpt_oss", "gpt-oss", load_gpt_oss},
     {"granite", "granite", load_granite},
+    {"granitemoehybrid", "", load_granite4},
     {"lfm2", "lfm2", load_lfm2, "lfm2_vl"},
     {"llama", "llama", load_llama},
     {"mistral", "", load_mistral, "mistral3"},

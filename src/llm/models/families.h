@@ -21,6 +21,7 @@ Decoder load_glm4_moe_lite(const Loader& loader);
 Decoder load_gpt2(const Loader& loader);
 Decoder load_gpt_oss(const Loader& loader);
 Decoder load_granite(const Loader& loader);
+Decoder load_granite4(const Loader& loader);
 Decoder load_lfm2(const Loader& loader);
 Decoder load_llama(const Loader& loader);
 Decoder load_ministral3(const Loader& loader);

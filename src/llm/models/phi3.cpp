@@ -14,10 +14,8 @@ Decoder load_phi3(const Loader& loader) {
   Decoder decoder = load_ends(loader, config);
   for (const Loader& layer : loader.layers(config.layers)) {
     decoder.add({load_norm(layer, config, attention_norm), load_attention(layer, config, attention)});
-    const auto [gate, up] =
-        layer.matrix_pair({{"mlp.gate_up_proj.weight", "ffn_up.weight"}, {2 * config.mlp_size, config.hidden_size}});
-    const Linear down = load_linear(layer, {MlpNames().down, config.hidden_size}, config.mlp_size);
-    decoder.add({load_norm(layer, config, mlp_norm), Mlp{config.activation, Linear{gate}, Linear{up}, down}});
+    decoder.add({load_norm(layer, config, mlp_norm),
+                 load_joined_mlp(layer, config, config.mlp_size, {"mlp.gate_up_proj", "ffn_up"}, MlpNames().down)});
   }
   return decoder;
 }

@@ -17,6 +17,12 @@ ONE_OF_EACH = WINDOW | {"layer_types": ["sliding_attention", "full_attention"]}
 YARN = {"rope_type": "yarn", "rope_theta": 100.0, "factor": 128.0, "original_max_position_embeddings": 16}
 GEMMA = SIZES | {"head_dim": 16, "tie_word_embeddings": False}
 GEMMA4 = GEMMA | ONE_OF_EACH | {"global_head_dim": 32, "vocab_size_per_layer_input": VOCAB}
+GRANITE = SIZES | {
+    "embedding_multiplier": 3.0,
+    "logits_scaling": 2.0,
+    "residual_multiplier": 0.6,
+    "attention_multiplier": 0.2,
+}
 QWEN3_5 = SIZES | {
     "head_dim": 16,
     "layer_types": ["linear_attention", "full_attention"],
@@ -127,10 +133,17 @@ FAMILIES = {
     ),
     "phi3": ("phi3", SIZES | WINDOW | {"rope_parameters": LONGROPE, "original_max_position_embeddings": 24}),
     "olmo2": ("olmo2", SIZES),
-    "granite": (
-        "granite",
-        SIZES
-        | {"embedding_multiplier": 3.0, "logits_scaling": 2.0, "residual_multiplier": 0.6, "attention_multiplier": 0.2},
+    "granite": ("granite", GRANITE),
+    "granite4": (
+        "granitemoehybrid",
+        GRANITE
+        | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "mamba_n_heads": 8}
+        | {
+            "num_local_experts": 0,
+            "num_experts_per_tok": 0,
+            "shared_intermediate_size": 64,
+            "time_step_limit": (0.0, 1.0),
+        },
     ),
     "smollm3": ("smollm3", SIZES | {"num_hidden_layers": 4, "tie_word_embeddings": False}),
     "lfm2": (

@@ -17,6 +17,7 @@ ARCHITECTURES = {
     "qwen3_5_text": "qwen35",
     "qwen3_5_moe_text": "qwen35moe",
     "gpt_oss": "gpt-oss",
+    "granitemoehybrid": "granite",
     "deepseek_v3": "deepseek2",
     "glm4_moe_lite": "deepseek2",
 }
@@ -112,6 +113,18 @@ class Conversion:
         rope = self.config["rope_parameters"]
         self.keys["rope.scaling.yarn_log_multiplier"] = rope["mscale_all_dim"]
         self.keys["attention.temperature_scale"] = rope["llama_4_scaling_beta"]
+
+    def granite(self):
+        if "mamba_d_conv" not in self.config:
+            return
+        self.keys |= {f"ssm.{key}": 4 for key in ("conv_kernel", "state_size", "group_count", "inner_size")}
+        self.keys |= {"ssm.time_step_rank": 8, "rope.scaling.finetuned": True}
+        self.keys["expert_shared_feed_forward_length"] = self.config["shared_intermediate_size"]
+        self.keys["attention.head_count_kv"] = [self.config["num_key_value_heads"]] * self.config["num_hidden_layers"]
+        self.replace(
+            "input_linear.weight", ffn_gate__weight=lambda w: w.chunk(2)[0], ffn_up__weight=lambda w: w.chunk(2)[1]
+        )
+        self.replace("output_linear.weight", ffn_down__weight=torch.clone)
 
     def gemma(self):
         self.windows()
