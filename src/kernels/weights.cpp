@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/extent.h"
-#include "kernels/packed_blocking.h"
+#include "kernels/schedule/packed_product.h"
 
 namespace tegula::kernels {
 namespace {

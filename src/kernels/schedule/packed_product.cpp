@@ -1,4 +1,4 @@
-#include "kernels/packed_blocking.h"
+#include "kernels/schedule/packed_product.h"
 
 #include <algorithm>
 #include <cmath>
