@@ -137,7 +137,7 @@ FAMILIES = {
     "granite4": (
         "granitemoehybrid",
         GRANITE
-        | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "mamba_n_heads": 8}
+        | {"layer_types": ["attention"] * 2, "position_embedding_type": "rope", "hidden_size": 64}
         | {
             "num_local_experts": 0,
             "num_experts_per_tok": 0,
