@@ -45,6 +45,8 @@ function(tegula_test name)
   add_executable(test_${name} ${sources})
   target_include_directories(test_${name} PRIVATE ${PROJECT_SOURCE_DIR}/src ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(test_${name} PRIVATE tegula_options GTest::gtest_main ${test_UNPARSED_ARGUMENTS})
+  # Optimising a test's own code would take longer than running it.
+  target_compile_options(test_${name} PRIVATE $<$<CONFIG:Release>:-Og>)
   if(NOT test_SHARDS)
     add_test(NAME ${name} COMMAND test_${name})
     return()
