@@ -54,7 +54,9 @@ std::string to_json(const llm::Completion& completion, const Device& device) {
 llm::Model load_model(const ModelArguments& arguments, const std::stop_token& stop) {
   // A device that is not there should fail before a long download.
   const Device chosen = open_device(arguments.device);
-  llm::Model model = llm::load(download(arguments.name, stop), {.device = chosen, .dtype = arguments.dtype});
+  llm::LoadOptions options{.device = chosen, .dtype = arguments.dtype};
+  if (arguments.adapter) options.adapter = download(*arguments.adapter, stop, hub::Kind::adapter);
+  llm::Model model = llm::load(download(arguments.name, stop), options);
   std::fprintf(stderr, "%s: %.0f MB, run in %s on %s (%s)\n", arguments.name.c_str(), megabytes(model.nbytes()),
                std::string(to_string(model.dtype())).c_str(), chosen.name().c_str(), chosen.description().c_str());
   return model;

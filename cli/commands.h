@@ -16,6 +16,7 @@ struct ModelArguments {
   std::string name;  ///< A folder, or a name on the hub.
   std::string device = "auto";
   std::optional<Dtype> dtype;
+  std::optional<std::string> adapter;  ///< Likewise a folder or a name.
   llm::SessionOptions session;
 };
 

@@ -7,8 +7,6 @@
 #include <iostream>
 #include <memory>
 
-#include "tegula/hub.h"
-
 namespace tegula::cli {
 namespace {
 
@@ -54,10 +52,10 @@ class ProgressDisplay {
 
 }  // namespace
 
-std::string download(const std::string& name_or_path, const std::stop_token& stop) {
+std::string download(const std::string& name_or_path, const std::stop_token& stop, hub::Kind kind) {
   ProgressDisplay display;
   const auto show = [&](const hub::Progress& progress) { display.show(progress); };
-  return hub::resolve(name_or_path, {.on_progress = show, .stop = stop});
+  return hub::resolve(name_or_path, {.on_progress = show, .stop = stop, .kind = kind});
 }
 
 }  // namespace tegula::cli

@@ -41,15 +41,16 @@ void add_inputs(CLI::App& command, RunArguments& arguments) {
   command.add_option("--input", arguments.inputs, "NAME=FILE.npy, or an .npz file that names the ONNX model's inputs");
 }
 
-void add_dtype(CLI::App& command, ModelArguments& model) {
+void add_load_options(CLI::App& command, ModelArguments& model) {
   command
       .add_option_function<std::string>(
           "--dtype", [&](const std::string& name) { model.dtype = parse_dtype(name); }, "By default the checkpoint's")
       ->check(CLI::IsMember({"float32", "float16", "bfloat16"}));
+  command.add_option("--adapter", model.adapter, "A LoRA adapter to merge in: a folder, or a name on the hub");
 }
 
 void add_session_options(CLI::App& command, ModelArguments& model) {
-  add_dtype(command, model);
+  add_load_options(command, model);
   command
       .add_option("--context", model.session.context, "The most tokens of prompt and output; by default the model's")
       ->check(number("2 or more", 2));
@@ -100,7 +101,7 @@ void add_chat_options(CLI::App& command, ModelArguments& model, llm::GenerateOpt
 void add_perplexity_options(CLI::App& command, ModelArguments& model, PerplexityArguments& arguments) {
   add_model(command, model, language_model);
   command.add_option("FILE", arguments.file, "Text in UTF-8; - reads standard input")->required();
-  add_dtype(command, model);
+  add_load_options(command, model);
   command.add_option("--context", arguments.context, "The tokens of one window; by default 512")
       ->check(number("2 or more", 2));
   command.add_option("--stride", arguments.stride, "How far the window moves; by default half its size")
@@ -196,7 +197,7 @@ int run(int argc, char** argv, std::stop_token& stop) {
   explain_command.callback([&] {
     const ExplainOptions options{.emit = forms.at(form), .after = after};
     const bool is_onnx = is_onnx_name(model.name);
-    for (const char* option : is_onnx ? std::vector{"--dtype", "--context"} : std::vector{"--input"}) {
+    for (const char* option : is_onnx ? std::vector{"--dtype", "--adapter", "--context"} : std::vector{"--input"}) {
       if (explain_command.count(option) > 0) throw CLI::ValidationError(option, "does not apply to this kind of model");
     }
     is_onnx ? explain_onnx(model.name, model.device, run_arguments, options)

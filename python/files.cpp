@@ -47,7 +47,9 @@ std::optional<Path> to_path(nb::handle object) noexcept try {
   return std::nullopt;
 }
 
-std::string resolve_model(const Path& name_or_path, bool weights) { return resolve(name_or_path, "main", weights, {}); }
+std::string resolve_model(const Path& name_or_path, bool weights, hub::Kind kind) {
+  return hub::resolve(name_or_path.text, {.weights = weights, .poll = yield_to_interpreter, .kind = kind});
+}
 
 void bind_files(nb::module_& module) {
   module.def(

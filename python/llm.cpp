@@ -31,13 +31,13 @@ void bind_model(nb::module_& module) {
       [](const Path& name_or_path, const std::optional<DeviceLike>& device, std::optional<Dtype> dtype,
          const std::optional<Path>& adapter) {
         llm::LoadOptions options{tensor_options({}, device).device, dtype};
-        if (adapter) options.adapter = adapter->text;
+        if (adapter) options.adapter = resolve_model(*adapter, /*weights=*/true, hub::Kind::adapter);
         return llm::load(resolve_model(name_or_path, /*weights=*/true), options);
       },
       "name_or_path"_a, nb::kw_only(), "device"_a = nb::none(), "dtype"_a = nb::none(), "adapter"_a = nb::none(),
       WithoutGil(),
       "The model in a folder or a GGUF file, or of that name on the Hugging Face hub. By default in the checkpoint's "
-      "dtype. `adapter` is the folder of a LoRA adapter, as PEFT saves it, to merge into its weights.");
+      "dtype. `adapter` is a LoRA adapter as PEFT saves it, in a folder or on the hub, to merge into its weights.");
 }
 
 std::string next_text(Generation& generation) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "binding.h"
+#include "tegula/hub.h"
 #include "tegula/tokenizer.h"
 
 namespace tegula::python {
@@ -18,7 +19,7 @@ struct Path {
 std::optional<Path> to_path(nb::handle object) noexcept;
 
 /// `hub::resolve`, which Ctrl-C interrupts. The caller must have released the GIL.
-std::string resolve_model(const Path& name_or_path, bool weights);
+std::string resolve_model(const Path& name_or_path, bool weights, hub::Kind kind = hub::Kind::language_model);
 
 /// Keeps a lone surrogate, so that the tokenizer can say where the text is not UTF-8.
 std::string to_utf8(const nb::str& text);

@@ -13,6 +13,9 @@ struct Progress {
   std::int64_t total = 0;     ///< 0 if the hub does not say.
 };
 
+/// What a name stands for, which decides the files that are fetched.
+enum class Kind : std::uint8_t { language_model, adapter, embedding_model };
+
 struct ResolveOptions {
   /// A branch, a tag or a commit.
   std::string revision = "main";
@@ -24,6 +27,7 @@ struct ResolveOptions {
   std::stop_token stop;
   /// Called on the caller's thread at least once a second, also while it waits. What it throws is passed on likewise.
   std::function<void()> poll;
+  Kind kind = Kind::language_model;
 };
 
 /// The local folder of a language model. A folder is returned as it is. For a name on the Hugging Face hub, such as

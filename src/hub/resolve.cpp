@@ -6,9 +6,9 @@
 #include "core/file.h"
 #include "core/text.h"
 #include "formats/gguf.h"
-#include "formats/safetensors.h"
 #include "hub/cache.h"
 #include "hub/digest.h"
+#include "hub/needed_files.h"
 #include "hub/quantization.h"
 #include "hub/remote.h"
 #include "hub/settings.h"
@@ -18,9 +18,6 @@ namespace tegula::hub {
 namespace {
 
 constexpr int max_fruitless_attempts = 3;
-constexpr const char* tokenizer_file = "tokenizer.json";
-constexpr const char* adapter_file = "adapter_model.safetensors";
-constexpr const char* index_file = "model.safetensors.index.json";
 
 // "name" or "owner/name".
 bool is_model_name(std::string_view name) {
@@ -48,27 +45,6 @@ struct Name {
 
   std::string model, file, quantization;
 };
-
-// Asks `obtain` for each file that a model needs, and returns the first that is essential and missing. The essential
-// ones come last, so that a download that was cut off never looks complete.
-std::optional<std::string> gather(const std::string& folder, bool weights,
-                                  const std::function<bool(const std::string&)>& obtain) {
-  for (const char* name : {"tokenizer_config.json", "special_tokens_map.json", "chat_template.jinja",
-                           "additional_chat_templates/tool_use.jinja"})
-    obtain(name);
-  if (!obtain(tokenizer_file)) return tokenizer_file;
-  if (!weights) return std::nullopt;
-
-  obtain("generation_config.json");
-  if (obtain("adapter_config.json") && !obtain(adapter_file)) return adapter_file;
-  if (!obtain("config.json")) return "config.json";
-  if (obtain("model.safetensors")) return std::nullopt;
-  if (!obtain(index_file)) return "model.safetensors";
-  for (const std::string& shard : shard_names(join_path(folder, index_file))) {
-    if (!obtain(shard)) return shard;
-  }
-  return std::nullopt;
-}
 
 void poll(const ResolveOptions& options) {
   if (options.stop.stop_requested()) fail(ErrorCode::cancelled, "the download was cancelled");
@@ -112,7 +88,7 @@ class Resolver {
 
   std::optional<std::string> first_missing(const std::string& commit, const std::string& file,
                                            const std::function<bool(const std::string&)>& obtain) const {
-    if (file.empty()) return gather(cache_.snapshot(commit), options_.weights, obtain);
+    if (file.empty()) return gather(cache_.snapshot(commit), options_, obtain);
     for (const std::string& part : options_.weights ? gguf_parts(file) : std::vector{file}) {
       if (!obtain(part)) return part;
     }
@@ -135,12 +111,13 @@ class Resolver {
   }
 
   std::string current_commit() {
-    const std::string name = file_.empty() ? tokenizer_file : file_;
+    const std::string name = file_.empty() ? telltale_file(options_.kind) : file_;
     const RemoteFile file = remote_.look_up(options_.revision, name);
     if (file.exists) return file.commit;
     const char* problem = file.commit.empty() ? " is neither a folder nor a model on the hub with a " : " has no ";
+    const bool may_mean_gguf = file_.empty() && options_.kind == Kind::language_model;
     fail(ErrorCode::not_found, model_, problem, name, " (HTTP 404)",
-         file_.empty() ? "; a GGUF file is named as owner/model/FILE.gguf, or as owner/model:Q4_K_M" : "");
+         may_mean_gguf ? "; a GGUF file is named as owner/model/FILE.gguf, or as owner/model:Q4_K_M" : "");
   }
 
   bool obtain(const std::string& commit, const std::string& name) {
@@ -217,7 +194,12 @@ class Resolver {
 }  // namespace
 
 std::string resolve(const std::string& name_or_path, const ResolveOptions& options) {
-  if (is_folder(name_or_path) || (is_file(name_or_path) && is_gguf(name_or_path))) return name_or_path;
+  if (is_folder(name_or_path)) return name_or_path;
+  if (options.kind != Kind::language_model && (is_file(name_or_path) || !is_model_name(name_or_path))) {
+    fail(ErrorCode::not_found, '"', name_or_path, "\" is neither a folder with a ", telltale_file(options.kind),
+         " nor a name on the hub, such as owner/model");
+  }
+  if (is_file(name_or_path) && is_gguf(name_or_path)) return name_or_path;
   require(!is_file(name_or_path), name_or_path,
           " is a file: a model is the folder that holds config.json, a GGUF file, or a name on the hub");
   const Name name(name_or_path);

@@ -1,5 +1,6 @@
 """LoRA adapters in PEFT's files, against transformers with each adapter's term added to its module's output."""
 
+import contextlib
 import copy
 import json
 import shutil
@@ -7,10 +8,12 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
+from test_cli import tegula
 from test_model import assert_matches
 from tiny_models import greedy, random_ids
 
 import tegula as tg
+from mock_hub import MockHub
 
 SETTINGS = {"peft_type": "LORA", "r": 4, "lora_alpha": 6, "use_dora": False, "init_lora_weights": True}
 QUERY = "model.layers.0.self_attn.q_proj"
@@ -135,6 +138,31 @@ def test_an_adapter_in_a_folder_of_its_own(llama, zoo):
     assert_matches(tg.llm.load(zoo.folder("llama3"), device="cpu", adapter=llama.folder), llama.reference)
     with pytest.raises(tg.Error, match=r"has no adapter_config\.json"):
         tg.llm.load(zoo.folder("llama3"), device="cpu", adapter=zoo.folder("llama3"))
+
+
+def test_an_adapter_from_the_hub_and_on_the_command_line(llama, zoo, tmp_path, monkeypatch):
+    llama.lora(QUERY, scale=60 / 4)
+    llama.load(lora_alpha=60)
+    hub = MockHub({file.name: file.read_bytes() for file in llama.folder.glob("adapter_*")})
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_ENDPOINT", hub.front.url)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+    monkeypatch.setenv("no_proxy", "127.0.0.1,localhost")
+    with contextlib.closing(hub):
+        assert_matches(tg.llm.load(zoo.folder("llama3"), device="cpu", adapter="owner/model"), llama.reference)
+        command = [
+            "generate",
+            zoo.folder("llama3"),
+            "--prompt",
+            "tile",
+            "--max-tokens",
+            12,
+            "--device",
+            "cpu",
+            "--json",
+        ]
+        plain, adapted = (json.loads(tegula(*command, *more)[0]) for more in ([], ["--adapter", "owner/model"]))
+    assert plain["tokens"] != adapted["tokens"] == greedy(llama.reference, adapted["prompt_tokens"], 12)
 
 
 def test_half_an_adapter_is_refused(llama):
