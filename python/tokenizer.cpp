@@ -1,6 +1,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "core/file.h"
+#include "tegula/grammar.h"
 #include "text.h"
 
 namespace tegula::python {
@@ -40,6 +41,39 @@ llm::Message to_message(nb::handle object, std::size_t index) {
     message.content = take("content");
   if (!fields.empty()) message.fields = to_json(fields);
   return message;
+}
+
+std::vector<TokenId> allowed_tokens(llm::GrammarMatcher& matcher, std::int64_t vocab_size) {
+  require(vocab_size >= 0, "allowed_tokens: vocab_size is ", vocab_size);
+  std::vector<std::uint32_t> mask((vocab_size + 31) / 32);
+  matcher.fill_mask(mask);
+  std::vector<TokenId> tokens;
+  for (TokenId token = 0; token < vocab_size; ++token) {
+    if ((mask[token / 32] >> token % 32 & 1) != 0) tokens.push_back(token);
+  }
+  return tokens;
+}
+
+void bind_grammar(nb::module_& module) {
+  using llm::Grammar;
+  using llm::GrammarMatcher;
+  nb::class_<Grammar>(module, "Grammar", "A JSON schema or a regular expression, compiled.")
+      .def_static(
+          "json_schema",
+          [](const nb::object& schema) {
+            return Grammar::json_schema(nb::isinstance<nb::str>(schema) ? to_utf8(nb::str(schema)) : to_json(schema));
+          },
+          "schema"_a, "JSON that is valid under `schema`, which is a dict or JSON text.")
+      .def_static("regex", &Grammar::regex, "pattern"_a, "The texts that `pattern` matches as a whole.")
+      .def("matches", &Grammar::matches, "text"_a);
+
+  nb::class_<GrammarMatcher>(module, "GrammarMatcher", "Follows one generation through a grammar.")
+      .def(nb::init<const Grammar&, const Tokenizer&, std::vector<TokenId>>(), "grammar"_a, "tokenizer"_a,
+           "end_tokens"_a = std::vector<TokenId>(), "`end_tokens` are allowed only where the text may end.")
+      .def("allowed_tokens", allowed_tokens, "vocab_size"_a, "The ids below `vocab_size` that may come next.")
+      .def("accept", &GrammarMatcher::accept, "token"_a, "Moves past `token`, or gives False if it is not allowed.")
+      .def_prop_ro("can_end", &GrammarMatcher::can_end, "Whether the text so far is in the grammar.")
+      .def_prop_ro("is_complete", &GrammarMatcher::is_complete, "Whether it can end and nothing more can follow.");
 }
 
 }  // namespace
@@ -136,6 +170,7 @@ void bind_tokenizer(nb::module_& module) {
           "tokenizer"_a, nb::kw_only(), "skip_special_tokens"_a = false, "continues_text"_a = false)
       .def("push", &DecodeStream::push, "id"_a, "The characters that `id` completes, which may be none.")
       .def("finish", &DecodeStream::finish, "U+FFFD if the last character is unfinished, otherwise nothing.");
+  bind_grammar(module);
 }
 
 }  // namespace tegula::python

@@ -5,6 +5,7 @@ dependencies:
   - clang=22  # clang-tidy needs its headers
   - clang-tools=22
   - gtest
+  - jsonschema
   - matplotlib-base
   - ruff
   - mypy

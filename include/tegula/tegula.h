@@ -7,6 +7,7 @@
 #include "tegula/dtype.h"
 #include "tegula/error.h"
 #include "tegula/explain.h"
+#include "tegula/grammar.h"
 #include "tegula/hub.h"
 #include "tegula/io.h"
 #include "tegula/jit.h"

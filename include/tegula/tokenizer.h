@@ -12,6 +12,7 @@
 namespace tegula::llm {
 
 using TokenId = std::int32_t;
+class TokenTries;
 
 /// A function that the assistant has asked to have called.
 struct ToolCall {
@@ -101,6 +102,10 @@ class Tokenizer {
   /// Tokens are spelled as in tokenizer.json: "Ġthe", "<|im_end|>".
   std::optional<TokenId> token_to_id(std::string_view token) const;
   std::optional<std::string> id_to_token(TokenId id) const;
+  /// What a token adds to a text, which may be part of a character. Empty for an id without a token.
+  std::string token_bytes(TokenId id) const;
+  /// Whether `skip_special_tokens` leaves it out.
+  bool is_special(TokenId id) const;
   std::optional<TokenId> bos_token_id() const;
   std::optional<TokenId> eos_token_id() const;
 
@@ -110,7 +115,10 @@ class Tokenizer {
 
  private:
   friend class DecodeStream;
+  friend class TokenTries;
   struct Parts;
+  /// Made at the first call.
+  std::shared_ptr<const TokenTries> tries() const;
 
   std::shared_ptr<const Parts> parts_;
 };

@@ -3,3 +3,6 @@ find_package(utf8proc CONFIG REQUIRED)
 
 add_subdirectory(jinja)
 tegula_component(text PUBLIC tegula_core PRIVATE tegula_formats tegula_jinja PCRE2::8BIT utf8proc::utf8proc)
+
+file(GLOB grammar_sources CONFIGURE_DEPENDS grammar/*.cpp)
+target_sources(tegula_text PRIVATE ${grammar_sources})

@@ -1,6 +1,7 @@
 #include "tegula/tokenizer.h"
 
 #include <algorithm>
+#include <mutex>
 #include <unordered_set>
 #include <utility>
 
@@ -10,6 +11,7 @@
 #include "formats/gguf.h"
 #include "text/added_tokens.h"
 #include "text/gguf_tokenizer.h"
+#include "text/grammar/token_tries.h"
 #include "text/normalizer.h"
 #include "text/post_processor.h"
 #include "text/pre_tokenizer.h"
@@ -118,6 +120,9 @@ struct Tokenizer::Parts {
   std::unordered_set<TokenId> special_ids;
   AddedTokenMatcher in_raw_text;
   AddedTokenMatcher in_normalized_text;
+
+  mutable std::once_flag tries_made;
+  mutable std::shared_ptr<const TokenTries> tries;
 };
 
 Tokenizer::Tokenizer(const std::string& path) {
@@ -161,6 +166,18 @@ std::optional<std::string> Tokenizer::id_to_token(TokenId id) const {
     if (const std::string* token = vocabulary->token_of(id)) return *token;
   }
   return std::nullopt;
+}
+
+std::string Tokenizer::token_bytes(TokenId id) const {
+  const std::string token = id_to_token(id).value_or("");
+  return token.empty() ? token : parts_->decoder.bytes_of(token, /*is_first=*/false);
+}
+
+bool Tokenizer::is_special(TokenId id) const { return parts_->special_ids.contains(id); }
+
+std::shared_ptr<const TokenTries> Tokenizer::tries() const {
+  std::call_once(parts_->tries_made, [&] { parts_->tries = std::make_shared<const TokenTries>(*this); });
+  return parts_->tries;
 }
 
 std::optional<TokenId> Tokenizer::bos_token_id() const {
