@@ -17,7 +17,7 @@ tegula_search_path(tegula_binding $ORIGIN/lib)
 target_include_directories(tegula_binding PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_compile_definitions(tegula_binding PRIVATE TEGULA_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tegula_binding PRIVATE tegula_options tegula_tensor tegula_device tegula_llm tegula_formats
-                                             tegula_hub tegula_onnx tegula_export dlpack::dlpack)
+                                             tegula_hub tegula_embed tegula_onnx tegula_export dlpack::dlpack)
 # Our copy of the C++ library must not meet the one that other modules load.
 target_link_options(tegula_binding PRIVATE LINKER:--exclude-libs,ALL)
 add_custom_command(TARGET tegula_binding POST_BUILD

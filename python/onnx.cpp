@@ -1,10 +1,39 @@
 // The module behind `tegula.onnx`.
 #include "tegula/onnx.h"
 
+#include "tegula/embed.h"
+#include "tegula/ops/manipulation.h"
 #include "tegula/web.h"
 #include "text.h"
 
 namespace tegula::python {
+
+static void bind_embedder(nb::module_& module) {
+  using Name = std::optional<std::string>;
+  nb::class_<Embedder>(module, "Embedder", "A sentence-transformers model on a device. Threads may share it.")
+      .def(
+          "__init__",
+          [](Embedder* self, const Path& model, const std::optional<DeviceLike>& device) {
+            const GilRelease released;
+            const std::optional<Device> chosen = tensor_options({}, device).device;
+            new (self) Embedder(resolve_model(model, /*weights=*/true, hub::Kind::embedding_model), chosen);
+          },
+          "name_or_path"_a, nb::kw_only(), "device"_a = nb::none())
+      .def(
+          "__call__",
+          [](const Embedder& self, const std::string& text, const Name& prompt_name) {
+            return reshape(self({&text, 1}, {prompt_name}), {self.dimension()});
+          },
+          "texts"_a, nb::kw_only(), "prompt_name"_a = nb::none(), WithoutGil(), "A text's float32 vector.")
+      .def(
+          "__call__",
+          [](const Embedder& self, const std::vector<std::string>& texts, const Name& prompt_name) {
+            return self(texts, {prompt_name});
+          },
+          "texts"_a, nb::kw_only(), "prompt_name"_a = nb::none(), WithoutGil(), "float32 [texts, dimension].")
+      .def_prop_ro("dimension", &Embedder::dimension)
+      .def_prop_ro("max_tokens", &Embedder::max_tokens, "A longer text is cut, as in sentence-transformers.");
+}
 
 void bind_onnx(nb::module_& module) {
   using onnx::Model;
@@ -50,6 +79,7 @@ void bind_onnx(nb::module_& module) {
       "folder"_a, "model"_a, "inputs"_a, WithoutGil());
   module.def("supported_operators", onnx::supported_operators,
              "The operators that models may use, each with the attributes that it takes.");
+  bind_embedder(module);
 }
 
 }  // namespace tegula::python

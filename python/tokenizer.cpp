@@ -1,7 +1,7 @@
 #include <nanobind/stl/string_view.h>
 
 #include "core/file.h"
-#include "tegula/grammar.h"
+#include "tegula/reply.h"
 #include "text.h"
 
 namespace tegula::python {
@@ -74,6 +74,51 @@ void bind_grammar(nb::module_& module) {
       .def("accept", &GrammarMatcher::accept, "token"_a, "Moves past `token`, or gives False if it is not allowed.")
       .def_prop_ro("can_end", &GrammarMatcher::can_end, "Whether the text so far is in the grammar.")
       .def_prop_ro("is_complete", &GrammarMatcher::is_complete, "Whether it can end and nothing more can follow.");
+}
+
+nb::typed<nb::dict, nb::str, nb::any> parse_reply(const llm::ReplyFormat& format, const std::vector<TokenId>& prompt,
+                                                  const std::vector<TokenId>& tokens,
+                                                  const std::optional<Tools>& tools) {
+  llm::ReplyReader reader(format, prompt, {.tools = to_tools(tools)});
+  std::string reasoning, content;
+  nb::list calls;
+  const auto add = [&](const llm::Reply& part) {
+    reasoning += part.reasoning;
+    content += part.content;
+    for (const llm::ToolCall& call : part.tool_calls) {
+      nb::dict function, entry;
+      function["name"] = call.name;
+      function["arguments"] = nb::module_::import_("json").attr("loads")(call.arguments);
+      entry["type"] = "function";
+      entry["function"] = function;
+      calls.append(entry);
+    }
+  };
+  for (const TokenId token : tokens) add(reader.push(token));
+  add(reader.finish());
+
+  nb::dict message;
+  message["role"] = "assistant";
+  message["content"] = content;
+  if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+  if (!calls.empty()) message["tool_calls"] = calls;
+  return message;
+}
+
+void bind_reply_format(nb::module_& module) {
+  nb::class_<llm::ReplyFormat>(module, "ReplyFormat", "How a model marks its reasoning and its tool calls.")
+      .def(nb::init<const Tokenizer&>(), "tokenizer"_a)
+      .def("parse", parse_reply, "prompt_tokens"_a, "tokens"_a, nb::kw_only(), "tools"_a = nb::none(),
+           "A reply as a message, with 'content' and perhaps 'reasoning_content' and 'tool_calls'.")
+      .def(
+          "grammar",
+          [](const llm::ReplyFormat& self, const std::vector<TokenId>& prompt,
+             const std::optional<llm::Grammar>& answer, const std::optional<Tools>& tools, bool requires_call) {
+            return self.grammar(prompt, {.tools = to_tools(tools), .requires_call = requires_call, .answer = answer});
+          },
+          "prompt_tokens"_a, nb::kw_only(), "answer"_a = nb::none(), "tools"_a = nb::none(), "requires_call"_a = false,
+          "What leaves reasoning free, and holds the rest of a reply to `answer` or to calls. None if nothing is "
+          "held.");
 }
 
 }  // namespace
@@ -171,6 +216,7 @@ void bind_tokenizer(nb::module_& module) {
       .def("push", &DecodeStream::push, "id"_a, "The characters that `id` completes, which may be none.")
       .def("finish", &DecodeStream::finish, "U+FFFD if the last character is unfinished, otherwise nothing.");
   bind_grammar(module);
+  bind_reply_format(module);
 }
 
 }  // namespace tegula::python

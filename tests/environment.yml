@@ -22,3 +22,4 @@ dependencies:
       - gguf
       - ml_dtypes
       - onnxruntime==1.24.4
+      - sentence-transformers

@@ -40,7 +40,7 @@ class Grammar {
 class GrammarMatcher {
  public:
   /// `end_tokens` are allowed only where the text may end. The first matcher of a tokenizer sorts its vocabulary, which
-  /// takes about 0.1 s.
+  /// takes up to a quarter of a second.
   GrammarMatcher(const Grammar& grammar, const Tokenizer& tokenizer, std::vector<TokenId> end_tokens = {});
 
   /// Sets bit `id % 32` of `mask[id / 32]` for each token that may come next, and clears all others. `mask` may cover

@@ -20,6 +20,8 @@ from ._checkpoint import load_checkpoint as load_checkpoint
 from ._checkpoint import save_checkpoint as save_checkpoint
 from ._core import *  # noqa: F403
 from ._core import Dtype, _version
+from ._embed import Embedder as Embedder
+from ._embed import embed as embed
 from ._error import Error as Error
 from ._jit import Jitted as Jitted
 from ._jit import eval as eval

@@ -39,17 +39,18 @@ Missing gather_language_model(const std::string& folder, const Obtain& obtain) {
 }
 
 // modules.json names a folder for each of sentence-transformers' stages, such as pooling.
-Missing gather_embedding_model(const std::string& folder, const Obtain& obtain) {
+Missing gather_embedding_model(const std::string& folder, bool weights, const Obtain& obtain) {
   for (const char* name : {"sentence_bert_config.json", "config_sentence_transformers.json"}) obtain(name);
   if (obtain("modules.json")) {
     for (const Json& stage : Json::read(join_path(folder, "modules.json")).elements()) {
       const std::string path = stage.string_or("path", "");
       if (!stays_inside(path)) continue;
       obtain(join_path(path, "config.json"));
-      if (stage.string_or("type", "").ends_with("Dense")) obtain(join_path(path, "model.safetensors"));
+      if (weights && stage.string_or("type", "").ends_with("Dense")) obtain(join_path(path, "model.safetensors"));
     }
   }
   if (!obtain("config.json")) return "config.json";
+  if (!weights) return std::nullopt;
   for (const char* name : {"onnx/model.onnx", "model.onnx"}) {
     obtain(str(name, "_data"));
     if (obtain(name)) return std::nullopt;
@@ -67,9 +68,8 @@ Missing gather(const std::string& folder, const ResolveOptions& options, const O
                            "additional_chat_templates/tool_use.jinja"})
     obtain(name);
   if (!obtain(tokenizer_file)) return tokenizer_file;
-  if (!options.weights) return std::nullopt;
-  return options.kind == Kind::embedding_model ? gather_embedding_model(folder, obtain)
-                                               : gather_language_model(folder, obtain);
+  if (options.kind == Kind::embedding_model) return gather_embedding_model(folder, options.weights, obtain);
+  return options.weights ? gather_language_model(folder, obtain) : std::nullopt;
 }
 
 }  // namespace tegula::hub

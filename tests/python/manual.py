@@ -36,18 +36,29 @@ def write_onnx_model(path):
     save(parser.parse_model(text), path)
 
 
-def write_chat_model(path):
-    """A tiny Llama with random weights and short replies, under its name in the hub's cache beside `path`."""
-    from llm.tiny_models import MODELS, build, save_tokenizer
-
+def cached_snapshot(path):
+    """The folder of the model of that name, in the hub's cache beside `path`."""
     commit = "0" * 40
     repository = path.parents[1] / "hub" / f"models--{path.parent.name}--{path.name}"
-    snapshot = repository / "snapshots" / commit
+    (repository / "refs").mkdir(parents=True)
+    (repository / "refs" / "main").write_text(commit)
+    return repository / "snapshots" / commit
+
+
+def write_chat_model(path):
+    """A tiny Llama with random weights and short replies."""
+    from llm.tiny_models import MODELS, build, save_tokenizer
+
+    snapshot = cached_snapshot(path)
     build(*MODELS["llama3"]).save_pretrained(snapshot)
     save_tokenizer(snapshot)
     (snapshot / "generation_config.json").write_text(json.dumps({"max_new_tokens": 8}))
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(commit)
+
+
+def write_embedding_model(path):
+    from embedding_models import save_encoder
+
+    save_encoder(cached_snapshot(path))
 
 
 X = np.arange(8, dtype=np.float32).reshape(2, 4)
@@ -57,6 +68,7 @@ STAND_INS = {
     "x.npy": lambda path: np.save(path, X),
     "all.npz": lambda path: np.savez(path, x=X),
     CHAT_MODEL: write_chat_model,
+    "sentence-transformers/all-MiniLM-L6-v2": write_embedding_model,
 }
 
 

@@ -1,0 +1,1 @@
+tegula_component(embed PUBLIC tegula_tensor tegula_text PRIVATE tegula_formats tegula_onnx)
