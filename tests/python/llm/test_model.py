@@ -73,7 +73,15 @@ def smollm2():
     return Path(paths[0]).parent
 
 
+def test_smollm2_continues_as_transformers_does(smollm2, device):
+    session = tg.llm.Session(tg.llm.load(smollm2, device=device, dtype=tg.float32))
+    completion = session.generate("Roofs are", max_tokens=4).finish()
+    reference = transformers.AutoModelForCausalLM.from_pretrained(smollm2, dtype=torch.float32)
+    assert completion.tokens == greedy(reference, completion.prompt_tokens, 4)
+
+
 def test_smollm2_gives_the_tokens_of_transformers(smollm2, device):
+    need_hardware(device)
     question = "Tell me about the roofs of ancient Rome."
     session = tg.llm.Session(tg.llm.load(SMOLLM2, device=device, dtype=tg.float32))
     completion = session.chat(question, max_tokens=32).finish()
