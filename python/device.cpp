@@ -59,6 +59,7 @@ void bind_target(nb::module_& module) {
       .def_ro("matrix_unit", &Target::matrix_unit)
       .def_ro("async_copy", &Target::async_copy)
       .def_ro("bulk_copy", &Target::bulk_copy)
+      .def_ro("cluster_blocks", &Target::cluster_blocks)
       .def_ro("has_addresses", &Target::has_addresses)
       .def_ro("ordered_atomics", &Target::ordered_atomics)
       .def_ro("float_atomics", &Target::float_atomics)

@@ -231,8 +231,8 @@ void bind_block(nb::module_& module) {
   bind_table<Tile(int)>(module, {{"block_id", lang::block_id}, {"grid_size", lang::grid_size}});
   module.def("target", lang::target, nb::rv_policy::copy)
       .def("index_dtype", [] { return Recorder::current().index_dtype(); })
-      .def("hint", [](int threads, int stages, bool persistent,
-                      bool prefetch) { lang::hint({threads, stages, persistent, prefetch}); })
+      .def("hint", [](int threads, int stages, bool persistent, bool prefetch,
+                      int cluster) { lang::hint({threads, stages, persistent, prefetch, cluster}); })
       .def("check", [](const Tile& condition, const std::string& message,
                        const Tiles& values) { lang::check(condition, message, values); })
       .def("print", [](const std::string& message, const Tiles& values) { lang::print(message, values); })

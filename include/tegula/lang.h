@@ -94,6 +94,7 @@ struct Hints {
   int stages = 0;           ///< How many steps of a loop hold their operands of `dot` on chip at once.
   bool persistent = false;  ///< Let resident blocks take the grid's in turn, loading for one while they store another.
   bool prefetch = false;    ///< A block's first loads will miss the cache, so start them while the launch before ends.
+  int cluster = 0;          ///< So many neighbours along axis 0 of the grid load their common operands of `dot` once.
 };
 void hint(const Hints& hints);
 

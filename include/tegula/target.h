@@ -100,6 +100,8 @@ struct Target {
   bool async_copy = false;
   /// Whole rectangles can be copied to and from shared memory (TMA).
   bool bulk_copy = false;
+  /// Up to so many blocks can run as a cluster, in which one such copy fills the shared memory of all.
+  int cluster_blocks = 1;
   /// A launch's blocks can be placed while the launch before still runs.
   bool early_launch = false;
   /// Global memory has byte addresses. Otherwise it is arrays of words or vectors, whose indices are clamped.

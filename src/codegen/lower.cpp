@@ -5,6 +5,7 @@
 #include "codegen/concurrency.h"
 #include "codegen/lower/defer_loads.h"
 #include "codegen/lower/lowering.h"
+#include "codegen/lower/order_epilogue.h"
 #include "codegen/passes/passes.h"
 #include "codegen/report.h"
 #include "core/text.h"
@@ -62,6 +63,7 @@ void lower_to_threads(State& it) {
   Lowering lowering(it.kernel, it.block, it.rings, it.target);
   it.program = lowering.run();
   defer_loads(it.program);
+  order_epilogue(it.program);
   it.overflow = lowering.overflow();
 }
 
@@ -81,6 +83,7 @@ constexpr auto passes = std::to_array<Pass>({
     {"specialise_warps",    [](State& it) { specialise_warps(it.kernel, it.rings); }},
     {"rotate_loops",        [](State& it) { rotate_loops(it.kernel, it.block, it.rings, it.remarks); }},
     {"overlap_steps",       [](State& it) { overlap_steps(it.kernel, it.block, it.rings, it.remarks); }},
+    {"multicast_loads",     [](State& it) { multicast_loads(it.kernel, it.target, it.rings, it.remarks); }},
     {"prefetch_loads",      [](State& it) { prefetch_loads(it.kernel, it.block, it.target); }},
     {"lower",               lower_to_threads},
 });

@@ -21,6 +21,7 @@ struct Ring {
   int slots = 1;
   int in_flight = 0;             ///< Of `copies`: how many later fetches may still be under way when one is awaited.
   bool read_by_threads = false;  ///< Of the producer's: rather than by a warpgroup's matrix instruction alone.
+  int cluster = 1;               ///< Of TMA's: how many blocks may fill each other's slots.
 
   bool is_produced() const { return means >= producer_copies; }
   /// Whether the consumers may wait for a tile while they still have the one before.

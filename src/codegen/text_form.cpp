@@ -69,9 +69,13 @@ constexpr auto names = std::to_array<Name>({
     {Kind::bulk_load, "bulk_load"},
     {Kind::bulk_store, "bulk_store"},
     {Kind::bulk_add, "bulk_add"},
+    {Kind::bulk_prefetch, "bulk_prefetch"},
     {Kind::bulk_commit, "bulk_commit"},
     {Kind::bulk_wait, "bulk_wait"},
     {Kind::async_fence, "async_fence"},
+    {Kind::cluster_barrier, "cluster_barrier"},
+    {Kind::cluster_arrive, "cluster_arrive"},
+    {Kind::bulk_multicast, "bulk_multicast"},
     {Kind::load_matrices, "load_matrices"},
     {Kind::load_fragment, "load_fragment"},
     {Kind::mma, "mma"},
@@ -113,7 +117,8 @@ class Printer {
   std::string run() && {
     text_ = str("program of ", program_.threads, " threads, ",
                 program_.shared_bytes[vectors] + program_.shared_bytes[words], " bytes of shared memory",
-                program_.persistent ? ", persistent" : "", program_.ticketed ? ", ticketed" : "", ' ');
+                program_.persistent ? ", persistent" : "", program_.ticketed ? ", ticketed" : "",
+                program_.cluster > 1 ? str(", in clusters of ", program_.cluster) : "", ' ');
     print(program_.body, "");
     return text_ + '\n';
   }

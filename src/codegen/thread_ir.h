@@ -121,9 +121,15 @@ enum class Kind : std::uint8_t {
   bulk_load,   // (shared address, mbarrier, tensor map's address, int32 coordinates...): a box, whose bytes then come
   bulk_store,  // (shared address, tensor map's address, int32 coordinates...)
   bulk_add,    // (global address, shared address, int32 bytes): adds elements of `format` atomically
+  bulk_prefetch,  // (tensor map's address, int32 coordinates...): a box, into the L2 cache
   bulk_commit,
   bulk_wait,    // Only until shared memory has been read.
   async_fence,  // Between what threads write to shared memory, and what TMA or `mma_async` reads there.
+
+  // `Target::cluster_blocks`. The blocks of a cluster have the same shared addresses, and are ranked by their index.
+  cluster_barrier,  // A `barrier_of_all` for the whole cluster, after which its blocks may use each other's mbarriers.
+  cluster_arrive,   // (mbarrier, or 0 for none; int32 rank): `mbarrier_arrive` in that block
+  bulk_multicast,   // A `bulk_load` into each block, whose own mbarrier counts the bytes; immediate: how many blocks
 
   // `Target::matrix_instructions`. Operands are packed in words, and the accumulator is a variable for each element.
   //
@@ -210,6 +216,8 @@ struct Program {
   /// Blocks are numbered in the order that they start, so one may wait for any earlier. Takes a word of shared memory
   /// at `await_turn`.
   bool ticketed = false;
+  /// So many neighbouring blocks run together. The launch has a multiple of that along x, even if the grid has not.
+  int cluster = 1;
   /// Its blocks may be placed while the launch before it still runs, and wait for that themselves.
   bool starts_early = false;
   std::array<std::int64_t, 2> shared_bytes{};  ///< By `SharedSpace`.

@@ -44,9 +44,13 @@ void hint(const Hints& hints) {
       hints.threads == 0 || (hints.threads > 0 && std::has_single_bit(static_cast<unsigned>(hints.threads))),
       "hint: threads must be a power of two, not ", hints.threads);
   recorder.require(hints.stages >= 0, "hint: stages must be positive, not ", hints.stages);
+  recorder.require(
+      hints.cluster == 0 || (hints.cluster > 0 && std::has_single_bit(static_cast<unsigned>(hints.cluster))),
+      "hint: cluster must be a power of two, not ", hints.cluster);
   ir::Hints& kept = recorder.call().kernel.hints;
   if (hints.threads != 0) kept.threads = hints.threads;
   if (hints.stages != 0) kept.stages = hints.stages;
+  if (hints.cluster != 0) kept.cluster = hints.cluster;
   kept.persistent = kept.persistent || hints.persistent;
   kept.prefetch = kept.prefetch || hints.prefetch;
 }

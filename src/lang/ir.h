@@ -96,6 +96,7 @@ struct Hints {
   int stages = 0;
   bool persistent = false;
   bool prefetch = false;
+  int cluster = 0;
 };
 
 struct Kernel {

@@ -83,6 +83,7 @@ constexpr auto table = std::to_array<Entry>({
     {Opcode::stage, "stage", {.reads = true}},
     {Opcode::unstage, "unstage", {.reads = true}},
     {Opcode::fetch, "fetch", {.reads = true, .synchronises = true}},
+    {Opcode::multicast, "multicast", {.reads = true, .synchronises = true}},
     {Opcode::await, "await", {.reads = true, .synchronises = true}},
     {Opcode::release, "release", {.synchronises = true}},
     {Opcode::no_slot, "no_slot", {.reads = true}},

@@ -113,6 +113,8 @@ enum class Opcode : std::uint8_t {
   stage,    // (tile): the same tile, in shared memory
   unstage,  // (tile in shared memory): the same tile, in registers
   fetch,    // A `load` into the ring of shared memory that `text` names, which may still be under way
+  // A `fetch` by TMA that all the blocks of a cluster make alike. Each loads a part of the tile, for all of them.
+  multicast,
   await,    // (fetched tile): the same tile, arrived. Without an operand, the next that the producer puts in the ring.
   release,  // (awaited tile): gives its slot back to the producer
   no_slot,  // Stands for an awaited tile of the ring that `text` names. Its release does nothing.
@@ -167,9 +169,10 @@ struct Effects {
 constexpr bool is_elementwise(Opcode code) { return code <= Opcode::bitcast; }
 constexpr bool is_comparison(Opcode code) { return code >= Opcode::equal && code <= Opcode::less_equal; }
 constexpr bool has_combiner(Opcode code) { return code == Opcode::reduce || code == Opcode::scan; }
+constexpr bool is_fetch(Opcode code) { return code == Opcode::fetch || code == Opcode::multicast; }
 /// Whether its operands and attributes are an `Access`.
 constexpr bool is_access(Opcode code) {
-  return (code >= Opcode::load && code <= Opcode::atomic) || code == Opcode::fetch || code == Opcode::prefetch;
+  return (code >= Opcode::load && code <= Opcode::atomic) || is_fetch(code) || code == Opcode::prefetch;
 }
 
 std::string_view to_string(Opcode code);

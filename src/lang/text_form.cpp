@@ -25,6 +25,7 @@ class Printer {
     if (kernel_.hints.stages != 0) put(", stages ", kernel_.hints.stages);
     if (kernel_.hints.persistent) put(", persistent");
     if (kernel_.hints.prefetch) put(", prefetch");
+    if (kernel_.hints.cluster != 0) put(", cluster ", kernel_.hints.cluster);
     put("\n");
     for (int index = 0; const BufferParameter& buffer : kernel_.buffers) {
       put("buffer @", index++, buffer.writable ? " writable" : " read-only", ", aligned to ", buffer.alignment);

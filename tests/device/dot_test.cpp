@@ -153,6 +153,35 @@ TEST_P(Kernel, MultipliesInPersistentBlocks) {
       {.dtype = bfloat16, .tile = {64, 16, 16}, .size = {581, 240, 40}, .hints = {.stages = 2, .persistent = true}});
 }
 
+TEST_P(Kernel, MultipliesInClusters) {
+  if (GetParam().name != std::string_view("cuda")) GTEST_SKIP() << "only Hopper has clusters";
+  // Three blocks along x, so that one more fills the second cluster.
+  for (const bool persistent : {false, true}) {
+    multiply(*this, {.dtype = float16,
+                     .tile = {64, 128, 32},
+                     .size = {150, 136, 168},
+                     .turn_b = persistent,
+                     .hints = {.stages = 2, .persistent = persistent, .cluster = 2}});
+  }
+  multiply(*this, {.dtype = bfloat16, .tile = {64, 16, 32}, .size = {320, 16, 160}, .hints = {.cluster = 4}});
+}
+
+TEST_P(Kernel, MultipliesInPlaceInClustersThatShareOnlyAtTimes) {
+  if (GetParam().name != std::string_view("cuda")) GTEST_SKIP() << "only Hopper has clusters";
+  const Array a = array(float16, {384, 96}, noise(1)), b = array(float16, {96, 384}, noise(2));
+  const Array c = array(float32, {384, 384}, noise(3));
+  run({9}, [&] {
+    hint({.threads = 128, .stages = 2, .persistent = true, .cluster = 2});
+    const Tile row = block_id(0) % 3 * 128, column = block_id(0) / 3 * 128;
+    Tile total = zeros({128, 128}, float32);
+    for (const Tile& k : range(0, index_parameter(96), 32))
+      total = dot(load(input(a), {row, k}, {128, 32}), load(input(b), {k, column}, {32, 128}), total);
+    const View result = output(c);
+    store(result, {row, column}, total + load(result, {row, column}, {128, 128}));
+  });
+  expect(c, [want = product_of(a, b)](At at) { return noise(3)(at).to<double>() + want(at); });
+}
+
 TEST_P(Kernel, MultipliesFloat32InFullPrecision) {
   const auto fine = [](int seed) { return [=](At at) { return 1 + noise(seed, 1 << 20)(at).to<double>() * 0x1p-22; }; };
   const Array a = array(float32, {64, 16}, fine(1)), b = array(float32, {16, 32}, fine(2)),

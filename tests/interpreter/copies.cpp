@@ -67,11 +67,16 @@ void Machine::execute_asynchronous(Thread& thread, const Instruction& it) {
     case Kind::mbarrier_init:
       shared_.access(integer(thread, it, 0) - shared_start, mbarrier_bytes, Use::write,
                      thread.knowledge.of(Agent::thread), thread.knowledge);
-      mbarriers_.emplace(thread.argument(it, 0),
-                         Mbarrier{static_cast<int>(mbarriers_.size()), it.immediate, it.immediate});
+      mbarriers_.emplace(
+          thread.argument(it, 0),
+          Mbarrier{static_cast<int>(mbarriers_.size()) * program_.cluster + rank_, it.immediate, it.immediate});
       break;
     case Kind::mbarrier_arrive:
       if (thread.argument(it, 0) != 0) arrive(mbarrier(), thread);
+      break;
+    case Kind::cluster_arrive:
+      if (const Bits address = thread.argument(it, 0); address != 0)
+        arrive(member(integer(thread, it, 1)).mbarrier_at(thread, address), thread);
       break;
     case Kind::mbarrier_expect: mbarrier().missing_bytes += it.immediate; return arrive(mbarrier(), thread);
 
@@ -86,6 +91,9 @@ void Machine::execute_asynchronous(Thread& thread, const Instruction& it) {
 
     case Kind::bulk_load:
     case Kind::bulk_store: return copy_box(thread, it);
+    case Kind::bulk_multicast:
+      for (int rank = 0; rank < it.immediate; ++rank) member(rank).copy_box(thread, it);
+      break;
     case Kind::bulk_add: return bulk_add(thread, it);
     case Kind::bulk_commit: return commit(Agent::bulk_reads);
     case Kind::bulk_wait: return wait(Agent::bulk_reads);
@@ -105,7 +113,7 @@ void Machine::copy_async(Thread& thread, const Instruction& it) {
 }
 
 void Machine::copy_box(Thread& thread, const Instruction& it) {
-  const bool loads = it.kind == Kind::bulk_load;
+  const bool loads = it.kind != Kind::bulk_store;
   const std::size_t map_argument = loads ? 2 : 1;
   const codegen::TensorMap& map = program_.tensor_maps.at(thread.argument(it, map_argument));
   const auto value = [&](const codegen::LaunchValue& known) {

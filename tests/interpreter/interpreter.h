@@ -24,11 +24,12 @@ struct Launch {
   int lanes = 1;  ///< The threads of a subgroup.
 };
 
-/// Runs one block after another, and gives the error of the first check that failed, if any.
+/// Runs one block after another, or one cluster, and gives the error of the first check that failed, if any.
 ///
 /// Throws `internal` for a program that is at fault, whatever values it would give here:
 ///  - two accesses to shared memory race, where one may be an asynchronous copy's or a product's;
 ///  - a barrier does not meet, or the block waits for good;
+///  - a block uses the shared memory of one that has ended;
 ///  - an accumulator is used while its product is under way;
 ///  - an access is misaligned, or outside its memory.
 ///

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
+#include <utility>
 
 #include "core/bits.h"
 #include "core/extent.h"
@@ -13,17 +15,31 @@ namespace tegula::interpreter {
 std::optional<Error> interpret(const codegen::Program& program, const Launch& launch) {
   // Few enough that a persistent block goes round its loop.
   constexpr std::int64_t resident_blocks = 3;
-  const std::int64_t grid = block_count(launch.grid);
-  const auto blocks = static_cast<int>(program.persistent ? std::min(grid, resident_blocks) : grid);
-  Machine machine(program, launch, blocks);
-  for (int block = 0; block < blocks; ++block) machine.run_block(block);
-  return machine.failed_check();
+  const std::int64_t grid = round_up(launch.grid.x, program.cluster) * launch.grid.y * launch.grid.z;
+  const auto blocks =
+      static_cast<int>(program.persistent ? std::min(grid, round_up(resident_blocks, program.cluster)) : grid);
+  std::deque<Machine> cluster;
+  for (int rank = 0; rank < program.cluster; ++rank) cluster.emplace_back(program, launch, blocks, cluster, rank);
+  for (int block = 0; block < blocks;) {
+    for (Machine& machine : cluster) machine.start_block(block++);
+    for (bool moved = true; std::exchange(moved, false);) {
+      for (Machine& machine : cluster) moved |= machine.run();
+    }
+    for (Machine& machine : cluster) machine.end_block();
+  }
+  for (const Machine& machine : cluster) {
+    if (machine.failed_check()) return machine.failed_check();
+  }
+  return std::nullopt;
 }
 
-Machine::Machine(const codegen::Program& program, const Launch& launch, int launched_blocks)
+Machine::Machine(const codegen::Program& program, const Launch& launch, int launched_blocks,
+                 std::deque<Machine>& cluster, int rank)
     : program_(program),
       launch_(launch),
       launched_blocks_(launched_blocks),
+      cluster_(cluster),
+      rank_(rank),
       lanes_(std::min(launch.lanes, program.threads)),
       threads_(program.threads, {.registers = std::vector<Bits>(program.dtypes.size())}) {
   std::vector<std::size_t> breaks;
@@ -53,7 +69,7 @@ void Machine::flatten(const codegen::Block& block, std::vector<std::size_t>& bre
   }
 }
 
-void Machine::run_block(int index) {
+void Machine::start_block(int index) {
   block_ = index;
   subgroups_.assign(threads_.size() / lanes_, {});
   barriers_.clear();
@@ -61,17 +77,23 @@ void Machine::run_block(int index) {
   shared_ = SharedMemory(program_.shared_bytes[codegen::vectors] + program_.shared_bytes[codegen::words]);
   const auto nothing = std::make_shared<const Clock>();
   for (int i = 0; i < program_.threads; ++i) {
+    const int own = rank_ * program_.threads + i;  // Agents are numbered throughout the cluster.
     const Knowledge knowledge{
-        nothing, {{{Agent::thread, i, 1}, {Agent::copies, i}, {Agent::bulk_reads, i}, {Agent::products, i / lanes_}}}};
+        nothing,
+        {{{Agent::thread, own, 1}, {Agent::copies, own}, {Agent::bulk_reads, own}, {Agent::products, own / lanes_}}}};
     threads_[i] = {.index = i, .registers = std::move(threads_[i].registers), .knowledge = knowledge};
   }
+}
 
-  for (bool moved = true; moved;) {
-    moved = false;
-    for (Thread& thread : threads_) moved |= resume(thread);
-  }
+bool Machine::run() {
+  bool moved = false;
+  for (Thread& thread : threads_) moved |= resume(thread);
+  return moved;
+}
+
+void Machine::end_block() {
   for (Thread& thread : threads_) {
-    if (thread.waits || thread.next < lines_.size()) report_deadlock();
+    if (!has_ended(thread)) report_deadlock();
     if (thread.knowledge.of(Agent::bulk_reads).time + 1 < thread.open_group(Agent::bulk_reads).time) {
       fail(ErrorCode::internal, "thread ", thread.index, " ends while TMA still reads shared memory for it");
     }
@@ -81,12 +103,19 @@ void Machine::run_block(int index) {
   }
 }
 
+Machine& Machine::member(std::int64_t rank) {
+  Machine& other = cluster_.at(rank);
+  if (rank != rank_ && std::ranges::all_of(other.threads_, std::bind_front(&Machine::has_ended, &other)))
+    fail(ErrorCode::internal, "block ", block_, " uses the shared memory of block ", other.block_, ", which has ended");
+  return other;
+}
+
 void Machine::report_deadlock() const {
-  const auto has_ended = [&](const Thread& thread) { return !thread.waits && thread.next == lines_.size(); };
-  const Thread& stuck = *std::ranges::find_if_not(threads_, has_ended);
+  const auto ended = std::bind_front(&Machine::has_ended, this);
+  const Thread& stuck = *std::ranges::find_if_not(threads_, ended);
   fail(ErrorCode::internal, stuck.waits ? "a barrier" : "an mbarrier", " does not meet: thread ", stuck.index,
-       " of block ", block_, " waits for good, and ", std::ranges::count_if(threads_, has_ended), " of ",
-       threads_.size(), " threads have ended");
+       " of block ", block_, " waits for good, and ", std::ranges::count_if(threads_, ended), " of ", threads_.size(),
+       " threads have ended");
 }
 
 bool Machine::resume(Thread& thread) {
@@ -125,6 +154,9 @@ void Machine::execute(Thread& thread, const Instruction& it) {
     case Kind::raise: raise(thread, it); break;
 
     case Kind::barrier_of_all: meet(barriers_[0], thread, it, program_.threads); break;
+    case Kind::cluster_barrier:
+      meet(cluster_[0].cluster_barrier_, thread, it, std::ssize(cluster_) * program_.threads);
+      break;
     case Kind::barrier: meet(barriers_[1], thread, it, program_.consumers); break;
     case Kind::named_barrier:
     case Kind::named_arrive: meet(barriers_[thread.argument(it, 0)], thread, it, it.immediate); break;
@@ -142,6 +174,7 @@ void Machine::execute(Thread& thread, const Instruction& it) {
 
     case Kind::await_turn:
     case Kind::prefetch:
+    case Kind::bulk_prefetch:
     case Kind::sleep:
     case Kind::release_registers:
     case Kind::claim_registers:
@@ -208,8 +241,8 @@ bool Machine::meet(Barrier& barrier, Thread& thread, const Instruction& it, std:
   }
   barrier.at = &it;
   // The other instructions that threads execute together order no memory.
-  const bool orders =
-      is_named || it.kind == Kind::barrier || it.kind == Kind::barrier_of_all || it.kind == Kind::subgroup_barrier;
+  const bool orders = is_named || it.kind == Kind::barrier || it.kind == Kind::barrier_of_all ||
+                      it.kind == Kind::subgroup_barrier || it.kind == Kind::cluster_barrier;
   if (orders) barrier.arrivals.add(thread.knowledge);
   thread.waits = it.kind != Kind::named_arrive;
   if (thread.waits) barrier.waiting.push_back(&thread);

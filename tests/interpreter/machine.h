@@ -2,6 +2,7 @@
 // until it has been waited for.
 #pragma once
 
+#include <deque>
 #include <map>
 #include <optional>
 
@@ -17,9 +18,14 @@ using codegen::Kind;
 
 class Machine {
  public:
-  Machine(const codegen::Program& program, const Launch& launch, int launched_blocks);
+  /// It is number `rank` of `cluster`, whose machines run side by side.
+  Machine(const codegen::Program& program, const Launch& launch, int launched_blocks, std::deque<Machine>& cluster,
+          int rank);
 
-  void run_block(int index);
+  void start_block(int index);
+  /// Whether any thread got further.
+  bool run();
+  void end_block();
   const std::optional<Error>& failed_check() const { return failed_check_; }
 
  private:
@@ -80,6 +86,9 @@ class Machine {
   /// Whether the thread is the last of `count` to come, and has woken the others.
   static bool meet(Barrier& barrier, Thread& thread, const Instruction& it, std::int64_t count);
   void execute_together(std::span<Thread> lanes, const Instruction& it);
+  bool has_ended(const Thread& thread) const { return !thread.waits && thread.next == lines_.size(); }
+  /// A block of the cluster, which must still be there.
+  Machine& member(std::int64_t rank);
   [[noreturn]] void report_deadlock() const;
 
   // memory.cpp
@@ -112,6 +121,8 @@ class Machine {
   const codegen::Program& program_;
   const Launch& launch_;
   int launched_blocks_;
+  std::deque<Machine>& cluster_;
+  int rank_;
   int lanes_;
   std::vector<Line> lines_;
   std::optional<Error> failed_check_;
@@ -121,6 +132,7 @@ class Machine {
   std::vector<Thread> threads_;
   std::vector<Subgroup> subgroups_;
   std::map<Bits, Barrier> barriers_;
+  Barrier cluster_barrier_;  // The first block's serves all.
   std::map<Bits, Mbarrier> mbarriers_;
   SharedMemory shared_{0};
 };

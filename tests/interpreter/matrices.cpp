@@ -148,7 +148,7 @@ void Machine::require_settled(const Thread& thread, codegen::Reg variable) const
   const int subgroup = thread.index / lanes_;
   const auto found = subgroups_[subgroup].accumulators.find(variable);
   if (found != subgroups_[subgroup].accumulators.end() &&
-      !thread.knowledge.covers({Agent::products, subgroup, found->second})) {
+      !thread.knowledge.covers({Agent::products, rank_ * program_.threads / lanes_ + subgroup, found->second})) {
     fail(ErrorCode::internal, "thread ", thread.index, " uses an accumulator while its product is under way");
   }
 }

@@ -21,6 +21,7 @@ PASSES = [
     "specialise_warps",
     "rotate_loops",
     "overlap_steps",
+    "multicast_loads",
     "prefetch_loads",
     "lower",
 ]

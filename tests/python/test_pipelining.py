@@ -202,3 +202,23 @@ def test_weights_that_are_dequantised(device, rows):
     says += [] if rows == 16 else ["runs on into the next step"]
     arguments = x, tg.asarray(packed, device=device), scales
     check(device, four_bit_product, 3, arguments, x64 @ weights.T, says, rows=rows)
+
+
+@tl.kernel
+def product_in_clusters(a, b, c, *, triangular):
+    tl.hint(cluster=2)
+    i = tl.block_id(0) * 64
+    total = tl.zeros((64, 64), tg.float32)
+    for k in range(0, i + 64 if triangular else a.shape[1], 32):
+        total = tl.dot(a[i : i + 64, k : k + 32], b[k : k + 32, :64], total)
+    c[i : i + 64, :64] = total
+
+
+@cases(
+    "triangular, says", [(False, "multicast to the 2 blocks"), (True, "lost: the cluster, since this `for` depends")]
+)
+def test_a_cluster_shares_its_loads_unless_its_blocks_take_different_steps(device, triangular, says):
+    need_hardware(device)
+    (a, a64), (b, b64) = normal((192, 192), HALF, device), normal((192, 64), HALF, device)
+    read = np.kron(np.tri(3), np.ones((64, 64))) if triangular else 1
+    check(device, product_in_clusters, 3, (a, b), (a64 * read) @ b64, [says], triangular=triangular)

@@ -33,10 +33,12 @@ def target() -> Target:
     return _lang.target()
 
 
-def hint(*, threads: int = 0, stages: int = 0, persistent: bool = False, prefetch: bool = False) -> None:
+def hint(
+    *, threads: int = 0, stages: int = 0, persistent: bool = False, prefetch: bool = False, cluster: int = 0
+) -> None:
     """Wishes about the schedule, which a back end may ignore. 0 leaves the choice to the compiler."""
     pin()
-    _lang.hint(threads, stages, persistent, prefetch)
+    _lang.hint(threads, stages, persistent, prefetch, cluster)
 
 
 def full(shape: ShapeLike, value: TileLike, dtype: Dtype | str) -> Tile:

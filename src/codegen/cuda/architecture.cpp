@@ -100,6 +100,7 @@ Target Architecture::target(const Card& card) const {
           .matrix_unit = hopper ? MatrixUnit::warpgroup : MatrixUnit::warp,
           .async_copy = true,
           .bulk_copy = hopper,
+          .cluster_blocks = hopper ? 8 : 1,
           .early_launch = hopper,
           .vector_atomics = hopper,
           .can_sleep = true,

@@ -162,8 +162,9 @@ class Printer {
     if (!program_.checks.empty()) parameters.emplace_back("u32* report, u32 first_check");
     // `setmaxnreg` counts on a block having the multiprocessor's registers to itself.
     text_ = str(prelude, "\nextern \"C\" __global__ void __launch_bounds__(", program_.threads,
-                program_.threads > program_.consumers ? ", 1" : "", ") kernel(\n    ", join(parameters, ",\n    "),
-                ") {\n");
+                program_.threads > program_.consumers ? ", 1" : "", ")",
+                program_.cluster > 1 ? str(" __cluster_dims__(", program_.cluster, ")") : "", " kernel(\n    ",
+                join(parameters, ",\n    "), ") {\n");
     print(program_.body);
     return text_ + "}\n";
   }

@@ -150,6 +150,7 @@ class Assigner {
     switch (op.code) {
       case Opcode::accumulator:
       case Opcode::fetch:
+      case Opcode::multicast:
       case Opcode::unstage:
       case Opcode::atomic: return tie(op.result(), op.operands);
       case Opcode::store: return tie(ir::Access::of(op).data, op.operands);

@@ -24,9 +24,9 @@ Regs with_tensor(Emitter& out, Regs arguments, int map, const Regs& coordinates)
   return arguments;
 }
 
-Reg leads_warp(Emitter& out) {
-  return out.compute(Opcode::equal, out.compute(Opcode::bit_and, out.thread_index(), warp_threads - 1), 0);
-}
+Reg lane_of(Emitter& out) { return out.compute(Opcode::bit_and, out.thread_index(), warp_threads - 1); }
+
+Reg leads_warp(Emitter& out) { return out.compute(Opcode::equal, lane_of(out), 0); }
 
 }  // namespace
 
@@ -42,7 +42,7 @@ void BulkRing::initialise(int consumer_warps) const {
   const int fillers = ring_.means == Ring::producer_copies ? producer_threads : 1;
   for (int i = 0; i < 2 * ring_.slots; ++i) {
     const Reg barrier = memory_.pointer(out_.constant(0), barriers_.begin + i * barrier_bytes);
-    out_.command(Kind::mbarrier_init, {barrier}, i < ring_.slots ? fillers : consumer_warps);
+    out_.command(Kind::mbarrier_init, {barrier}, i < ring_.slots ? fillers : consumer_warps * ring_.cluster);
   }
 }
 
@@ -65,17 +65,27 @@ BulkRing::Turn BulkRing::next_empty_slot() const {
   return turn;
 }
 
-void BulkRing::fill(int map, Regs coordinates) const {
+void BulkRing::fill(int map, Regs coordinates, int parts) const {
   const Turn turn = next_empty_slot();
   const Arrangement arrangement = Arrangement::panels(ring_.type);
   out_.command(Kind::mbarrier_expect, {turn.full}, arrangement.bytes());
 
+  const Reg part = out_.compute(Opcode::bit_and, out_.value({Kind::block_index}, int32), parts - 1);
+  const Reg row = out_.compute(Opcode::multiply, part, ring_.type.shape[0] / parts);
+  const std::int64_t row_bytes = Arrangement::panel_columns(ring_.type) * itemsize(ring_.type.dtype);
+  const Reg start = out_.add(turn.offset, out_.compute(Opcode::multiply, row, row_bytes));
+  coordinates[1] = out_.add(coordinates[1], row);
   const Reg first = coordinates[0];
   for (std::int64_t column = 0; column < ring_.type.shape[1]; column += Arrangement::panel_columns(ring_.type)) {
     coordinates[0] = out_.compute(Opcode::add, first, column);
-    const Reg panel = memory_.pointer(turn.offset, tiles_.begin + arrangement.offset(column));
-    out_.command(Kind::bulk_load, with_tensor(out_, {panel, turn.full}, map, coordinates));
+    const Reg panel = memory_.pointer(start, tiles_.begin + arrangement.offset(column));
+    const Regs arguments = with_tensor(out_, {panel, turn.full}, map, coordinates);
+    parts > 1 ? out_.command(Kind::bulk_multicast, arguments, parts) : out_.command(Kind::bulk_load, arguments);
   }
+}
+
+void BulkRing::drain() const {
+  for (int slot = 0; ring_.cluster > 1 && slot < ring_.slots; ++slot) next_empty_slot();
 }
 
 void BulkRing::gather(const std::function<void(Reg)>& start_copies) const {
@@ -98,7 +108,12 @@ void BulkRing::give_back(Reg empty) const {
     if (ring_.means == Ring::tma) out_.command(Kind::async_fence);
     out_.command(Kind::subgroup_barrier);
   }
-  out_.command(Kind::mbarrier_arrive, {out_.select(leads_warp(out_), empty, out_.constant(0))});
+  if (ring_.cluster == 1)
+    return out_.command(Kind::mbarrier_arrive, {out_.select(leads_warp(out_), empty, out_.constant(0))});
+  // Any block of the cluster may fill the slot next, so a lane tells each.
+  const Reg lane = lane_of(out_);
+  const Reg tells = out_.compute(Opcode::less, lane, ring_.cluster);
+  out_.command(Kind::cluster_arrive, {out_.select(tells, empty, out_.constant(0)), lane});
 }
 
 TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Facts& facts, std::vector<int>& axes) {
@@ -119,6 +134,14 @@ TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Fac
   return map;
 }
 
+void prefetch_tile(Emitter& out, const ir::Type& tile, int map, Regs coordinates) {
+  const Reg first = coordinates[0];
+  for (std::int64_t column = 0; column < tile.shape[1]; column += Arrangement::panel_columns(tile)) {
+    coordinates[0] = out.compute(Opcode::add, first, column);
+    out.command(Kind::bulk_prefetch, with_tensor(out, {}, map, coordinates));
+  }
+}
+
 BulkStore::BulkStore(const ir::Type& tile, const Layout& layout, const MatrixInstruction& mma)
     : shape_(tile.shape), layout_(layout), mma_(mma), box_{tile.dtype, {mma.m, Arrangement::panel_columns(tile)}} {}
 
@@ -136,10 +159,20 @@ std::int64_t BulkStore::buffer_bytes() const {
   return 2 * Arrangement::panels(box_).bytes() << (layout_.threads.size() - lane_bits);
 }
 
-void BulkStore::emit(Emitter& out, SharedMemory& memory, const Fragment& data, int map, const Regs& coordinates) const {
+bool BulkStore::has_room(const SharedMemory& memory, const Buffers& buffers) const {
+  return buffers.contains(buffer_bytes()) || memory.can_reserve(buffer_bytes());
+}
+
+Allocation BulkStore::take_buffers(SharedMemory& memory, Buffers& buffers) const {
+  const std::int64_t bytes = buffer_bytes();
+  return buffers.contains(bytes) ? buffers.at(bytes) : buffers[bytes] = memory.reserve(bytes);
+}
+
+void BulkStore::emit(Emitter& out, SharedMemory& memory, const Allocation& buffers, const Fragment& data, int map,
+                     const Regs& coordinates) const {
   const AxisBits rows(shape_, 0);
   const Embedding part = Embedding::of_broadcast(box_.shape, shape_);
-  SharedTile buffer{Arrangement::panels(box_), memory.reserve(buffer_bytes())};
+  SharedTile buffer{Arrangement::panels(box_), buffers};
   const std::int64_t bytes = buffer.arrangement.bytes();
   const Reg warp = out.compute(Opcode::shift_right, out.thread_index(), lane_bits);
   std::vector<std::int64_t> warp_rows;
@@ -150,7 +183,9 @@ void BulkStore::emit(Emitter& out, SharedMemory& memory, const Fragment& data, i
   for (int index = 0, turn = 0; index < layout_.register_count(); ++index) {
     const std::int64_t first = layout_.element(index);
     if (part.to_inner(first) != 0) continue;
-    buffer.slot = out.compute(Opcode::add, out.compute(Opcode::multiply, warp, 2 * bytes), turn++ % 2 * bytes);
+    // Every store ends in the second buffer, so the next may start in the first while TMA still reads that.
+    const std::int64_t which = (panels + turn++) % 2;
+    buffer.slot = out.compute(Opcode::add, out.compute(Opcode::multiply, warp, 2 * bytes), which * bytes);
     out.command(Kind::bulk_wait, {}, panels > 1 ? 1 : 0);
     out.command(Kind::subgroup_barrier);
     memory.write(buffer, data.piece(part, first));

@@ -2,6 +2,8 @@
 #pragma once
 
 #include <functional>
+#include <map>
+#include <utility>
 #include <vector>
 
 #include "codegen/facts.h"
@@ -23,7 +25,11 @@ class BulkRing {
   void initialise(int consumer_warps) const;
 
   /// The producer's side: copies the tile whose origin is at `coordinates` of tensor map `map`.
-  void fill(int map, Regs coordinates) const;
+  void fill(int map, Regs coordinates) const { fill(map, std::move(coordinates), 1); }
+  /// The same together with the other blocks of the cluster. The map's box is one block's part of the rows.
+  void multicast(int map, Regs coordinates) const { fill(map, std::move(coordinates), ring_.cluster); }
+  /// Waits until the other blocks of the cluster are done with its barriers, as a block must before it ends.
+  void drain() const;
   /// The same for all the producer's threads, which `start_copies` to the slot at an offset.
   void gather(const std::function<void(Reg offset)>& start_copies) const;
 
@@ -42,6 +48,7 @@ class BulkRing {
   };
   Turn next_turn() const;
   Turn next_empty_slot() const;
+  void fill(int map, Regs coordinates, int parts) const;
 
   Emitter& out_;
   SharedMemory& memory_;
@@ -54,6 +61,9 @@ class BulkRing {
 /// map's.
 TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Facts& facts, std::vector<int>& axes);
 
+/// Asks the cache for the tile whose origin is at `coordinates` of tensor map `map`.
+void prefetch_tile(Emitter& out, const ir::Type& tile, int map, Regs coordinates);
+
 /// Stores a matrix unit's accumulator. Each warp passes its rows to TMA a panel at a time, through two buffers of its
 /// own, so that it waits for no other warp and goes on before they have reached memory.
 class BulkStore {
@@ -64,14 +74,21 @@ class BulkStore {
   /// Whether each warp holds whole runs of rows, as `mma` leaves them.
   bool suits() const;
   const ir::Type& box() const { return box_; }
-  std::int64_t buffer_bytes() const;
+
+  /// Those that a kernel's stores have reserved, by their size. Stores of one size take turns with them.
+  using Buffers = std::map<std::int64_t, Allocation>;
+  bool has_room(const SharedMemory& memory, const Buffers& buffers) const;
+  Allocation take_buffers(SharedMemory& memory, Buffers& buffers) const;
 
   /// `coordinates`, of the tile's origin, may not be negative.
-  void emit(Emitter& out, SharedMemory& memory, const Fragment& data, int map, const Regs& coordinates) const;
+  void emit(Emitter& out, SharedMemory& memory, const Allocation& buffers, const Fragment& data, int map,
+            const Regs& coordinates) const;
   /// Waits until TMA is done with the buffers, as a block must before it ends.
   static void drain(Emitter& out);
 
  private:
+  std::int64_t buffer_bytes() const;
+
   Shape shape_;
   Layout layout_;
   const MatrixInstruction& mma_;

@@ -43,7 +43,9 @@ Program Lowering::run() {
   program_.starts_early = target_.early_launch;
   const std::vector<ir::Op>& ops = kernel_.body.ops;
   if (!ops.empty() && ops[0].code == Opcode::prologue) lower_prologue(ops[0]);
-  if (target_.has_addresses) out_.effect({Kind::await_turn});
+  // A block that draws no ticket can set its rings up while the launch before still runs.
+  const bool waits_later = has_producer(kernel_) && !program_.ticketed;
+  if (target_.has_addresses && !waits_later) out_.effect({Kind::await_turn});
   if (program_.ticketed) memory_.release(memory_.allocate(itemsize(uint32)));
   if (uses_warpgroups(kernel_, block_)) {
     // The shuffle changes nothing, but shows ptxas that a whole warp has one value.
@@ -78,6 +80,7 @@ void Lowering::open_rings() {
     tile.allocation = memory_.allocate(rings_.at(name).slots * tile.arrangement.bytes());
   }
   for (const auto& [name, ring] : rings_) {
+    program_.cluster = std::max(program_.cluster, ring.cluster);
     if (ring.is_produced()) {
       bulk_rings_.try_emplace(name, out_, memory_, ring, ring_tiles_[name].allocation);
     } else {
@@ -88,7 +91,13 @@ void Lowering::open_rings() {
 
 void Lowering::compute() {
   for_each_block([&] { lower(kernel_.body); });
-  if (bulk_stored_) BulkStore::drain(out_);
+  if (!store_buffers_.empty()) BulkStore::drain(out_);
+}
+
+Reg Lowering::launched_extent(int axis) {
+  const Reg extent = out_.value({.kind = Kind::grid_size, .immediate = axis}, int32);
+  if (axis > 0 || program_.cluster == 1) return extent;
+  return out_.compute(Opcode::bit_and, out_.compute(Opcode::add, extent, program_.cluster - 1), -program_.cluster);
 }
 
 void Lowering::for_each_block(const std::function<void()>& body) {
@@ -97,9 +106,8 @@ void Lowering::for_each_block(const std::function<void()>& body) {
   if (!program_.persistent) return body();
 
   Reg blocks = out_.constant(1);
-  for (int axis = 0; axis < kernel_.grid_rank; ++axis) {
-    blocks = out_.compute(Opcode::multiply, {blocks, out_.value({.kind = Kind::grid_size, .immediate = axis}, int32)});
-  }
+  for (int axis = 0; axis < kernel_.grid_rank; ++axis)
+    blocks = out_.compute(Opcode::multiply, {blocks, launched_extent(axis)});
   const Reg next = out_.variable(block_index_);
   out_.loop([&] {
     block_index_ = out_.read(next);
@@ -152,13 +160,14 @@ void Lowering::lower(const ir::Op& op) {
     case Opcode::while_: lower_while(op); break;
     case Opcode::stage: lower_stage(op); break;
     case Opcode::unstage: lower_unstage(op); break;
-    case Opcode::fetch: lower_fetch(op); break;
+    case Opcode::fetch:
+    case Opcode::multicast: lower_fetch(op); break;
     case Opcode::await: lower_await(op); break;
     case Opcode::release: bulk_rings_.at(op.text).give_back(slots_taken_.at(op.operands[0])); break;
     case Opcode::no_slot: lower_no_slot(op); break;
     case Opcode::producer:
     case Opcode::prologue: return;  // `run` has placed them.
-    case Opcode::prefetch: lower_prefetch(op); break;
+    case Opcode::prefetch: producing_ ? start_bulk_prefetch(op) : lower_prefetch(op); break;
     case Opcode::accumulator: lower_accumulator(op); break;
     case Opcode::start_dot: lower_start_dot(op); break;
     case Opcode::await_dots: lower_await_dots(op); break;
@@ -181,10 +190,6 @@ void Lowering::check_registers(const ir::Op& op) const {
 Reg Lowering::lower_source(const ir::Op& op) {
   const Dtype dtype = type(op.result()).dtype;
   const std::int64_t attribute = op.attributes[0];
-  const auto grid_size = [&](std::int64_t axis) {
-    return axis < kernel_.grid_rank ? out_.value({.kind = Kind::grid_size, .immediate = axis}, int32)
-                                    : out_.constant(1);
-  };
   switch (op.code) {
     case Opcode::constant: return constant_element(out_, attribute, dtype);
     case Opcode::parameter: {
@@ -192,14 +197,16 @@ Reg Lowering::lower_source(const ir::Op& op) {
       const Reg bits = out_.value({.kind = Kind::parameter, .immediate = attribute}, wide ? uint64 : uint32);
       return wide ? out_.bitcast(bits, dtype) : from_words(out_, {&bits, 1}, dtype, 1)[0];
     }
-    case Opcode::grid_size: return out_.cast(grid_size(attribute), dtype);
+    case Opcode::grid_size:
+      if (attribute >= kernel_.grid_rank) return out_.constant(1, dtype);
+      return out_.cast(out_.value({.kind = Kind::grid_size, .immediate = attribute}, int32), dtype);
     case Opcode::block_id: {
       if (attribute >= kernel_.grid_rank) return out_.constant(0, dtype);
       Reg id = out_.bitcast(block_index_, uint32);
       for (int axis = 0; axis < attribute; ++axis)
-        id = out_.compute(Opcode::divide, {id, out_.bitcast(grid_size(axis), uint32)});
+        id = out_.compute(Opcode::divide, {id, out_.bitcast(launched_extent(axis), uint32)});
       if (attribute + 1 < kernel_.grid_rank)
-        id = out_.compute(Opcode::remainder, {id, out_.bitcast(grid_size(attribute), uint32)});
+        id = out_.compute(Opcode::remainder, {id, out_.bitcast(launched_extent(static_cast<int>(attribute)), uint32)});
       return out_.cast(id, dtype);
     }
     default: return scalar(op.operands[0]);
@@ -208,7 +215,7 @@ Reg Lowering::lower_source(const ir::Op& op) {
 
 bool Lowering::is_lazy(const ir::Op& op) const {
   if (is_view(op.code) || op.code == Opcode::iota) return true;
-  if (producing_) return op.regions.empty() && op.code != Opcode::fetch && !type(op.result()).shape.empty();
+  if (producing_) return op.regions.empty() && ir::effects(op.code).removable() && !type(op.result()).shape.empty();
   return ir::is_elementwise(op.code) && facts_.is_free(op.result()) && layouts_[op.result().id].bits > 0;
 }
 

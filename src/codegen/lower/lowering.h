@@ -27,6 +27,8 @@ class Lowering {
   void lower_prologue(const ir::Op& op);
   void open_rings();
   void compute();
+  /// Of the blocks that are launched, which along x fill whole clusters.
+  Reg launched_extent(int axis);
   void for_each_block(const std::function<void()>& body);
   void lower(const ir::Region& region);
   void lower(const ir::Op& op);
@@ -137,10 +139,13 @@ class Lowering {
   // producer.cpp
   void split_roles(const ir::Region& produced);
   bool producer_gathers() const;
+  /// Whether this is the producer's thread that drives TMA.
+  Reg leads_producer();
   Layout gather_layout(const ir::Op& fetch) const;
   /// Works out, before `loop`, the parts of the gathers' indices that it does not change.
   void hoist_indices(const ir::Op& loop);
   void start_bulk_copy(const ir::Op& fetch);
+  void start_bulk_prefetch(const ir::Op& op);
   void start_gather(const ir::Op& fetch);
 
   const ir::Kernel& kernel_;
@@ -165,8 +170,8 @@ class Lowering {
   std::map<std::string, Reg> next_slots_;         // Of the rings that threads fill.
   std::map<std::string, BulkRing> bulk_rings_;
   std::map<ir::Value, Reg> slots_taken_;  // The barrier to give each awaited tile's slot back to.
+  BulkStore::Buffers store_buffers_;
   bool producing_ = false;
-  bool bulk_stored_ = false;
   bool awaited_ = false;  // No fetch has been started since the last wait.
 };
 

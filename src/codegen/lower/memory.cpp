@@ -205,10 +205,12 @@ void Lowering::lower_store(const ir::Op& op) {
 
   const BulkStore store(tile, layout, block_.instructions.front());
   const auto [map, coordinates] = map_view(access, store.box());
+  const Allocation buffers = store.take_buffers(memory_, store_buffers_);
   Reg allowed = reaches_view(access);
   for (const Reg coordinate : coordinates) allowed = out_.both(allowed, is_below(coordinate, out_.constant(INT32_MAX)));
-  out_.if_(allowed, [&] { store.emit(out_, memory_, data, map, coordinates); }, [&] { store_by_threads(op, data); });
-  bulk_stored_ = true;
+  out_.if_(
+      allowed, [&] { store.emit(out_, memory_, buffers, data, map, coordinates); },
+      [&] { store_by_threads(op, data); });
 }
 
 // Nothing orders TMA's writes with the threads' accesses, so the store must be the block's only use of those
@@ -226,7 +228,7 @@ bool Lowering::suits_bulk_store(const ir::Op& op, const Layout& layout) const {
   const bool outermost = std::ranges::any_of(kernel_.body.ops, [&](const ir::Op& other) { return &other == &op; });
   const BulkStore store(tile, layout, block_.instructions.front());
   return uses == 1 && outermost && facts_.aligned_run(access, tile.dtype) * itemsize(tile.dtype) == 16 &&
-         store.suits() && memory_.can_reserve(store.buffer_bytes());
+         store.suits() && store.has_room(memory_, store_buffers_);
 }
 
 std::pair<int, Regs> Lowering::map_view(const ir::Access& access, const ir::Type& box) {

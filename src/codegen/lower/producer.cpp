@@ -16,7 +16,8 @@ void Lowering::split_roles(const ir::Region& produced) {
     for (const auto& [name, ring] : bulk_rings_) ring.initialise(block_.threads / warp_threads);
     out_.command(Kind::async_fence);
   });
-  out_.command(Kind::barrier_of_all);
+  out_.command(program_.cluster > 1 ? Kind::cluster_barrier : Kind::barrier_of_all);
+  if (!program_.ticketed) out_.command(Kind::await_turn);
 
   // Three warpgroups cannot all have the registers that the accumulators take, so the producer hands over most of its
   // own.
@@ -27,7 +28,13 @@ void Lowering::split_roles(const ir::Region& produced) {
     producing_ = true;
     // One thread is enough to drive TMA.
     out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, out_.thread_index(), block_.threads),
-             [&] { for_each_block([&] { lower(produced); }); });
+             [&] {
+               for_each_block([&] { lower(produced); });
+               if (program_.cluster == 1) return;
+               out_.if_(leads_producer(), [&] {
+                 for (const auto& [name, ring] : bulk_rings_) ring.drain();
+               });
+             });
     if (gathers) out_.command(Kind::copy_wait_all);
     producing_ = false;
   };
@@ -39,6 +46,11 @@ void Lowering::split_roles(const ir::Region& produced) {
                            ? out_.compute(Opcode::less_equal, {out_.constant(block_.threads), out_.thread_index()})
                            : out_.compute(Opcode::equal, warpgroup_, block_.threads / warpgroup_threads);
   out_.if_(produces, producer, consumer);
+}
+
+Reg Lowering::leads_producer() {
+  return producer_gathers() ? out_.compute(Opcode::equal, out_.thread_index(), block_.threads)
+                            : out_.constant(true, bool_);
 }
 
 bool Lowering::producer_gathers() const {
@@ -73,12 +85,21 @@ void Lowering::hoist_indices(const ir::Op& loop) {
 void Lowering::start_bulk_copy(const ir::Op& fetch) {
   const ir::Access access = ir::Access::of(fetch);
   const ir::Type& tile = type(fetch.result());
-  auto [map, coordinates] = map_view(access, tile);
+  const bool multicasts = fetch.code == Opcode::multicast;
+  ir::Type box = tile;
+  if (multicasts) box.shape[0] /= program_.cluster;
+  auto [map, coordinates] = map_view(access, box);
   // Rows above the view give zeros too.
   coordinates[1] = out_.select(reaches_view(access), coordinates[1], out_.constant(-tile.shape.end()[-2]));
-  const Reg leads = producer_gathers() ? out_.compute(Opcode::equal, out_.thread_index(), block_.threads)
-                                       : out_.constant(true, bool_);
-  out_.if_(leads, [&] { bulk_rings_.at(fetch.text).fill(map, coordinates); });
+  const BulkRing& ring = bulk_rings_.at(fetch.text);
+  out_.if_(leads_producer(), [&] { multicasts ? ring.multicast(map, coordinates) : ring.fill(map, coordinates); });
+}
+
+void Lowering::start_bulk_prefetch(const ir::Op& op) {
+  const ir::Access access = ir::Access::of(op);
+  const ir::Type& tile = type(op.result());
+  const auto [map, coordinates] = map_view(access, tile);
+  out_.if_(out_.both(leads_producer(), reaches_view(access)), [&] { prefetch_tile(out_, tile, map, coordinates); });
 }
 
 void Lowering::start_gather(const ir::Op& fetch) {

@@ -122,7 +122,10 @@ class Descriptor {
     const std::int64_t row_bytes = std::min<std::int64_t>(itemsize(arrangement_.dtype) * shape[1 - row_axis], 128);
     const std::int64_t panel_bytes = row_bytes * shape[row_axis];
     const std::int64_t swizzle = 8 - exact_log2(row_bytes);  // 1, 2 and 3 stand for 128, 64 and 32 bytes.
-    const Reg start = out.bitcast(memory.pointer(out.add(tile.slot, offset), tile.allocation.begin), uint32);
+    // In a cluster, the high bits of an address say which block's it is.
+    const Reg base = out.compute(Opcode::bit_and, memory.pointer(out.constant(0), 0), (1 << 18) - 1);
+    const Reg own = out.compute(Opcode::add, out.add(base, out.add(tile.slot, offset)), tile.allocation.begin);
+    const Reg start = out.bitcast(own, uint32);
     // Distances are in 16 bytes: to the next panel in the low word, and to the next eight rows in the high one.
     low_ = out.compute(Opcode::add, out.compute(Opcode::shift_right, start, 4),
                        (transposed_ ? panel_bytes / 16 : 1) << 16);

@@ -53,6 +53,10 @@ void rotate_loops(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rin
 /// compute gets a ring of two slots, so that they make the next while the matrix unit reads the last.
 void overlap_steps(ir::Kernel& kernel, const ThreadBlock& block, Rings& rings, Remarks& remarks);
 
+/// With the hint `cluster`, turns each fetch by TMA into a `multicast` whenever the blocks of a cluster turn out to
+/// make it alike. Blocks that only fill a cluster repeat the last one's work, and store nothing.
+void multicast_loads(ir::Kernel& kernel, const Target& target, Rings& rings, Remarks& remarks);
+
 /// With the hint `prefetch`, adds a `prologue` that asks the cache for the kernel's first loads, where their addresses
 /// follow from the arguments alone.
 void prefetch_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target);

@@ -16,6 +16,7 @@
   X(cuMemcpyHtoDAsync) X(cuMemcpyDtoHAsync) X(cuMemsetD8Async)                                                   \
   X(cuModuleLoadData) X(cuModuleUnload) X(cuModuleGetFunction) X(cuFuncSetAttribute)                             \
   X(cuOccupancyMaxActiveBlocksPerMultiprocessor) X(cuTensorMapEncodeTiled) X(cuLaunchKernelEx)                   \
+  X(cuOccupancyMaxActiveClusters)                                                                                \
   X(cuGraphCreate) X(cuGraphDestroy) X(cuGraphAddKernelNode) X(cuGraphInstantiate) X(cuGraphLaunch)              \
   X(cuGraphAddDependencies) X(cuGraphExecKernelNodeSetParams) X(cuGraphExecDestroy)
 // clang-format on

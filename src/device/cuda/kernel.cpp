@@ -92,7 +92,22 @@ void encode(CUtensorMap& encoded, const codegen::TensorMap& map, const codegen::
                     Shape(box.begin(), box.begin() + rank)));
 }
 
-std::int64_t checked_block_count(const Grid& grid) {
+/// A cluster's blocks share a group of multiprocessors, so some of those may be left over.
+int resident_in_clusters(CUfunction function, const codegen::Program& program) {
+  const CUlaunchConfig config{.gridDimX = static_cast<unsigned>(program.cluster),
+                              .gridDimY = 1,
+                              .gridDimZ = 1,
+                              .blockDimX = static_cast<unsigned>(program.threads),
+                              .blockDimY = 1,
+                              .blockDimZ = 1,
+                              .sharedMemBytes = static_cast<unsigned>(shared_bytes(program))};
+  int clusters = 0;
+  check(driver().cuOccupancyMaxActiveClusters(&clusters, function, &config), "finding a cluster's occupancy");
+  return std::max(clusters, 1) * program.cluster;
+}
+
+std::int64_t checked_block_count(Grid grid, int cluster) {
+  grid.x = round_up(grid.x, cluster);
   if (static_cast<double>(grid.x) * static_cast<double>(grid.y) * static_cast<double>(grid.z) > INT32_MAX) {
     fail(ErrorCode::unsupported, "a grid of ", Shape{grid.x, grid.y, grid.z}, " has more than ", INT32_MAX, " blocks");
   }
@@ -123,7 +138,9 @@ Kernel::Kernel(std::shared_ptr<const Stream> stream, codegen::Program program, c
     fail(ErrorCode::unsupported, "a block of ", program_.threads, " threads with ", shared,
          " bytes of shared memory does not fit on this card");
   }
-  if (program_.persistent) max_blocks_ = std::int64_t{resident} * multiprocessors;
+  if (program_.persistent) {
+    max_blocks_ = program_.cluster > 1 ? resident_in_clusters(function_, program_) : resident * multiprocessors;
+  }
   module_ = std::move(loaded);
 }
 
@@ -163,7 +180,8 @@ bool Call::assign(const backend::Launch& launch) {
   }
   for (std::uint64_t& word : words_) pointers_.push_back(&word);
   parameters_ = {.func = kernel.function_,
-                 .gridDimX = static_cast<unsigned>(std::min(checked_block_count(launch.grid), kernel.max_blocks_)),
+                 .gridDimX = static_cast<unsigned>(
+                     std::min(checked_block_count(launch.grid, program.cluster), kernel.max_blocks_)),
                  .gridDimY = 1,
                  .gridDimZ = 1,
                  .blockDimX = static_cast<unsigned>(program.threads),

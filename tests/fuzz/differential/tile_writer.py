@@ -32,7 +32,7 @@ class TileWriter(Writer):
         self.emit(f"grid = ({self.pick(1, 2, 3)}, {self.pick(1, 1, 2)})")
         if self.chance(0.3):
             threads, stages = self.pick(0, 32, 64, 128, 256), self.pick(0, 1, 2, 3)
-            switches = f"persistent={self.chance(0.3)}, prefetch={stages != 0}"
+            switches = f"persistent={self.chance(0.3)}, prefetch={stages != 0}, cluster={stages // 2 * 2}"
             self.emit(f"tl.hint(threads={threads}, stages={stages}, {switches})")
         self.sources = [self.array("x", self.dtype(), rank) for rank in (2, self.pick(1, 2, 3))]
         self.scratch = self.array("y", self.dtype(), self.pick(1, 2), "dense")
