@@ -44,6 +44,33 @@ bool make_epilogue(kernels::Map& map, const std::vector<int>& values, const Shap
   return true;
 }
 
+/// Makes `map`, whose one output is all of `value`, also store the results of `follower`, if those follow from the
+/// same elements of `value` and from nothing else.
+bool join_follower(kernels::Map& map, int value, kernels::Map follower) {
+  const Layout dense = Layout::row_major(map.formula.shape);
+  if (!follower.shifts.empty() || !make_epilogue(follower, {value}, map.formula.shape)) return false;
+  const auto is_dense = [&](const Operand& output) { return layout_of(output) == dense; };
+  if (!follower.sources().empty() || !std::ranges::all_of(follower.outputs, is_dense)) return false;
+
+  std::vector<int> numbers;
+  for (Formula::Term& term : follower.formula.terms) {
+    for (int& argument : term.arguments) argument = numbers[argument];
+    const bool given = std::holds_alternative<Formula::Given>(term.kind);
+    numbers.push_back(given ? map.formula.results.front() : map.formula.add(std::move(term)));
+  }
+  for (const int result : follower.formula.results) map.formula.results.push_back(numbers[result]);
+  map.outputs.insert(map.outputs.end(), follower.outputs.begin(), follower.outputs.end());
+  return true;
+}
+
+/// The one of `readers` that runs before all the others.
+std::optional<int> first_reader(const std::vector<int>& readers, const std::vector<Step>& steps) {
+  const auto place = [&](int reader) { return reader < 0 ? INT32_MAX : steps[reader].ops.back(); };
+  const auto first = std::ranges::min_element(readers, {}, place);
+  if (first == readers.end() || *first < 0 || std::ranges::count(readers, place(*first), place) > 1) return {};
+  return *first;
+}
+
 }  // namespace
 
 Operand plain_operand(int slot, Dtype dtype, const Layout& layout) {
@@ -133,6 +160,11 @@ std::optional<Step> Scheduler::take_reader(const std::vector<int>& values, const
     reader = sole_reader(value);
   }
   if (!reader) return {};
+  // The operation then runs where the reader stood, and its other results must still come in time.
+  const auto runs_later = [&](int other) { return other < 0 || steps_[other].ops.back() > steps_[*reader].ops.back(); };
+  for (const int result : op(current_).results) {
+    if (std::ranges::count(values, result) == 0 && !std::ranges::all_of(readers_[result], runs_later)) return {};
+  }
 
   Step& original = steps_[*reader];
   kernels::Map map = original.maps.front();
@@ -167,6 +199,25 @@ Step Scheduler::take_epilogue(const std::vector<int>& values, const Shape& shape
 }
 
 void Scheduler::add(Step step) {
+  // A value that is stored, such as one that a derivative needs, can still feed the first map that reads it.
+  const int result = op(current_).results.front();
+  const bool computes_it = std::holds_alternative<ElementwiseRule>(facts_[result].rule) && step.maps.size() == 1;
+  const std::optional<int> first = computes_it ? first_reader(readers_[result], steps_) : std::nullopt;
+  if (first && steps_[*first].maps.size() == 1 && steps_[*first].overwrites.empty()) {
+    Step& follower = steps_[*first];
+    kernels::Map& map = step.maps.front();
+    const int bindings = count_bindings(map.outputs, target_) + count_bindings(follower.maps.front().outputs, target_);
+    const auto is_whole = [&](int value) { return facts_[value].rule.index() != 0; };
+    if (bindings <= bindings_left(map.sources()) && std::ranges::all_of(follower.writes, is_whole) &&
+        join_follower(map, result, follower.maps.front())) {
+      step.name += '_' + follower.name;
+      step.ops.insert(step.ops.end(), follower.ops.begin(), follower.ops.end());
+      step.writes.insert(step.writes.end(), follower.writes.begin(), follower.writes.end());
+      std::erase(readers_[result], *first);
+      follower = {};
+    }
+  }
+
   const int number = static_cast<int>(steps_.size());
   const auto note = [&](int value) {
     facts_[value].stored = true;

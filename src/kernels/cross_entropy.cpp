@@ -5,6 +5,7 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/edges.h"
 
 namespace tegula::kernels {
 
@@ -16,8 +17,9 @@ Grid cross_entropy(const CrossEntropy& problem) {
   const std::int64_t width = std::min(ceil_pow2(shape[1]), target().tile_elements());
   const std::int64_t height = target().tile_elements() / width;
   const Shape extent{height, width};
+  // With more elements to a thread, the largest of each pass costs less to find.
+  if (target().hides_latency()) hint({.threads = target().block_threads / 2});
   const Dtype dtype = problem.loss.dtype;
-  const Evaluator logits(problem.logits);
   const Tile row = block_id(0) * height;
   const Tile classes = index_parameter(shape[1]);
 
@@ -32,15 +34,25 @@ Grid cross_entropy(const CrossEntropy& problem) {
   // The target's own term is kept apart, since beside it the small loss of a confident answer would round away.
   Tile others = zeros(extent, dtype);
   Tile picked = zeros(extent, dtype);
-  for (const Tile first : range(0, classes, width)) {
-    const Tile columns = first + iota({1, width}, 1);
-    const Tile x = where(columns < classes, astype(logits.at({{row, first}, extent}).front(), dtype), minus_infinity);
+  const auto take_in = [&](const Tile& logits, const Tile& first, const Tile& end) {
+    const Tile places = iota({1, width}, 1);
+    const Tile x = where(places < end - first, astype(logits, dtype), minus_infinity);
     const Tile new_top = maximum(top, max(x, by_row));
     const Tile base = where(new_top == minus_infinity, 0, new_top);
-    const Tile is_target = columns == wanted;
+    const Tile is_target = places == wanted - first;
     others = others * exp(top - base) + where(is_target, 0, exp(x - base));
     picked = where(is_target, x, picked);
     top = new_top;
+  };
+  Formula body = problem.logits, rest = problem.logits;
+  const std::int64_t aligned = aligned_columns(shape, body.arrays(), target());
+  Span{-1, 0, aligned}.narrow(body.shape, body.arrays());
+  const Evaluator logits(body);
+  const Tile end = index_parameter(aligned);
+  for (const Tile first : range(0, end, width)) take_in(logits.at({{row, first}, extent}).front(), first, end);
+  if (aligned < shape[1]) {
+    Span{-1, aligned, shape[1]}.narrow(rest.shape, rest.arrays());
+    take_in(Evaluator(rest).at({{row, 0}, extent}).front(), end, classes);
   }
 
   const auto flat = [&](const Tile& column) { return reshape(column, {height}); };

@@ -4,6 +4,7 @@
 
 #include "core/extent.h"
 #include "kernels/axes.h"
+#include "kernels/edges.h"
 
 namespace tegula::kernels {
 
@@ -94,6 +95,23 @@ class Job {
   Writer writer_;
 };
 
+/// `maps`, with the ragged ends of their rows as maps of their own.
+std::vector<Map> split_ragged(std::span<const Map> maps, const Target& target) {
+  std::vector<Map> parts;
+  for (Map map : maps) {
+    Shape& shape = map.formula.shape;
+    const bool may_split = !shape.empty() && map.shifts.empty() && !map.formula.reduces_rows();
+    if (const std::int64_t aligned = aligned_columns(shape, map.arrays(), target);
+        may_split && aligned < shape.back()) {
+      Map& end = parts.emplace_back(map);
+      Span{-1, aligned, shape.back()}.narrow(end.formula.shape, end.arrays());
+      Span{-1, 0, aligned}.narrow(shape, map.arrays());
+    }
+    parts.push_back(std::move(map));
+  }
+  return parts;
+}
+
 }  // namespace
 
 std::vector<Operand*> Map::arrays() {
@@ -143,9 +161,10 @@ void Writer::operator()(const Window& window, const std::vector<Tile>& given) co
 Grid map(std::span<const Map> maps) {
   const Tile block = lang::block_id(0);
   std::int64_t blocks = 0;
-  for (const Map& each : maps) {
+  const std::vector<Map> parts = split_ragged(maps, lang::target());
+  for (const Map& each : parts) {
     Job job(each);
-    if (maps.size() == 1) {
+    if (parts.size() == 1) {
       job.record(block);
     } else {
       const Tile own = block - lang::index_parameter(blocks);

@@ -144,9 +144,11 @@ Grid matmul(const Matmul& problem) {
 Grid add_parts(const std::vector<Operand>& parts, const Epilogue& epilogue) {
   const Shape& shape = parts.front().shape;
   const std::int64_t splits = shape.end()[-3], m = shape.end()[-2], n = shape.back();
-  // A block loads many parts at once, since it waits for each load.
-  const std::int64_t depth = std::min<std::int64_t>(ceil_pow2(splits), 32);
-  const std::int64_t area = std::max<std::int64_t>(2 * target().tile_elements() / depth, 1);
+  // A block loads many parts at once, since it waits for each load: as many as leave it a few sectors of each.
+  const std::int64_t elements = 2 * target().tile_elements();
+  const std::int64_t depth =
+      std::min(ceil_pow2(splits), std::max<std::int64_t>(target().hides_latency() ? elements / 16 : 0, 32));
+  const std::int64_t area = std::max<std::int64_t>(elements / depth, 1);
   const std::int64_t width = std::min(ceil_pow2(n), area), height = std::min(ceil_pow2(m), area / width);
   const Tile columns = index_parameter(ceil_div(n, width));
   std::vector<Tile> origin = batch_position({shape.begin(), shape.end() - 3});

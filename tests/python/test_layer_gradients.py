@@ -489,6 +489,48 @@ def test_cross_entropy_under_other_transforms(device):
     check_transforms(device, *loss_with(device, np.array([3, -100, 0, 4]), reduction="none"), (4, 5))
 
 
+@cases("dtype", BOTH)
+@cases("shape", [(3, 70, 96), (300, 1100), (5, 9000)])
+def test_a_norm_beside_a_residual(device, shape, dtype):
+    if shape[-1] > 96:
+        need_hardware(device)
+    operands = drawn(device, dtype, shape, shape[-1:], shape[-1:])
+    check_gradients(
+        lambda x, w, b: x + tg.layer_norm(x, w, b), lambda x, w, b: x + F.layer_norm(x, shape[-1:], w, b), operands
+    )
+
+
+def test_the_gradient_of_a_bias_beside_a_frozen_weight(device):
+    w, exact_w = normal((40,), tg.float32, device, seed=5)
+    operands = drawn(device, tg.float32, (9, 40), (40,))
+    exact = torch.tensor(exact_w)
+    check_gradients(lambda x, b: tg.layer_norm(x, w, b), lambda x, b: F.layer_norm(x, (40,), exact, b), operands)
+
+
+def test_a_norm_under_other_transforms(device):
+    check_transforms(device, tg.layer_norm, lambda x, w, b: F.layer_norm(x, (6,), w, b), (5, 6), (6,), (6,))
+
+
+def test_the_derivative_of_a_norm_reads_its_rows_once():
+    def pulled_back(x, w, g):
+        return tg.vjp(lambda x, w, b: x + tg.layer_norm(x, w, b), x, w, w)[1](g)
+
+    x, w = tg.zeros((4096, 768), device="cpu"), tg.zeros(768, device="cpu")
+    kernels = tg.jit(pulled_back).explain(x, w, x, emit="cuda").kernels
+    assert [kernel.name for kernel in kernels] == ["column_sums_add", "add_parts"]
+
+
+def test_logits_that_end_within_a_vector(device):
+    need_hardware(device)
+    targets = np.array([0, 2047, 2048, 2053])
+    ours = tg.asarray(targets, device=device)
+    check_gradients(
+        lambda x: tg.cross_entropy(x[:, :2054], ours),
+        lambda x: F.cross_entropy(x[:, :2054], torch.tensor(targets)),
+        drawn(device, tg.bfloat16, (4, 2064)),
+    )
+
+
 @cases("widened", [False, True])
 def test_cross_entropy_stores_nothing_as_large_as_the_logits_but_their_gradient(widened):
     logits = tg.zeros((16384, 50257), dtype=tg.bfloat16, device="cpu")

@@ -90,6 +90,13 @@ TEST_P(Fusion, AStoredProductIsNotTakenFromItsOtherReader) {
   });
 }
 
+TEST_P(Fusion, AStoredValueFeedsItsFirstReader) {
+  expect_launches(2, {noise({40, 24}), noise({24, 24}), noise({24})}, [](Inputs x, Cut cut) {
+    const Tensor before = cut(cut(linear(x[0], x[1])) + x[2]);
+    return cut(linear(cut(tanh(before)), x[1])) * before;
+  });
+}
+
 TEST_P(Fusion, AGatedLayerOfOneTokenTakesTwoLaunches) {
   const std::vector inputs{noise({1, 1, 72}), noise({72}), noise({50, 72}), noise({50, 72}), noise({72, 50})};
   expect_launches(2, inputs, [](Inputs x, Cut cut) {

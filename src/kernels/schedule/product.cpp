@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
 #include "core/bits.h"
 #include "core/extent.h"
@@ -17,6 +18,8 @@ constexpr int spare_registers = 32;
 constexpr double flops_a_staged_byte = 6;
 /// The cache serves runs of this many bytes, so no step takes fewer of a row.
 constexpr std::int64_t sector_bytes = 32;
+/// A tile that takes longer than this, against the best, has lost more than a last wave.
+constexpr double most_lost_to_waves = 1.2;
 
 std::int64_t fit(std::int64_t size, std::int64_t least, std::int64_t most) {
   return std::clamp(ceil_pow2(size), std::min(least, most), most);
@@ -257,6 +260,28 @@ std::vector<RankedBlocking> rank_blockings(const ProductSizes& sizes, const Targ
   std::vector<RankedBlocking> ranked = Candidates(sizes, target).all();
   std::ranges::stable_sort(ranked, {}, &RankedBlocking::seconds);
   return ranked;
+}
+
+std::int64_t rows_of_first_launch(const ProductSizes& sizes, const Target& target) {
+  if (!target.hides_latency() || sizes.batch > 1) return sizes.m;
+  const auto seconds_of = [&](std::int64_t rows) {
+    ProductSizes part = sizes;
+    part.m = rows;
+    return rank_blockings(part, target).front().seconds;
+  };
+  const std::vector<RankedBlocking> ranked = rank_blockings(sizes, target);
+  std::set<std::int64_t> cuts;
+  for (const auto& [tile, seconds] : ranked) {
+    if (tile.splits > 1 || seconds > most_lost_to_waves * ranked.front().seconds) continue;
+    const std::int64_t columns = ceil_div(sizes.n, tile.n);
+    const std::int64_t whole_waves = ceil_div(sizes.m, tile.m) * columns / target.compute_units;
+    cuts.insert(whole_waves * target.compute_units / columns * tile.m);
+  }
+  std::pair best{ranked.front().seconds, sizes.m};
+  for (const std::int64_t rows : cuts) {
+    if (rows > 0 && rows < sizes.m) best = std::min(best, {seconds_of(rows) + seconds_of(sizes.m - rows), rows});
+  }
+  return best.second;
 }
 
 }  // namespace tegula::kernels

@@ -26,24 +26,20 @@ Tensor with_zeros(const Tensor& x, int axis, std::int64_t count) {
   return concat({x, zeros_as(x, shape)}, axis);
 }
 
+/// A matrix with zeros after its columns, up to `count`. It keeps its order in memory.
+Tensor with_columns(const Tensor& x, std::int64_t count) {
+  const std::int64_t spare = count - x.shape(1);
+  return is_transposed(x) ? matrix_transpose(with_zeros(matrix_transpose(x), 0, spare)) : with_zeros(x, 1, spare);
+}
+
 class Matmul : public MatrixProduct {
  public:
   explicit Matmul(Precision precision = Precision::full) : MatrixProduct(precision) {}
 
   std::vector<Tensor> vjp(const Backward& call) const override {
     const Tensor& a = call.inputs[0];
-    Tensor b = call.inputs[1];
-    Tensor g = call.cotangents[0];
-    // Each product would copy long rows that are not aligned, as those of logits often are. One copy can serve both,
-    // and the kernel that computes the cotangent can write it.
-    const std::int64_t n = g.shape(-1);
-    const bool pads = call.wanted[0] && call.wanted[1] && is_half(g.dtype()) && g.ndim() == 2 && n % 8 != 0 &&
-                      n > 1024 && std::min(a.shape(0), a.shape(1)) >= 64;
-    if (pads) {
-      const std::int64_t spare = round_up(n, 64) - n;
-      g = with_zeros(g, 1, spare);
-      b = is_transposed(b) ? matrix_transpose(with_zeros(matrix_transpose(b), 0, spare)) : with_zeros(b, 1, spare);
-    }
+    const Tensor& b = call.inputs[1];
+    const Tensor& g = call.cotangents[0];
     // The cotangent of a transpose is computed as one, so that it ends up laid out like what was transposed.
     const auto laid_like = [&](const Tensor& x, const Tensor& left, const Tensor& right) {
       const MatmulOptions options{x.dtype(), precision()};
@@ -51,7 +47,7 @@ class Matmul : public MatrixProduct {
       return matrix_transpose(matmul(matrix_transpose(right), matrix_transpose(left), options));
     };
     return {call.wanted[0] ? laid_like(a, g, matrix_transpose(b)) : Tensor(),
-            call.wanted[1] ? slice(laid_like(b, matrix_transpose(a), g), -1, {0, n}) : Tensor()};
+            call.wanted[1] ? laid_like(b, matrix_transpose(a), g) : Tensor()};
   }
 
   std::vector<Tensor> batch(const Batch& call) const override {
@@ -104,7 +100,14 @@ Tensor multiply_matrices(const Tensor& a, const Tensor& b, Dtype dtype, Precisio
   };
   const std::int64_t rows = element_count(batch) * m;
   if (element_count(batch_of(b)) == 1 && compose(Layout::row_major({rows, k}), a.node()->layout)) {
-    return reshape(product(reshape(a, {rows, k}), reshape(b, {k, n}), {rows, n}), shape);
+    // Long rows that are not aligned, as those of logits often are, are slow to store, and both products of the
+    // derivative would first copy their cotangent. So the matrix gets columns of zeros, which the result leaves out.
+    const bool pads = (is_differentiated(a) || is_differentiated(b)) && is_half(dtype) && n % 8 != 0 && n > 1024 &&
+                      std::min(rows, k) >= 64;
+    const Tensor left = reshape(a, {rows, k}), right = reshape(b, {k, n});
+    if (!pads) return reshape(product(left, right, {rows, n}), shape);
+    const std::int64_t padded = round_up(n, 64);
+    return reshape(slice(product(left, with_columns(right, padded), {rows, padded}), 1, {0, n}), shape);
   }
   return product(broadcast_to(a, joined(batch, m, k)), broadcast_to(b, joined(batch, k, n)), shape);
 }

@@ -5,6 +5,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/axes.h"
+#include "kernels/edges.h"
 #include "kernels/matmul.h"
 #include "kernels/schedule/cost.h"
 #include "kernels/schedule/product.h"
@@ -121,6 +122,32 @@ std::vector<Operand> multiply_in_parts(const kernels::Matmul& problem, Shape sha
   return map.outputs;
 }
 
+/// Ends `step`, whose map is the epilogue, with the launches of a product whose blocks share each sum.
+void add_split(graph::Step step, const kernels::Matmul& problem, Dtype dtype, double flops, Scheduler& scheduler) {
+  const kernels::Map epilogue = step.maps.front();
+  const std::vector<Operand> parts = multiply_in_parts(problem, epilogue.formula.shape, flops, scheduler);
+  step.note_reads(parts);
+  step.set_kernel("add_parts", [=] { return kernels::add_parts(parts, rounding_epilogue(epilogue, dtype)); });
+  scheduler.add(std::move(step));
+}
+
+/// The same for some `rows` of a plain product, in the tiles that suit them.
+void add_rows(graph::Step step, kernels::Matmul problem, const kernels::Span& rows, Dtype dtype, Scheduler& scheduler) {
+  kernels::Map& map = step.maps.front();
+  rows.narrow(map.formula.shape, map.arrays());
+  rows.narrow(problem.a);
+  kernels::ProductSizes sizes = problem.sizes(scheduler.target());
+  sizes.splits = 0;
+  problem.splits = kernels::choose_blocking(sizes, scheduler.target()).splits;
+  const double flops = 2.0 * static_cast<double>(sizes.m * sizes.n * sizes.products) * static_cast<double>(sizes.k);
+  if (problem.splits > 1) return add_split(std::move(step), problem, dtype, flops, scheduler);
+  step.note_reads({problem.a});
+  step.note_reads(problem.b);
+  step.flops = flops;
+  step.set_kernel("matmul", [problem, map, dtype] { return record_matmul(problem, {}, map, dtype); });
+  scheduler.add(std::move(step));
+}
+
 }  // namespace
 
 void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
@@ -140,6 +167,11 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
     align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler, precision_);
     kernels::ProductSizes sizes = problem.sizes(target);
     sizes.splits = sizes.k < INT32_MAX / 2 ? 0 : 1;
+    if (const std::int64_t first = kernels::rows_of_first_launch(sizes, target);
+        first < sizes.m && sizes.splits == 0 && step.overwrites.empty()) {
+      add_rows(step, problem, {-2, 0, first}, dtype, scheduler);
+      return add_rows(std::move(step), problem, {-2, first, sizes.m}, dtype, scheduler);
+    }
     const kernels::ProductBlocking best = kernels::choose_blocking(sizes, target);
     problem.splits = best.splits;
     skinny &= kernels::is_skinny(best.m);
@@ -147,12 +179,7 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
     skinny &= kernels::is_skinny(kernels::choose_blocking(problem.sizes(target), packed(), target).m);
   }
 
-  if (problem.splits > 1) {
-    const std::vector<Operand> parts = multiply_in_parts(problem, shape, 2 * terms, scheduler);
-    step.note_reads(parts);
-    step.set_kernel("add_parts", [=] { return kernels::add_parts(parts, rounding_epilogue(epilogue, dtype)); });
-    return scheduler.add(std::move(step));
-  }
+  if (problem.splits > 1) return add_split(std::move(step), problem, dtype, 2 * terms, scheduler);
 
   std::vector<Operand> bound = kernels::weight_bindings(problem.b, packed());
   for (const auto& arrays : {epilogue.sources(), epilogue.destinations()}) {

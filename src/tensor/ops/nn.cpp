@@ -6,9 +6,9 @@
 #include <cmath>
 #include <functional>
 
-#include "kernels/axes.h"
 #include "tegula/ops.h"
 #include "tegula/transforms.h"
+#include "tensor/ops/column_sums.h"
 #include "tensor/ops/elementwise.h"
 #include "tensor/ops/reduction.h"
 #include "tensor/promotion.h"
@@ -137,7 +137,7 @@ struct Norm {
   }
 
   std::vector<Tensor> backward(const Backward& call) const {
-    // Here a mean is a launch of its own, and its error counts for less.
+    // Here the error of a mean counts for less.
     const Tensor x = prepared(widen_saved(call.inputs[0]), 1024);
     const Tensor g = widen_saved(call.cotangents[0]);
     const Tensor centre = centres ? average(x) : zeros_as(x, {});
@@ -146,11 +146,13 @@ struct Norm {
     const Tensor pulled = has_weight ? g * call.inputs[1] : g;
     const Tensor across = pulled - unit * mean(pulled * unit, rows);
     const Tensor of_prepared = (centres ? across - mean(pulled, rows) : across) * scale;
-    std::vector cotangents{squares_fit() ? of_prepared : of_prepared * headroom};
+    std::vector terms{squares_fit() ? of_prepared : of_prepared * headroom};
+    if (has_weight && call.wanted[1]) terms.push_back(g * unit);
+    if (has_bias && call.wanted.back()) terms.push_back(g);
 
-    const ReduceOptions columns{.axis = kernels::axis_range(0, x.ndim() - 1)};
-    if (has_weight) cotangents.push_back(sum(g * unit, columns));
-    if (has_bias) cotangents.push_back(sum(g, columns));
+    std::vector<Tensor> cotangents = with_column_sums(terms);
+    if (has_weight && !call.wanted[1]) cotangents.emplace(cotangents.begin() + 1);
+    cotangents.resize(call.inputs.size());
     return cotangents;
   }
 };
