@@ -44,17 +44,19 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
   flow_ = std::make_shared<backend::DataFlow>(data_flow(graph, plan, calls, device));
   const auto executables = device.kernels().get(kernels);
 
-  launches_.reserve(plan.steps.size());
+  std::vector<std::shared_ptr<const backend::Manifest>> told(plan.steps.size());
+  if (device.backend()->identity().options.checked) told = manifests(plan, calls);
   for (std::size_t i = 0; i < plan.steps.size(); ++i) {
     const lang::Call& call = calls.distinct[calls.places[i]];
-    launches_.push_back(
-        {executables[calls.places[i]], call.grid, std::vector<backend::Binding>(call.buffers.size()), call.scalars});
-    if (const auto turn = plan.steps[i].turn) launches_.back().scalars.front() = *turn;
+    backend::Launch launch{executables[calls.places[i]], call.grid, std::vector<backend::Binding>(call.buffers.size()),
+                           call.scalars, told[i]};
+    std::vector<Replayer::Patch> patches;
+    if (const auto turn = plan.steps[i].turn) launch.scalars.front() = *turn;
     descriptions_.push_back({.name = plan.steps[i].name, .device = device.name(), .flops = plan.steps[i].flops});
     for (std::size_t j = 0; j < call.buffers.size(); ++j) {
       const lang::Operand& operand = call.buffers[j];
       if (operand.slot == lang::print_slot) {
-        launches_.back().buffers[j] = device.failures().prints().binding(*device.backend());
+        launch.buffers[j] = device.failures().prints().binding(*device.backend());
         prints_ = true;
         continue;
       }
@@ -65,16 +67,11 @@ Program::Program(const graph::Graph& graph, const Device& device, std::vector<st
       const auto at = [&](std::int64_t element) {
         return (constant ? constant->offset : 0) + place.offset + element * itemsize(operand.dtype);
       };
-      backend::Binding& binding = launches_.back().buffers[j];
+      backend::Binding& binding = launch.buffers[j];
       binding = {constant ? constant->buffer : nullptr, at(layout.offset), at(layout.begin()), at(layout.end())};
-      if (!constant) {
-        patches_.push_back({&binding, buffer_numbers[place.buffer], binding.origin, binding.begin, binding.end});
-      }
+      if (!constant) patches.push_back({j, buffer_numbers[place.buffer], binding.origin, binding.begin, binding.end});
     }
-  }
-  if (device.backend()->identity().options.checked) {
-    for (auto launch = launches_.begin(); auto& manifest : manifests(plan, calls))
-      launch++->manifest = std::move(manifest);
+    replayer_.add(std::move(launch), std::move(patches), flow_->launch_reports[i]);
   }
 }
 
@@ -125,31 +122,16 @@ std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inpu
 }
 
 void Program::replay(std::span<const Storage> buffers, std::uint32_t first_report) {
-  if (launches_.empty()) return;
   const std::scoped_lock lock(mutex_);
-  const auto unbind = [](const std::vector<Patch>* patches) {
-    for (const Patch& patch : *patches) patch.binding->buffer.reset();
-  };
-  const std::unique_ptr<const std::vector<Patch>, decltype(unbind)> bound(&patches_);
-  for (const Patch& patch : patches_) {
-    const auto& [buffer, offset, owned, status] = buffers[patch.buffer];
-    *patch.binding = {buffer, offset + patch.origin, offset + patch.begin, offset + patch.end};
-  }
-  for (std::size_t i = 0; first_report > 0 && i < launches_.size(); ++i) {
-    if (const int report = flow_->launch_reports[i]; report >= 0) launches_[i].report = first_report + report;
-  }
-  if (Profile* profile = active_profile()) return time_each_launch(*profile);
-  // Many programs run only once, and are not worth recording.
-  if (!std::exchange(has_run_, true)) return device_.backend()->run(launches_);
-  if (!recording_) recording_ = device_.backend()->record();
-  recording_->replay(launches_);
-}
-
-void Program::time_each_launch(Profile& profile) const {
   backend::Device& backend = *device_.backend();
-  for (std::size_t i = 0; i < launches_.size(); ++i) {
-    profile.launches.emplace_back(descriptions_[i]).seconds = backend.time([&] { backend.run({&launches_[i], 1}); });
-  }
+  Profile* profile = active_profile();
+  if (profile == nullptr) return replayer_.run(backend, buffers, first_report);
+  replayer_.lend(buffers, first_report, [&](std::span<const backend::Launch> launches) {
+    for (std::size_t i = 0; i < launches.size(); ++i) {
+      profile->launches.emplace_back(descriptions_[i]).seconds =
+          backend.time([&] { backend.run(launches.subspan(i, 1)); });
+    }
+  });
 }
 
 }  // namespace tegula::runtime

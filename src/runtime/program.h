@@ -10,6 +10,7 @@
 
 #include "device/failure_log.h"
 #include "graph/graph.h"
+#include "runtime/replayer.h"
 #include "tegula/profile.h"
 
 namespace tegula::runtime {
@@ -32,15 +33,7 @@ class Program {
                                                    const std::function<void()>& starting = {});
 
  private:
-  /// An argument of a launch whose buffer changes from run to run.
-  struct Patch {
-    backend::Binding* binding;
-    int buffer;
-    std::int64_t origin, begin, end;
-  };
-
   void replay(std::span<const graph::Storage> buffers, std::uint32_t first_report);
-  void time_each_launch(Profile& profile) const;
 
   Device device_;
   std::vector<std::shared_ptr<const graph::Storage>> constants_;
@@ -54,10 +47,7 @@ class Program {
   std::vector<Profile::Launch> descriptions_;
 
   std::mutex mutex_;
-  std::vector<backend::Launch> launches_;
-  std::vector<Patch> patches_;
-  std::unique_ptr<backend::Recording> recording_;
-  bool has_run_ = false;
+  Replayer replayer_;
 };
 
 }  // namespace tegula::runtime

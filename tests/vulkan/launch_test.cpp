@@ -64,7 +64,7 @@ TEST_F(Launches, WaitOnlyForThoseThatTheyDependOn) {
   // Two reads; a read of a result; a write of what an earlier launch read.
   list.submit(std::array{add(x, a, 1), add(x, b, 2), add(a, c, 3), add(b, a, 4)}, nullptr);
   std::vector<bool> waits;
-  for (const Dispatch& dispatch : list.dispatches()) waits.push_back(dispatch.waits);
+  for (const Dispatch& dispatch : list.submissions().front()) waits.push_back(dispatch.waits);
   EXPECT_EQ(waits, (std::vector{false, false, true, true}));
   EXPECT_EQ(download<int>(a), Ints(length, 7));
   EXPECT_EQ(download<int>(c), Ints(length, 5));
@@ -92,6 +92,19 @@ TEST_F(Launches, ReplaysTakeOtherBuffersScalarsAndReports) {
   EXPECT_EQ(failures[0].report, 9U);
 }
 
+TEST_F(Launches, ThatHaveNotChangedAreNotReadAgain) {
+  const Binding x = filled(1), y = filled(10), a = filled(0), b = filled(0), c = filled(0);
+  std::array launches{add(x, a, 1), add(y, b, 2), add(y, c, 3)};
+  LaunchList list(*device);
+  list.submit(launches, nullptr);
+
+  launches[0].buffers = launches[2].buffers = {};
+  launches[1].buffers = {a, y};  // Now it waits for the first, and the last for it.
+  list.submit_changes(launches, std::array<std::size_t, 1>{1}, nullptr);
+  EXPECT_TRUE(std::ranges::all_of(std::span(list.submissions().front()).subspan(1), &Dispatch::waits));
+  EXPECT_EQ(download<int>(c), Ints(length, 7));
+}
+
 TEST_F(Launches, OutliveTheirBuffersKernelsAndRecordings) {
   const Binding result = filled(0);
   for (int turn = 0; turn < 3; ++turn) device->record()->replay(std::array{add(filled(turn), result, 5)});
@@ -101,21 +114,23 @@ TEST_F(Launches, OutliveTheirBuffersKernelsAndRecordings) {
 TEST_F(Launches, AreCutIntoSubmissionsByTheirEstimates) {
   const std::int64_t blocks = 70'001;  // More than a row takes.
   const Binding marks = upload(Ints(blocks));
+  // Many seconds' worth, on any device.
+  const auto steps = static_cast<std::int32_t>(std::min(10 * device->identity().target.rates.flops / blocks, 2e9));
   const auto body = [&] {
     using namespace lang;
     const View out = output({0, int32, {blocks}, {1}});
     Tile total = block_id(0);
     // The estimate counts a branch that never runs.
     if_(parameter(0, int32) != 0, [&] {
-      for (const Tile i : range(0, parameter(2'000'000, int32))) total = total * 3 + i;
+      for (const Tile i : range(0, parameter(steps, int32))) total = total * 3 + i;
     });
     store(out, {block_id(0)}, total);
     return Grid{blocks};
   };
   LaunchList list(*device);
   list.submit(std::array{prepare(body, {marks})}, nullptr);
-  EXPECT_GT(list.dispatches().size(), 1U);
-  EXPECT_TRUE(std::ranges::all_of(list.dispatches().subspan(1), &Dispatch::starts_submission));
+  EXPECT_GT(list.submissions().size(), 1U);
+  for (const backend::vulkan::Submission& submission : list.submissions()) EXPECT_EQ(submission.size(), 1U);
   Ints wanted(blocks);
   std::iota(wanted.begin(), wanted.end(), 0);
   EXPECT_TRUE(download<int>(marks) == wanted);

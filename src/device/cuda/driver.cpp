@@ -2,9 +2,9 @@
 
 #include <array>
 
-#include "core/process.h"
 #include "core/shared_library.h"
 #include "core/text.h"
+#include "device/fork_guard.h"
 
 namespace tegula::cuda {
 namespace {
@@ -85,26 +85,19 @@ Driver disabled() {
   return functions;
 }
 
-/// Whether this is the child of a process that had started the driver, whose threads and locks it lacks.
-bool is_forked() {
-  static const int generation = process_generation();  // First asked once the driver has started.
-  return generation != process_generation();
-}
+constinit backend::ForkGuard fork_guard("CUDA");
 
 }  // namespace
 
 const Driver& driver() {
   static const Driver loaded = load();
   static const Driver forked = disabled();
-  return is_forked() ? forked : loaded;
+  return fork_guard.is_forked() ? forked : loaded;
 }
 
 void check(CUresult result, std::string_view doing) {
   if (result == CUDA_SUCCESS) return;
-  if (is_forked()) {
-    fail(ErrorCode::unavailable,
-         "CUDA cannot be used after a fork of the process that opened it; start the child with spawn");
-  }
+  fork_guard.require_unforked();
   const ErrorCode code = error_code(result);
   fail(code, "CUDA failed while ", doing, ": ", describe(driver(), result),
        code == ErrorCode::device_lost ? "; the driver takes no more work from this process" : "");

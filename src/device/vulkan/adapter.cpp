@@ -37,7 +37,7 @@ auto rank(const Adapter& adapter) {
 
 std::vector<Adapter> find_adapters() {
   const Api& api = vk();
-  require_unforked();
+  fork_guard.require_unforked();
   std::vector<Adapter> found;
   for (VkPhysicalDevice handle : enumerate(VkPhysicalDevice{}, api.EnumeratePhysicalDevices, api.instance)) {
     found.emplace_back(handle);

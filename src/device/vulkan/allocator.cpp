@@ -29,7 +29,7 @@ VmaAllocationCreateInfo request_for(Placement placement) {
 }  // namespace
 
 Memory::~Memory() {
-  if (buffer != VK_NULL_HANDLE && !is_forked()) vmaDestroyBuffer(allocator, buffer, allocation);
+  if (buffer != VK_NULL_HANDLE && !fork_guard.is_forked()) vmaDestroyBuffer(allocator, buffer, allocation);
 }
 
 Allocator::Allocator(const Context& context) : context_(context) {
@@ -45,7 +45,7 @@ Allocator::Allocator(const Context& context) : context_(context) {
 }
 
 Allocator::~Allocator() {
-  if (!is_forked()) vmaDestroyAllocator(handle_);
+  if (!fork_guard.is_forked()) vmaDestroyAllocator(handle_);
 }
 
 std::shared_ptr<const Memory> Allocator::allocate(std::int64_t bytes, Placement placement,

@@ -15,7 +15,7 @@ constexpr const char* advice =
     "NVIDIA's own)";
 
 Api start() {
-  require_unforked();
+  fork_guard.require_unforked();
   Api api;
   try {
     SharedLibrary(std::array<std::string, 3>{"libvulkan.so.1", "vulkan-1.dll", "libvulkan.1.dylib"})
@@ -42,17 +42,6 @@ Api start() {
 const Api& vk() {
   static const Api api = start();  // The instance is never destroyed: at exit a driver may be gone already.
   return api;
-}
-
-bool is_forked() {
-  static const int generation = process_generation();  // First asked as the driver starts.
-  return generation != process_generation();
-}
-
-void require_unforked() {
-  if (!is_forked()) return;
-  fail(ErrorCode::unavailable,
-       "Vulkan cannot be used after a fork of the process that opened it; start the child with spawn");
 }
 
 }  // namespace tegula::backend::vulkan

@@ -7,6 +7,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "device/fork_guard.h"
+
 namespace tegula::backend::vulkan {
 
 // clang-format off
@@ -36,9 +38,7 @@ struct Api {
 /// Starts Vulkan when it is first called, or throws `unavailable`.
 const Api& vk();
 
-/// Whether this is the child of a process that had started the driver, whose threads and locks it lacks.
-bool is_forked();
-void require_unforked();
+inline constinit ForkGuard fork_guard("Vulkan");
 
 /// The items of a function that is called once for their number, and once for them.
 template <class Item, class Function, class... Arguments>

@@ -27,7 +27,7 @@ std::string_view bytes_of(const auto& items) {
 }  // namespace
 
 void Context::Close::operator()(VkDevice device) const {
-  if (!is_forked()) vk().DestroyDevice(device, nullptr);
+  if (!fork_guard.is_forked()) vk().DestroyDevice(device, nullptr);
 }
 
 Context::Context(std::string name, const Adapter& adapter, const Features& features,
@@ -37,7 +37,7 @@ Context::Context(std::string name, const Adapter& adapter, const Features& featu
       features_(features),
       lanes_(choose_lanes(adapter)),
       disk_cache_(cache_folder) {
-  require_unforked();
+  fork_guard.require_unforked();
   if (!adapter.lack.empty()) fail(ErrorCode::unavailable, adapter.properties.deviceName, " lacks ", adapter.lack);
   FeatureChain chain;
   chain.enable(features);
@@ -88,7 +88,7 @@ void Context::check(VkResult result, std::string_view action) const {
 }
 
 void Context::require_usable() const {
-  require_unforked();
+  fork_guard.require_unforked();
   if (lost_) fail(ErrorCode::device_lost, name_, ": the device was lost, with its tensors; open it again by its name");
 }
 

@@ -19,7 +19,7 @@ struct Destroy {
   void (*function)(VkDevice, Handle, const VkAllocationCallbacks*) = nullptr;
 
   void operator()(Handle object) const {
-    if (!is_forked()) function(device, object, nullptr);
+    if (!fork_guard.is_forked()) function(device, object, nullptr);
   }
 };
 

@@ -64,10 +64,6 @@ Target describe(const Context& context, bool baseline) {
 
 }  // namespace
 
-std::int64_t VulkanExecutable::argument_bytes() const {
-  return static_cast<std::int64_t>(sizeof(codegen::SpirvLaunch) + 8 * (buffers.size() + scalar_count));
-}
-
 VulkanDevice::VulkanDevice(int index, const DeviceOptions& options, const Handicaps& handicaps)
     : connection_(std::make_shared<Connection>(str("vulkan:", index), adapter_at(index),
                                                features_for(adapter_at(index), options), options.cache_folder)),
@@ -166,7 +162,8 @@ void VulkanDevice::run(std::span<const Launch> launches) { LaunchList(*this).sub
 std::unique_ptr<Recording> VulkanDevice::record() { return std::make_unique<VulkanRecording>(shared_from_this()); }
 
 double VulkanDevice::time(const std::function<void()>& work) {
-  queue().drain();
+  // The device's clock starts after earlier work by itself, and the host meanwhile gets ahead.
+  if (context().adapter().timestamp_bits == 0) queue().drain();
   const auto start = std::chrono::steady_clock::now();
   const std::optional<double> seconds = queue().time(work);
   synchronize();

@@ -4,9 +4,8 @@
 #include <memory>
 #include <vector>
 
-#include "codegen/workload.h"
 #include "device/checks.h"
-#include "device/device.h"
+#include "device/shader.h"
 #include "device/vulkan/queue.h"
 
 namespace tegula::backend::vulkan {
@@ -49,17 +48,11 @@ struct VulkanBuffer final : Buffer {
   Retiring<const Memory> memory;
 };
 
-struct VulkanExecutable final : Executable {
+struct VulkanExecutable final : Shader {
   VulkanExecutable(std::shared_ptr<Connection> connection, Owned<VkPipeline> pipeline)
       : pipeline(std::move(connection), std::move(pipeline)) {}
 
-  std::int64_t argument_bytes() const;
-
   Retiring<std::remove_pointer_t<VkPipeline>> pipeline;
-  std::vector<ir::BufferParameter> buffers;
-  std::size_t scalar_count = 0;
-  codegen::Workload workload;
-  std::uint32_t first_check = 0;  ///< 0 if it has none.
   bool ticketed = false;
 };
 

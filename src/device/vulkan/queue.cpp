@@ -178,36 +178,32 @@ void Queue::stamp(VkCommandBuffer commands, std::uint32_t which) const {
 }
 
 void Queue::dispatch(const Work& work, Recorded* recorded) {
-  if (work.dispatches.empty()) return;
+  if (work.submissions.empty()) return;
   const std::scoped_lock lock(mutex_);
   std::shared_ptr<const ArgumentBuffer>& arguments = recorded != nullptr ? recorded->arguments : passing_arguments_;
-  reserve(arguments, std::ssize(work.arguments));
+  reserve(arguments, work.arguments.size());
   reports_due_ = std::max(reports_due_, work.reports);
 
   std::vector<Commands> batch;
-  const bool is_stale = work.stale_begin < work.stale_end;
+  const bool is_stale = !work.arguments.stale().empty();
   if (is_stale || stopwatch_ == Stopwatch::ready) {
     // The arguments change in the queue's order, so work that is still running sees the old ones.
     batch.push_back(timeline_.record(false, [&](VkCommandBuffer commands) {
-      if (is_stale) {
-        before_copies(commands);
-        write_inline(commands, *arguments->memory, work.stale_begin,
-                     work.arguments.subspan(work.stale_begin, work.stale_end - work.stale_begin));
-      }
+      if (is_stale) before_copies(commands);
+      for (const Uniforms::Range& range : work.arguments.stale())
+        write_inline(commands, *arguments->memory, range.begin, work.arguments.bytes(range));
       if (stopwatch_ == Stopwatch::ready) stamp(commands, 0);
     }));
   }
-  std::span<const Dispatch> rest = work.dispatches;
-  for (std::size_t index = 0; !rest.empty(); ++index) {
-    const std::span some(rest.begin(), std::ranges::find_if(rest.subspan(1), &Dispatch::starts_submission));
-    rest = rest.subspan(some.size());
+  for (std::size_t index = 0; index < work.submissions.size(); ++index) {
     const auto record = [&] {
-      return timeline_.record(recorded != nullptr,
-                              [&](VkCommandBuffer commands) { encode(commands, some, arguments->set); });
+      return timeline_.record(recorded != nullptr, [&](VkCommandBuffer commands) {
+        encode(commands, work.submissions[index], arguments->set);
+      });
     };
     if (recorded != nullptr && index == recorded->submissions.size()) recorded->submissions.push_back(record());
     batch.push_back(recorded != nullptr ? recorded->submissions[index] : record());
-    const bool is_timed = rest.empty() && stopwatch_ != Stopwatch::unused;
+    const bool is_timed = index + 1 == work.submissions.size() && stopwatch_ != Stopwatch::unused;
     if (is_timed) batch.push_back(timeline_.record(false, [&](VkCommandBuffer commands) { stamp(commands, 1); }));
     submit(std::exchange(batch, {}));
     if (is_timed) stopwatch_ = Stopwatch::running;

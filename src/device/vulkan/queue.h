@@ -6,6 +6,7 @@
 #include <span>
 
 #include "codegen/codegen.h"
+#include "device/shader.h"
 #include "device/vulkan/allocator.h"
 #include "device/vulkan/timeline.h"
 
@@ -19,10 +20,11 @@ struct Dispatch {
   std::uint32_t arguments = 0;  ///< Their offset.
   codegen::SpirvBlocks blocks;
   bool waits = false;  ///< For those before it.
-  bool starts_submission = false;
 
   friend bool operator==(const Dispatch&, const Dispatch&) = default;
 };
+
+using Submission = std::vector<Dispatch>;
 
 /// Device memory for the arguments of a list of dispatches.
 struct ArgumentBuffer {
@@ -39,10 +41,8 @@ struct Recorded {
 };
 
 struct Work {
-  std::span<const Dispatch> dispatches;
-  std::span<const std::byte> arguments;
-  /// The part of them that the device's copy lacks, in whole words.
-  std::int64_t stale_begin = 0, stale_end = 0;
+  std::span<const Submission> submissions;
+  const Uniforms& arguments;
   std::uint32_t reports = 0;  ///< How many of the first reports the kernels may write.
 };
 

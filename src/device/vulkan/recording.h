@@ -3,6 +3,7 @@
 
 #include <mutex>
 
+#include "device/incremental_recording.h"
 #include "device/vulkan/device.h"
 
 namespace tegula::backend::vulkan {
@@ -13,7 +14,9 @@ class LaunchList {
   explicit LaunchList(VulkanDevice& device) : device_(device) {}
 
   void submit(std::span<const Launch> launches, Recorded* recorded);
-  std::span<const Dispatch> dispatches() const { return dispatches_; }
+  /// The same, for launches of which only those at `changed` differ from the last.
+  void submit_changes(std::span<const Launch> launches, std::span<const std::size_t> changed, Recorded* recorded);
+  std::span<const Submission> submissions() const { return submissions_; }
 
  private:
   /// Addresses that a launch touches.
@@ -27,33 +30,36 @@ class LaunchList {
     std::uint32_t arguments = 0;  ///< Their offset.
     std::vector<Range> ranges;
     std::vector<codegen::Workload::Part> parts;
+    bool moved = true;  ///< Since the barriers were placed.
     bool waits = false;
   };
 
   void lay_out(std::span<const Launch> launches);
-  /// Whether the step's ranges or parts have changed.
-  bool update(const Launch& launch, Step& step);
-  /// Whether the bytes have changed.
-  template <class T>
-  bool put(std::int64_t& offset, const T& value);
-  void place_barriers();
-  std::vector<Dispatch> list_dispatches(std::span<const Launch> launches) const;
+  void update(const Launch& launch, Step& step);
+  /// From the barrier before step `first` to the one after it.
+  void place_barriers(std::size_t first);
+  std::vector<Submission> list_submissions(std::span<const Launch> launches) const;
+
+  /// A write of its own costs about as much as so many more bytes in another.
+  static constexpr std::int64_t bytes_a_write = 4096;
 
   VulkanDevice& device_;
   std::vector<Step> steps_;
-  std::vector<std::byte> arguments_;
-  std::int64_t stale_begin_ = 0, stale_end_ = 0;
-  std::vector<Dispatch> dispatches_;
-  bool outdated_ = true;  // The dispatches are.
+  Uniforms arguments_{bytes_a_write};
+  std::vector<std::size_t> checking_;  // The launches that have checks.
+  std::vector<Submission> submissions_;
+  bool outdated_ = true;  // The submissions are.
 };
 
 /// Its command buffers are recorded once. Buffers, scalars and reports reach them through a uniform buffer.
-class VulkanRecording final : public Recording {
+class VulkanRecording final : public IncrementalRecording {
  public:
   explicit VulkanRecording(std::shared_ptr<VulkanDevice> device) : device_(std::move(device)), list_(*device_) {}
   ~VulkanRecording() override { device_->queue().retire(std::move(recorded_.arguments)); }
 
   void replay(std::span<const Launch> launches) override;
+  std::uint64_t address_of(const Buffer& buffer) const override { return device_->memory_of(&buffer, 0, 0).address; }
+  void replay_changes(std::span<const Launch> launches, std::span<const std::size_t> changed) override;
 
  private:
   std::shared_ptr<VulkanDevice> device_;

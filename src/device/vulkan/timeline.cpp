@@ -25,7 +25,7 @@ Timeline::Timeline(const Context& context) : context_(context) {
 }
 
 Timeline::~Timeline() {
-  if (!is_forked()) vk().QueueWaitIdle(queue_);
+  if (!fork_guard.is_forked()) vk().QueueWaitIdle(queue_);
   retired_.clear();
 }
 
@@ -42,7 +42,7 @@ Commands Timeline::record(bool repeats, const std::function<void(VkCommandBuffer
     context_.check(vk().AllocateCommandBuffers(context_.device(), &info, &handle), "record work");
   }
   Commands commands(handle, [this](VkCommandBuffer unused) {
-    if (is_forked()) return;
+    if (fork_guard.is_forked()) return;
     const std::scoped_lock lock(mutex_);
     spare_.push_back(unused);
   });
@@ -102,7 +102,7 @@ void Timeline::wait(std::uint64_t submission) {
 }
 
 void Timeline::retire(std::shared_ptr<const void> object) {
-  if (is_forked()) return;
+  if (fork_guard.is_forked()) return;
   {
     const std::scoped_lock lock(mutex_);
     retired_.emplace_back(last_, std::move(object));

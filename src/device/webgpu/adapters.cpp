@@ -30,7 +30,7 @@ bool is_better(const Adapter& a, const Adapter& b) {
 }
 
 std::vector<Adapter> enumerate() {
-  require_unforked();
+  fork_guard.require_unforked();
   skip_exit_handlers_after_fork();
   // Without the first, a machine that lacks Vulkan gets OpenGL. Any flag at all turns off the default validation.
   const WGPUInstanceExtras extras{.chain = {.sType = static_cast<WGPUSType>(WGPUSType_InstanceExtras)},
@@ -51,17 +51,6 @@ std::vector<Adapter> enumerate() {
 }
 
 }  // namespace
-
-bool is_forked() {
-  static const int generation = process_generation();  // First asked as the driver starts.
-  return generation != process_generation();
-}
-
-void require_unforked() {
-  if (!is_forked()) return;
-  fail(ErrorCode::unavailable,
-       "WebGPU cannot be used after a fork of the process that opened it; start the child with spawn");
-}
 
 std::span<const Adapter> adapters() {
   // Never destroyed: at exit a driver may be gone already.

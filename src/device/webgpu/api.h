@@ -7,11 +7,11 @@
 #include <string_view>
 #include <type_traits>
 
+#include "device/fork_guard.h"
+
 namespace tegula::backend::webgpu {
 
-/// Whether this is the child of a process that had started the driver, whose threads and locks it lacks.
-bool is_forked();
-void require_unforked();
+inline constinit ForkGuard fork_guard("WebGPU");
 
 struct Release {
   void operator()(WGPUAdapter object) const { wgpuAdapterRelease(object); }
@@ -33,7 +33,7 @@ struct Release {
 struct ReleaseUnlessForked {
   template <class Handle>
   void operator()(Handle object) const {
-    if (!is_forked()) Release()(object);
+    if (!fork_guard.is_forked()) Release()(object);
   }
 };
 

@@ -23,7 +23,7 @@ constexpr std::int64_t vector_bytes = 16;
 
 const Adapter& adapter(int index) {
   const int count = count_webgpu_devices();
-  require_unforked();
+  fork_guard.require_unforked();
   if (index < 0 || index >= count) fail(ErrorCode::unavailable, "there is no adapter ", index, " among ", count);
   return adapters()[index];
 }
@@ -48,7 +48,7 @@ WebGpuDevice::WebGpuDevice(int index, const DeviceOptions& options)
       writable_placeholder_(context_, 0) {}
 
 std::shared_ptr<Buffer> WebGpuDevice::allocate(std::int64_t bytes) {
-  require_unforked();
+  fork_guard.require_unforked();
   require(bytes >= 0, identity_.name, ": cannot allocate ", bytes, " bytes");
   if (const std::int64_t most = identity_.target.max_buffer_bytes; bytes > most) {
     fail(ErrorCode::out_of_memory, identity_.name, ": ", bytes, " bytes do not fit in a buffer of at most ", most);
@@ -100,7 +100,7 @@ std::shared_ptr<const Executable> WebGpuDevice::compile(const ir::Kernel& kernel
 }
 
 std::shared_ptr<const Executable> WebGpuDevice::compile(const codegen::Program& program, codegen::Workload workload) {
-  require_unforked();
+  fork_guard.require_unforked();
   std::vector<WGPUBufferBindingType> storage;
   for (const ir::BufferParameter& buffer : program.buffers) {
     storage.insert(storage.end(), buffer.bindings,

@@ -6,9 +6,8 @@
 #include <vector>
 
 #include "codegen/thread_ir.h"
-#include "codegen/workload.h"
 #include "device/checks.h"
-#include "device/device.h"
+#include "device/shader.h"
 #include "device/webgpu/queue.h"
 
 namespace tegula::backend::webgpu {
@@ -18,7 +17,7 @@ class WebGpuBuffer final : public Buffer {
   WebGpuBuffer(std::shared_ptr<const Context> context, std::int64_t bytes);
   /// Frees the memory once queued work is done, even if a cached bind group still names it.
   ~WebGpuBuffer() override {
-    if (!is_forked()) wgpuBufferDestroy(handle());
+    if (!fork_guard.is_forked()) wgpuBufferDestroy(handle());
   }
 
   void* address() const override { return nullptr; }
@@ -35,12 +34,8 @@ class WebGpuBuffer final : public Buffer {
   std::uint64_t serial_;
 };
 
-struct WebGpuExecutable final : Executable {
+struct WebGpuExecutable final : Shader {
   Pipeline pipeline;
-  std::vector<ir::BufferParameter> buffers;
-  std::size_t scalar_count = 0;
-  codegen::Workload workload;
-  std::uint32_t first_check = 0;  ///< 0 if it has none.
 };
 
 class WebGpuDevice final : public Device, public std::enable_shared_from_this<WebGpuDevice> {

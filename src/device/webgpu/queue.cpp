@@ -64,7 +64,7 @@ void Queue::clear_report(std::uint32_t report) {
 }
 
 void Queue::write(WGPUBuffer buffer, std::int64_t offset, std::span<const std::byte> bytes) {
-  require_unforked();
+  fork_guard.require_unforked();
   const std::scoped_lock lock(mutex_);
   while (!bytes.empty()) {
     std::size_t size = std::min(bytes.size(), chunk_bytes) / word_bytes * word_bytes;
@@ -128,7 +128,7 @@ void Queue::submit_pass(std::span<const Dispatch> dispatches) {
 }
 
 std::vector<codegen::CheckReport> Queue::read(WGPUBuffer buffer, std::int64_t offset, std::span<std::byte> bytes) {
-  require_unforked();
+  fork_guard.require_unforked();
   const std::scoped_lock lock(mutex_);
   for (; bytes.size() > chunk_bytes; offset += chunk_bytes, bytes = bytes.subspan(chunk_bytes)) {
     fetch(std::array{Copy{buffer, offset, bytes.first(chunk_bytes)}});
@@ -146,7 +146,7 @@ std::vector<codegen::CheckReport> Queue::read(WGPUBuffer buffer, std::int64_t of
 }
 
 void Queue::drain() {
-  require_unforked();
+  fork_guard.require_unforked();
   const std::scoped_lock lock(mutex_);
   fetch({});
 }

@@ -1,7 +1,6 @@
 #include "device/webgpu/recording.h"
 
 #include <algorithm>
-#include <cstring>
 #include <utility>
 
 #include "codegen/wgsl/wgsl.h"
@@ -16,12 +15,10 @@ constexpr std::size_t groups_kept = 8;
 
 const WebGpuExecutable& kernel_of(const Launch& launch) { return static_cast<const WebGpuExecutable&>(*launch.kernel); }
 
-bool is_empty(const Grid& grid) { return grid.x <= 0 || grid.y <= 0 || grid.z <= 0; }
-
 }  // namespace
 
 void WebGpuRecording::replay(std::span<const Launch> launches) {
-  require_unforked();
+  fork_guard.require_unforked();
   const std::scoped_lock lock(mutex_);
   if (launches.size() != steps_.size()) lay_out(launches);
 
@@ -37,7 +34,7 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
       // The parts of a launch take turns with its uniforms.
       if (first > 0) flush(dispatches);
       std::int64_t offset = step.uniforms.offset;
-      put(offset, header);
+      arguments_.put(offset, header);
       dispatches.push_back({.pipeline = kernel.pipeline.handle.get(),
                             .group = group,
                             .x = header.row_blocks,
@@ -51,12 +48,9 @@ void WebGpuRecording::replay(std::span<const Launch> launches) {
 
 void WebGpuRecording::flush(std::vector<Dispatch>& dispatches) {
   // The queue keeps its order, so a replay that is still running sees the old values.
-  if (stale_begin_ < stale_end_) {
-    device_->queue().write(uniforms_.get(), stale_begin_,
-                           std::span(uniform_bytes_).subspan(stale_begin_, stale_end_ - stale_begin_));
-    stale_begin_ = INT64_MAX;
-    stale_end_ = 0;
-  }
+  for (const Uniforms::Range& range : arguments_.stale())
+    device_->queue().write(uniforms_.get(), range.begin, arguments_.bytes(range));
+  arguments_.mark_sent();
   device_->queue().dispatch(dispatches);
   dispatches.clear();
 }
@@ -66,35 +60,20 @@ void WebGpuRecording::lay_out(std::span<const Launch> launches) {
   steps.reserve(launches.size());
   std::int64_t total = 0;
   for (const Launch& launch : launches) {
-    const WebGpuExecutable& kernel = kernel_of(launch);
-    const auto bytes =
-        static_cast<std::int64_t>(sizeof(codegen::WgslLaunch) + 8 * (kernel.buffers.size() + kernel.scalar_count));
+    const std::int64_t bytes = kernel_of(launch).argument_bytes<codegen::WgslLaunch>();
     steps.push_back({.uniforms = {.offset = total, .size = round_up(bytes, 16)}});
     total += round_up(bytes, device_->context().limits().minUniformBufferOffsetAlignment);
   }
   uniforms_ = device_->context().create_buffer(total, WGPUBufferUsage_Uniform | WGPUBufferUsage_CopyDst);
   for (Step& step : steps) step.uniforms.buffer = uniforms_.get();
   steps_ = std::move(steps);
-  uniform_bytes_.assign(total, std::byte{0});
-  stale_begin_ = 0;
-  stale_end_ = total;
-}
-
-template <class T>
-void WebGpuRecording::put(std::int64_t& offset, const T& value) {
-  const std::int64_t begin = std::exchange(offset, offset + sizeof value);
-  if (std::memcmp(&uniform_bytes_[begin], &value, sizeof value) == 0) return;
-  std::memcpy(&uniform_bytes_[begin], &value, sizeof value);
-  stale_begin_ = std::min(stale_begin_, begin);
-  stale_end_ = std::max(stale_end_, offset);
+  arguments_.reset(total);
 }
 
 WGPUBindGroup WebGpuRecording::prepare(const Launch& launch, Step& step) {
   const WebGpuExecutable& kernel = kernel_of(launch);
   const std::string& device = device_->identity().name;
-  require(launch.buffers.size() == kernel.buffers.size() && launch.scalars.size() == kernel.scalar_count, device,
-          ": a kernel of ", kernel.buffers.size(), " buffers and ", kernel.scalar_count, " scalars was given ",
-          launch.buffers.size(), " and ", launch.scalars.size());
+  kernel.require_arguments(launch, device);
 
   if (step.parts.empty() || step.scalars != launch.scalars) {
     step.parts = kernel.workload.divide(launch.grid, launch.scalars, device);
@@ -104,9 +83,9 @@ WGPUBindGroup WebGpuRecording::prepare(const Launch& launch, Step& step) {
   placements_.clear();
   for (std::size_t i = 0; i < launch.buffers.size(); ++i) {
     placements_.push_back(place(launch.buffers[i], kernel.buffers[i]));
-    put(offset, launch.buffers[i].origin - placements_.back().start);
+    arguments_.put(offset, launch.buffers[i].origin - placements_.back().start);
   }
-  for (const std::uint64_t scalar : launch.scalars) put(offset, scalar);
+  for (const std::uint64_t scalar : launch.scalars) arguments_.put(offset, scalar);
   return find_group(kernel, step);
 }
 

@@ -46,18 +46,12 @@ class WebGpuRecording final : public Recording {
   Placement place(const Binding& binding, const ir::BufferParameter& parameter) const;
   WGPUBindGroup find_group(const WebGpuExecutable& kernel, Step& step) const;
   Owned<WGPUBindGroup> create_group(const WebGpuExecutable& kernel, const Step& step) const;
-  /// Sets the uniform bytes at `offset`, and moves that past them.
-  template <class T>
-  void put(std::int64_t& offset, const T& value);
 
   std::shared_ptr<WebGpuDevice> device_;
   std::mutex mutex_;
   std::vector<Step> steps_;
   Owned<WGPUBuffer> uniforms_;
-  std::vector<std::byte> uniform_bytes_;
-  // The range of `uniform_bytes_` that the device has yet to get.
-  std::int64_t stale_begin_ = INT64_MAX;
-  std::int64_t stale_end_ = 0;
+  Uniforms arguments_{INT64_MAX};      // Each write is expensive, so there is just one.
   std::vector<Placement> placements_;  // Of the launch being prepared.
 };
 
