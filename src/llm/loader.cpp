@@ -66,6 +66,7 @@ class Loader::Reader {
     fail(ErrorCode::invalid_file, checkpoint.path, ": the weight ", name, " is missing");
   }
   const char* settings_name() const { return checkpoint.settings.is_gguf() ? "the metadata" : "config.json"; }
+  bool reads() const { return mode_ == Mode::read; }
   bool is_adapted(const std::string& name) const { return checkpoint.updates.contains(name); }
 
   /// Null unless it stays packed.
@@ -154,6 +155,7 @@ Loader::Loader(const Checkpoint& checkpoint, const Device& device, std::optional
 const Settings& Loader::settings() const { return reader_->checkpoint.settings; }
 const Device& Loader::device() const { return reader_->device; }
 Dtype Loader::dtype() const { return reader_->dtype; }
+bool Loader::reads() const { return reader_->reads(); }
 std::int64_t Loader::nbytes() const { return reader_->nbytes; }
 const std::vector<State>& Loader::states() const { return reader_->states; }
 

@@ -42,6 +42,8 @@ class Loader {
   bool is_gguf() const { return settings().is_gguf(); }
   const Device& device() const;
   Dtype dtype() const;
+  /// Otherwise its weights are stand-ins.
+  bool reads() const;
 
   /// One for each of the first `count` layers.
   std::vector<Loader> layers(std::int64_t count, const Name& list = {"layers", "blk"}) const;

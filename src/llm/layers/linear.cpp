@@ -26,7 +26,7 @@ Linear load_joined(const Loader& loader, std::span<const Projection> projections
     weights.push_back(weight_of(projection, inputs, options));
     biases.push_back({.name = projection.name + ".bias", .shape = {projection.outputs}, .prepare = projection.reorder});
   }
-  Linear module{loader.matrix(weights)};
+  Linear module = make_linear(loader, loader.matrix(weights));
   if (biased) module.bias = loader.tensor(biases);
   return module;
 }
@@ -53,8 +53,13 @@ Tensor scaled(const Tensor& x, double factor) {
 }
 
 Tensor Linear::operator()(const Tensor& x) const {
-  const Tensor product = linear(x, weight);
+  const Tensor product = narrowing.multiply(x, weight, linear);
   return bias ? product + *bias : product;
+}
+
+Linear make_linear(const Loader& loader, Matrix weight) {
+  const Narrowing narrowing(loader, weight);
+  return {std::move(weight), {}, narrowing};
 }
 
 Linear load_linear(const Loader& loader, const Projection& projection, std::int64_t inputs,

@@ -4,6 +4,7 @@
 #include <optional>
 #include <vector>
 
+#include "llm/layers/narrowing.h"
 #include "llm/loader.h"
 
 namespace tegula::llm {
@@ -20,9 +21,13 @@ Tensor scaled(const Tensor& x, double factor);
 struct Linear {
   Matrix weight;
   std::optional<Tensor> bias;
+  Narrowing narrowing;
 
   Tensor operator()(const Tensor& x) const;
 };
+
+/// One without a bias, whose `weight` nothing else holds.
+Linear make_linear(const Loader& loader, Matrix weight);
 
 /// A module with a ".weight", and perhaps a ".bias".
 struct Projection {

@@ -14,11 +14,12 @@ std::optional<Tensor> bias_at(const std::optional<Tensor>& biases, const Tensor&
   return take(*biases, ids, {.axis = 0, .mode = IndexMode::drop});
 }
 
-Tensor project(const Tensor& x, const Matrix& weights, const std::optional<Tensor>& bias, const Tensor& ids) {
-  const auto* packed = std::get_if<PackedMatrix>(&weights);
-  const Tensor product = packed != nullptr ? tensor::grouped_linear(x, *packed, ids)
-                                           : grouped_matmul(x, matrix_transpose(std::get<Tensor>(weights)), ids,
-                                                            {.mode = IndexMode::drop});
+Tensor project(const Tensor& x, const Matrix& weights, const Narrowing& narrowing, const std::optional<Tensor>& bias,
+               const Tensor& ids) {
+  const Tensor product = narrowing.multiply(x, weights, [&](const Tensor& rows, const Matrix& stack) {
+    if (const auto* packed = std::get_if<PackedMatrix>(&stack)) return tensor::grouped_linear(rows, *packed, ids);
+    return grouped_matmul(rows, matrix_transpose(std::get<Tensor>(stack)), ids, {.mode = IndexMode::drop});
+  });
   return bias ? product + *bias : product;
 }
 
@@ -67,15 +68,22 @@ void refuse_other_routers(const Settings& settings) {
 
 Tensor as_rows(const Tensor& x) { return reshape(x, {x.shape(0) * x.shape(1), x.shape(2)}); }
 
+void Experts::narrow(const Loader& loader) {
+  gate_narrowing = {loader, gate};
+  up_narrowing = {loader, up};
+  down_narrowing = {loader, down};
+}
+
 Tensor Experts::operator()(const Tensor& x, const TopK& chosen) const {
   const auto& [shares, ids] = chosen;
   const std::int64_t tokens = ids.shape(0), top = ids.shape(1);
   const Tensor rows = as_rows(x), flat_ids = reshape(ids, {tokens * top});
   // Looked up side by side, the biases take one launch.
   const std::array biases{bias_at(gate_bias, ids), bias_at(up_bias, ids), bias_at(down_bias, flat_ids)};
-  const Tensor gates = project(rows, gate, biases[0], ids);
-  const Tensor inner = combine(gates, project(rows, up, biases[1], ids));
-  const Tensor results = project(reshape(inner, {tokens * top, inner.shape(-1)}), down, biases[2], flat_ids);
+  const Tensor gates = project(rows, gate, gate_narrowing, biases[0], ids);
+  const Tensor inner = combine(gates, project(rows, up, up_narrowing, biases[1], ids));
+  const Tensor results =
+      project(reshape(inner, {tokens * top, inner.shape(-1)}), down, down_narrowing, biases[2], flat_ids);
   const Tensor weighted = reshape(results, {tokens, top, x.shape(2)}) * expand_dims(shares, -1);
   return reshape(astype(sum(weighted, {.axis = 1}), x.dtype()), x.shape());
 }
@@ -95,6 +103,7 @@ Experts load_experts(const Loader& layer, const Config& config, const MixtureSet
     experts.up = load_stack(layer, settings, {settings.names.up, "ffn_up"}, inner, hidden);
   }
   experts.down = load_stack(layer, settings, {settings.names.down, "ffn_down"}, hidden, inner);
+  experts.narrow(layer);
   return experts;
 }
 

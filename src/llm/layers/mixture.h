@@ -34,7 +34,10 @@ struct Experts {
   /// Joins the results of the gate and of the up projection.
   std::function<Tensor(const Tensor&, const Tensor&)> combine;
   std::optional<Tensor> gate_bias, up_bias, down_bias;  ///< [experts, out]
+  Narrowing gate_narrowing, up_narrowing, down_narrowing;
 
+  /// Once the matrices are there.
+  void narrow(const Loader& loader);
   /// `chosen` has each token's experts, and their shares in float32: [tokens, experts for each].
   Tensor operator()(const Tensor& x, const TopK& chosen) const;
 };

@@ -28,7 +28,8 @@ Mlp load_mlp(const Loader& layer, const Config& config, const MlpSettings& setti
 Mlp load_joined_mlp(const Loader& layer, const Config& config, std::int64_t size, const Name& joined,
                     const Name& down) {
   const auto [gate, up] = layer.matrix_pair({joined + ".weight", {2 * size, config.hidden_size}});
-  return {config.activation, Linear{gate}, Linear{up}, load_linear(layer, {down, config.hidden_size}, size)};
+  return {config.activation, make_linear(layer, gate), make_linear(layer, up),
+          load_linear(layer, {down, config.hidden_size}, size)};
 }
 
 }  // namespace tegula::llm

@@ -38,6 +38,7 @@ Experts load_biased_experts(const Loader& layer, const Config& config, const Mix
     experts = load_experts(layer, config, settings);
   } else {
     load_from_transformers(layer, config, settings, experts);
+    experts.narrow(layer);
   }
   const auto inner_bias = [&](const char* in_gguf, std::int64_t first) {
     if (layer.is_gguf()) return layer.tensor({{{"", in_gguf}, {settings.experts, settings.mlp_size}}});
