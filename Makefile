@@ -32,11 +32,14 @@ wheel: build  ## Pack the Python package and the command as dist/*.whl
 test: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
 # Lavapipe's optimiser costs the tests more time than it saves them.
 test: export GALLIVM_PERF ?= nopt
+test: export TEGULA_VULKAN_MODULES = $(CURDIR)/build/modules
 test: configure-tests  ## Run every test
+	@rm -rf build/modules && mkdir build/modules
 	.deps/bin/cmake --build --preset tests -j $(JOBS)
 	@.deps/bin/python scripts/link_package.py build/python
 	.deps/bin/ctest --preset tests -j $(JOBS)
 	OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal
+	.deps/bin/spirv-val --target-env vulkan1.3 build/modules
 	@# The programs of real cards, in the interpreter.
 	PYTHONPATH=build/interpreted OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal \
 		tests/fuzz tests/python/test_attention.py tests/python/test_matmul.py tests/python/test_float8.py \

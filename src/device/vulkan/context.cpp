@@ -2,7 +2,10 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <cstdlib>
+#include <fstream>
 
+#include "core/file.h"
 #include "core/text.h"
 
 namespace tegula::backend::vulkan {
@@ -22,6 +25,14 @@ int choose_lanes(const Adapter& adapter) {
 
 std::string_view bytes_of(const auto& items) {
   return {reinterpret_cast<const char*>(std::data(items)), std::size(items) * sizeof items[0]};
+}
+
+/// Leaves a module in the folder that the environment names, if it names one and that can be written.
+void keep_module(std::string_view bytes) {
+  const char* folder = std::getenv("TEGULA_VULKAN_MODULES");
+  if (folder == nullptr || *folder == '\0') return;
+  const std::string path = str(folder, '/', std::hash<std::string_view>()(bytes), ".spv"), draft = draft_name(path);
+  if (std::ofstream(draft, std::ios::binary) << bytes << std::flush) std::rename(draft.c_str(), path.c_str());
 }
 
 }  // namespace
@@ -95,6 +106,7 @@ void Context::require_usable() const {
 // Each kernel has a pipeline cache of its own, so that processes can share the folder, and old entries leave it.
 Owned<VkPipeline> Context::create_pipeline(const codegen::SpirvKernel& kernel, std::string_view kernel_name) const {
   require_usable();
+  keep_module(bytes_of(kernel.words));
   const std::string key = str("vulkan ", adapter_.properties.deviceID, ' ', adapter_.properties.driverVersion, ' ',
                               lanes_, ' ', bytes_of(adapter_.properties.pipelineCacheUUID), bytes_of(kernel.words));
   const std::string saved = disk_cache_.load(key).value_or("");
