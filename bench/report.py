@@ -50,14 +50,16 @@ def make_row(workload: Workload, timing: Timing, hardware: str, matrix_bytes: in
     peer = min(workload.peers, key=timing.peers.__getitem__, default=None)
     ratio = timing.peers[peer] / timing.seconds if peer else None
     teraflops, gigabytes = workload.flops / timing.seconds / 1e12, workload.bytes / timing.seconds / 1e9
-    on_cuda = next((row.seconds for row in earlier if (row.name, row.device) == (workload.name, "cuda")), None)
+    elsewhere = {row.device: row.seconds for row in earlier if row.name == workload.name}
+    on_cuda, on_webgpu = elsewhere.get("cuda"), elsewhere.get("webgpu")
 
     mark = workload.mark
-    if workload.name.endswith("-ragged"):
+    if workload.name.endswith("-ragged") and mark.unit != "x WebGPU":
         mark = Mark(mark.value / RAGGED_SHARE if mark.unit == "ms" else mark.value * RAGGED_SHARE, mark.unit)
     reached = {
         "x": ratio and ratio / mark.value,
         "x CUDA": on_cuda and on_cuda / timing.seconds / mark.value,
+        "x WebGPU": on_webgpu and on_webgpu / timing.seconds / mark.value,
         "x ONNX Runtime": timing.onnx_runtime and timing.onnx_runtime / timing.seconds / mark.value,
         "TFLOP/s": teraflops / mark.value,
         "GB/s": gigabytes / mark.value,
@@ -67,7 +69,7 @@ def make_row(workload: Workload, timing: Timing, hardware: str, matrix_bytes: in
     roofline = None
     if (limit := next((limit for name, limit in ROOFLINES.items() if name in hardware), None)) is not None:
         flops = (
-            2 * limit.half_flops / matrix_bytes if matrix_bytes and workload.device == "cuda" else limit.float32_flops
+            2 * limit.half_flops / matrix_bytes if matrix_bytes and workload.device != "webgpu" else limit.float32_flops
         )
         roofline = max(workload.flops / flops, workload.bytes / limit.bytes) / timing.seconds or None
     rate = f"{teraflops:.3g} TFLOP/s" if workload.flops else f"{gigabytes:.0f} GB/s" if workload.bytes else ""

@@ -15,7 +15,7 @@ import torch
 import report
 import tegula as tg
 from measure import Trial
-from workload import Size, Workload
+from workload import Mark, Size, Workload
 
 # Other options give another device, whose memory no earlier row has touched.
 UNUSED_LIMITS = itertools.count(1 << 60)
@@ -35,11 +35,19 @@ def workloads(size: Size, suffix: str = "") -> Iterator[Workload]:
             yield dataclasses.replace(workload, name=workload.name + suffix)
 
 
+def with_vulkan(rows: list[Workload]) -> Iterator[Workload]:
+    """Each of WebGPU's rows must be as fast on Vulkan."""
+    for row in rows:
+        yield row
+        if row.device == "webgpu":
+            yield dataclasses.replace(row, device="vulkan", mark=Mark(1, "x WebGPU"))
+
+
 def chosen(arguments: argparse.Namespace) -> Iterator[Workload]:
     rows = list(workloads(tiny if arguments.small else int))
     if arguments.ragged:
         rows = [row for pair in zip(rows, workloads(ragged, "-ragged"), strict=True) for row in pair]
-    for row in rows:
+    for row in rows if arguments.small else with_vulkan(rows):
         if not arguments.filters or any(wanted in f"{row.name}-{row.device}" for wanted in arguments.filters):
             yield row
 

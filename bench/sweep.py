@@ -33,7 +33,8 @@ def as_list(result: Any) -> list[Any]:
 def behind_ballast(device: tg.Device) -> tuple[Clock, Clock]:
     """Our clock and PyTorch's. Each first gives the GPU other work, during which the host enqueues what is timed."""
     ballast = torch.ones(BALLAST_BYTES // 4, device="cuda")
-    on_device = tg.asarray(ballast, device=device)
+    on_device = tg.ones(ballast.shape[0], device=device)
+    tg.eval(on_device)
     total = tg.jit(tg.sum)
 
     def ours(work: Callable[[], object]) -> float:
@@ -114,7 +115,7 @@ def ratios(cases: list[Case], device: tg.Device, place: str) -> dict[str, float]
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("families", nargs="*", metavar="FAMILY", help=f"any of {', '.join(FAMILIES)}; by default all")
-    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--device", default="cuda", help="ours; the peer is always on CUDA")
     parser.add_argument("--baseline", action="store_true", help="use only what every device of a back end has")
     parser.add_argument("--seed", type=int, default=1000, help="those under 1000 are for tuning, and never reported")
     parser.add_argument("--cases", type=int, default=40, help="of each family")

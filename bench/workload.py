@@ -18,7 +18,7 @@ class Mark:
     """The speed to reach: a ratio to the peer or to Tegula's own CUDA, a rate, or a time."""
 
     value: float
-    unit: Literal["x", "x CUDA", "x ONNX Runtime", "TFLOP/s", "GB/s", "ms"] = "x"
+    unit: Literal["x", "x CUDA", "x WebGPU", "x ONNX Runtime", "TFLOP/s", "GB/s", "ms"] = "x"
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Workload:
     staged: bool = False
     beside: Mapping[str, Callable[..., object]] = field(default_factory=dict)  # Peers that are shown, and do not count.
     shows_memory: bool = False  # The most that each side holds, from its preparation through two calls.
+    on_host: bool = False  # Times how long a call takes to return.
     matrix_bytes: int = 0  # Of the elements that its matrix units take, unless its first operand has half precision.
 
 
