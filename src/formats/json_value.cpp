@@ -204,15 +204,15 @@ std::string JsonValue::excerpt() const {
   return text.substr(0, utf8::valid_prefix(std::string_view(text).substr(0, longest))) + "...";
 }
 
-bool operator==(const JsonValue& a, const JsonValue& b) {
-  if (a.value_.index() != b.value_.index()) return false;
-  if (a.object() != nullptr) {
-    return std::ranges::equal(by_key(*a.object()), by_key(*b.object()), [](auto* x, auto* y) { return *x == *y; });
+bool JsonValue::operator==(const JsonValue& other) const {
+  if (value_.index() != other.value_.index()) return false;
+  if (object() != nullptr) {
+    return std::ranges::equal(by_key(*object()), by_key(*other.object()), [](auto* x, auto* y) { return *x == *y; });
   }
-  if (a.array() != nullptr) return *a.array() == *b.array();
-  if (a.string() != nullptr) return *a.string() == *b.string();
-  if (a.boolean() != nullptr) return *a.boolean() == *b.boolean();
-  return a.number() == b.number() && a.integer() == b.integer();
+  if (array() != nullptr) return *array() == *other.array();
+  if (string() != nullptr) return *string() == *other.string();
+  if (boolean() != nullptr) return *boolean() == *other.boolean();
+  return number() == other.number() && integer() == other.integer();
 }
 
 }  // namespace tegula

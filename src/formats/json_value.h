@@ -64,7 +64,7 @@ class JsonValue {
   std::string excerpt() const;
 
   /// Numbers are compared by value, and members in any order.
-  friend bool operator==(const JsonValue& a, const JsonValue& b);
+  bool operator==(const JsonValue& other) const;
 
  private:
   void write(std::string& text) const;
