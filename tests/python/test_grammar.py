@@ -6,6 +6,7 @@ import json
 import random
 import re
 import time
+import unicodedata
 from datetime import date
 
 import jsonschema
@@ -191,6 +192,15 @@ def test_ambiguity_and_length_stay_cheap(tokenizer):
     assert not matcher.accept(tokenizer.token_to_id("x"))
     assert all(map(matcher.accept, tokenizer.encode('"]}')))
     assert matcher.is_complete
+
+
+def test_large_classes_are_exact_and_cheap(tokenizer):
+    letters = Grammar.regex(r"\p{L}")
+    for code in [*range(0x800), *range(0x800, 0xD800, 37), *range(0x10000, 0x11000, 37), 0x10FFFF]:
+        if unicodedata.category(chr(code)) != "Cn":  # Python may have an older Unicode.
+            assert letters.matches(chr(code)) == chr(code).isalpha(), code
+    many = Grammar.regex(r"[\p{L} ]{1,40}\W")
+    assert tokenizer.encode("瓦")[0] in GrammarMatcher(many, tokenizer).allowed_tokens(tokenizer.vocab_size)
 
 
 def nested(depth):

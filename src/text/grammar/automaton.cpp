@@ -66,7 +66,14 @@ Automaton::State Automaton::add_transition(State state, std::uint8_t byte) {
       moved.push_back({node.next, stack});
     }
   }
-  const State target = moved.empty() ? rejected : closure(std::move(moved));
+  State target = rejected;
+  if (const auto known = closures_.find(moved); known != closures_.end()) {
+    target = known->second;
+  } else if (!moved.empty()) {
+    target = closure(moved);
+    nbytes_ += bytes_of_a_set + moved.size() * sizeof(Item);
+    closures_.emplace(std::move(moved), target);
+  }
   std::fill(transitions_[state].begin() + first, transitions_[state].begin() + last + 1, target);
   return target;
 }

@@ -75,6 +75,7 @@ class Automaton {
   std::shared_ptr<const Network> network_;
   ItemSets states_, stacks_;
   std::vector<std::array<State, 256>> transitions_;
+  std::map<Items, State> closures_;  // Many transitions have the same, as the last bytes of all letters do.
   std::size_t nbytes_ = 0, work_ = 0;
 };
 

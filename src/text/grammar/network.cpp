@@ -101,12 +101,18 @@ NodeId NetworkBuilder::repeat(NodeId rule, const Count& count, NodeId next) {
   return exactly(rule, count.least, loop);
 }
 
-NodeId NetworkBuilder::utf8(const CharSet& characters, NodeId next) {
+NodeId NetworkBuilder::utf8(const CharSet& characters) { return byte_trie(utf8_ranges(characters), 0); }
+
+// A class such as \p{L} has hundreds of ranges, and a state would hold them all if they did not share their first
+// bytes.
+NodeId NetworkBuilder::byte_trie(std::span<const std::vector<ByteRange>> sorted, std::size_t depth) {
   NodeId any = Network::dead;
-  for (const std::vector<ByteRange>& ranges : utf8_ranges(characters)) {
-    NodeId start = next;
-    for (const ByteRange range : std::views::reverse(ranges)) start = add({Kind::byte, range, start});
-    any = either(any, start);
+  while (!sorted.empty()) {
+    if (sorted[0].size() == depth) return Network::done;
+    const ByteRange bytes = sorted[0][depth];
+    const auto others = std::ranges::find_if(sorted, [&](const auto& own) { return own[depth].first != bytes.first; });
+    any = either(any, add({Kind::byte, bytes, byte_trie({sorted.begin(), others}, depth + 1)}));
+    sorted = {others, sorted.end()};
   }
   return any;
 }
@@ -140,9 +146,8 @@ NodeId NetworkBuilder::character(const CharSet& characters, Escapes escapes, Nod
   budget_.spend(ranges.size() / 16);
   const auto [rule, is_new] = character_rules_.try_emplace({characters, escapes});
   if (is_new) {
-    rule->second = escapes == Escapes::none
-                       ? utf8(characters, Network::done)
-                       : either(utf8(characters & ~must_escape, Network::done), json_escape(characters));
+    rule->second =
+        escapes == Escapes::none ? utf8(characters) : either(utf8(characters & ~must_escape), json_escape(characters));
   }
   return call(rule->second, next);
 }

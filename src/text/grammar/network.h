@@ -76,7 +76,8 @@ class NetworkBuilder {
   NodeId add(const Node& node);
   NodeId exactly(NodeId rule, std::int64_t count, NodeId next);
   NodeId at_most(NodeId rule, std::int64_t count, NodeId next);
-  NodeId utf8(const CharSet& characters, NodeId next);
+  NodeId utf8(const CharSet& characters);
+  NodeId byte_trie(std::span<const std::vector<ByteRange>> sorted, std::size_t depth);
   NodeId json_escape(const CharSet& characters);
   void remove_dead_ends();
 
