@@ -7,6 +7,7 @@
 #include <set>
 
 #include "lang/arguments.h"
+#include "tegula/lang_library.h"
 
 namespace tegula::python {
 namespace {
@@ -33,13 +34,13 @@ void bind_maths(nb::module_& module) {
       {"negative", operator-}, {"invert", operator~}, {"abs", abs}, {"floor", floor}, {"ceil", ceil}, {"round", round},
       {"trunc", trunc}, {"sqrt", sqrt}, {"rsqrt", rsqrt}, {"exp", exp}, {"exp2", exp2}, {"fast_exp2", fast_exp2},
       {"expm1", expm1}, {"log", log}, {"log2", log2}, {"log1p", log1p}, {"sin", sin}, {"cos", cos}, {"tanh", tanh},
-      {"erf", erf}, {"isnan", isnan}, {"isinf", isinf}, {"isfinite", isfinite}});
+      {"sigmoid", lang::sigmoid}, {"erf", erf}, {"isnan", isnan}, {"isinf", isinf}, {"isfinite", isfinite}});
   bind_table<Tile(const Tile&, const Tile&)>(module, {
       {"add", operator+}, {"subtract", operator-}, {"multiply", operator*}, {"divide", operator/},
       {"floor_divide", floor_divide}, {"remainder", remainder}, {"pow", pow}, {"minimum", minimum},
       {"maximum", maximum}, {"bitwise_and", operator&}, {"bitwise_or", operator|}, {"bitwise_xor", operator^},
       {"left_shift", operator<<}, {"right_shift", operator>>}, {"equal", operator==}, {"not_equal", operator!=},
-      {"less", operator<}, {"less_equal", operator<=}});
+      {"less", operator<}, {"less_equal", operator<=}, {"cdiv", cdiv}});
   // clang-format on
   bind_table<Tile(const Tile&, const Tile&, const Tile&)>(module, {{"where", where}, {"fma", fma}});
   bind_table<Tile(const Tile&, Dtype)>(module, {{"astype", lang::astype}, {"bitcast", lang::bitcast}});
@@ -53,8 +54,12 @@ void bind_maths(nb::module_& module) {
 
 void bind_reductions(nb::module_& module) {
   using Reduction = Tile(const Tile&, const lang::ReduceOptions&, lang::Where);
-  for (const auto& [name, reduction] :
-       Table<Reduction>{{"sum", lang::sum}, {"prod", lang::prod}, {"max", lang::max}, {"min", lang::min}}) {
+  for (const auto& [name, reduction] : Table<Reduction>{{"sum", lang::sum},
+                                                        {"prod", lang::prod},
+                                                        {"max", lang::max},
+                                                        {"min", lang::min},
+                                                        {"argmax", lang::argmax},
+                                                        {"argmin", lang::argmin}}) {
     module.def(
         name, [call = reduction](const Tile& x, Axis axis, bool keep) { return call(x, {axis, keep}, {}); }, "x"_a,
         "axis"_a.none(), "keepdims"_a);
@@ -127,13 +132,27 @@ void bind_memory(nb::module_& module) {
       "view"_a, "origin"_a, "value"_a, "mask"_a.none());
 }
 
+lang::TileOrView to_tile_or_view(nb::handle given) {
+  return nb::isinstance<View>(given) ? lang::TileOrView(nb::cast<View>(given)) : nb::cast<Tile>(given);
+}
+
+void bind_distributions(nb::module_& module) {
+  using namespace lang;
+  using Distribution = Tile(const TileOrView&, const Tile&, Dtype, Where);
+  for (const auto& [name, draw] : Table<Distribution>{
+           {"random_bits", random_bits}, {"random_uniform", random_uniform}, {"random_normal", random_normal}}) {
+    module.def(name, [call = draw](nb::handle key, const Tile& positions, Dtype dtype) {
+      return call(to_tile_or_view(key), positions, dtype, {});
+    });
+  }
+}
+
 MaybeTile atomic(const std::string& name, const lang::Elements& dst, const AnyList& operands,
                  const lang::AtomicOptions& options) {
   using namespace lang;
   if (name == "atomic_load") return atomic_load(dst, options);
   if (name == "atomic_cas") return atomic_cas(dst, nb::cast<Tile>(operands[0]), nb::cast<Tile>(operands[1]), options);
-  const nb::object given = operands[0];
-  const TileOrView value = nb::isinstance<View>(given) ? TileOrView(nb::cast<View>(given)) : nb::cast<Tile>(given);
+  const TileOrView value = to_tile_or_view(operands[0]);
   if (name == "atomic_store") {
     atomic_store(dst, value, options);
     return std::nullopt;
@@ -262,6 +281,7 @@ void bind_lang(nb::module_& module) {
   bind_sorts_and_scatters(module);
   bind_shaping(module);
   bind_memory(module);
+  bind_distributions(module);
   bind_atomics(module);
   bind_statements(module);
   bind_block(module);

@@ -13,6 +13,7 @@
 #include "tegula/io.h"
 #include "tegula/jit.h"
 #include "tegula/lang.h"
+#include "tegula/lang_library.h"
 #include "tegula/launch.h"
 #include "tegula/linalg.h"
 #include "tegula/llm.h"

@@ -8,6 +8,9 @@
 namespace tegula::lang {
 namespace {
 
+/// In multiplications. A batch of smaller products is elementwise maths, whose code does not grow with the batch.
+constexpr std::int64_t smallest_matrix_instruction = std::int64_t{16} * 8 * 16;
+
 /// The values of a tuple, broadcast to one shape.
 std::vector<Value> tuple_values(Recorder& recorder, const char* name, const std::vector<Tile>& tiles) {
   recorder.require(!tiles.empty(), name, ": needs at least one tile");
@@ -95,8 +98,15 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Precision
   const std::array factors{recorder.read(a), recorder.read(b)};
   const Shape left = recorder.shape(factors[0]);
   const Shape right = recorder.shape(factors[1]);
-  recorder.require(left.size() == 2 && right.size() == 2 && left[1] == right[0],
-                   "dot: needs shapes [m, k] and [k, n], not ", left, " and ", right);
+  recorder.require(left.size() >= 2 && right.size() >= 2 && left.back() == right.end()[-2],
+                   "dot: needs shapes [..., m, k] and [..., k, n], not ", left, " and ", right);
+  const Shape batch = common_shape(recorder, "dot", {left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  const std::int64_t m = left.end()[-2], k = left.back(), n = right.back();
+  const auto batch_of = [&](std::int64_t rows, std::int64_t columns) {
+    Shape shape = batch;
+    shape.insert(shape.end(), {rows, columns});
+    return shape;
+  };
   Dtype dtype = common_dtype(recorder, "dot", factors);
   recorder.require(dtype != bool_, "dot: needs numbers, not bool");
   const Dtype first = recorder.dtype(factors[0]), second = recorder.dtype(factors[1]);
@@ -104,7 +114,7 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Precision
     dtype = ir::exact_product_dtype(first, second, float32);
 
   const Recorder::Content start = sum ? recorder.read(*sum) : Recorder::Content{.number = 0};
-  Type type{ir::accumulator_dtype(dtype), {left[0], right[1]}};
+  Type type{ir::accumulator_dtype(dtype), batch_of(m, n)};
   require_tile_shape(recorder, "dot", type.shape);
   // Another accumulator that is wider than the operands widens them.
   if (const Dtype given = recorder.dtype(start); !start.is_number() && given != type.dtype &&
@@ -117,11 +127,17 @@ Tile dot(const Tile& a, const Tile& b, const std::optional<Tile>& sum, Precision
     recorder.refuse(str("dot: the sum must be ", to_string(type), ", not ",
                         to_string(Type{recorder.dtype(start), recorder.shape(start)})));
   }
+  if (!batch.empty() && m * n * k < smallest_matrix_instruction) {
+    const auto widen = [&](const Tile& x) { return astype(astype(x, dtype), type.dtype); };
+    const Tile terms = expand_dims(widen(a), -1, where) * expand_dims(widen(b), -3, where);
+    return recorder.tile(*initial) + lang::sum(terms, {.axis = -2}, where);
+  }
   // Matrix units take any two operands of 8 bits as they are.
   const bool as_they_are =
       itemsize(first) == 1 && itemsize(second) == 1 && kind(first) == kind(second) && itemsize(dtype) < 4;
-  const std::vector operands{recorder.value(factors[0], as_they_are ? first : dtype),
-                             recorder.value(factors[1], as_they_are ? second : dtype), *initial};
+  const std::vector operands{
+      recorder.broadcast(recorder.value(factors[0], as_they_are ? first : dtype), batch_of(m, k)),
+      recorder.broadcast(recorder.value(factors[1], as_they_are ? second : dtype), batch_of(k, n)), *initial};
   std::vector<std::int64_t> attributes;
   if (dtype == float32 && precision != Precision::full) attributes.push_back(static_cast<int>(precision));
   return recorder.tile(recorder.emit(Opcode::dot, operands, type, attributes));

@@ -53,6 +53,20 @@ std::optional<Value> rewrite_transpose(Builder& builder, const Op& op) {
   return move_axes(builder, op, op.attributes);
 }
 
+/// For a slice that lies within one of the tiles that `concat` joins.
+std::optional<Value> slice_of_part(Builder& builder, const Op& slice, const Op& concat) {
+  const Type type = builder.type(slice.result());
+  const std::int64_t axis = concat.attributes[0];
+  Axes start = slice.attributes;
+  for (const Value part : concat.operands) {
+    const std::int64_t extent = builder.type(part).shape[axis];
+    if (start[axis] >= 0 && start[axis] + type.shape[axis] <= extent)
+      return builder.emit(Opcode::slice, {part}, type, start);
+    start[axis] -= extent;
+  }
+  return std::nullopt;
+}
+
 std::optional<Value> rewrite_movement(Builder& builder, const Op& op) {
   const Value x = op.operands[0];
   const Type& type = builder.type(op.result());
@@ -70,6 +84,8 @@ std::optional<Value> rewrite_movement(Builder& builder, const Op& op) {
     if (inner != nullptr) return builder.emit(op.code, inner->operands, type);
     if (const auto axes = matching_axes(builder.type(x).shape, type.shape)) return move_axes(builder, op, *axes);
   }
+  if (const Op* concat = builder.definition(x, Opcode::concat); concat != nullptr && op.code == Opcode::slice)
+    return slice_of_part(builder, op, *concat);
   if (op.code == Opcode::slice && inner != nullptr) {
     Axes start = op.attributes;
     for (std::size_t axis = 0; axis < start.size(); ++axis) start[axis] += inner->attributes[axis];

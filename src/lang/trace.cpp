@@ -4,6 +4,7 @@
 
 #include "core/extent.h"
 #include "lang/recorder.h"
+#include "lang/split_batches.h"
 
 namespace tegula::lang {
 namespace {
@@ -80,6 +81,7 @@ Call trace(std::string name, const Target& target, const std::function<Grid()>& 
   kernel.name = std::move(name);
   share_writability(call);
   simplify(kernel);
+  split_batches(kernel);
   drop_unused(kernel.body, ir::is_access, kernel.buffers, call.buffers);
   call.scalar_places = drop_unused(kernel.body, is_parameter, kernel.scalars, call.scalars);
   verify(kernel);

@@ -146,7 +146,7 @@ def test_a_function_is_the_one_that_it_is_called(name):
 
 
 def test_every_function_of_the_header_is_bound():
-    header = (Path(__file__).parents[2] / "include" / "tegula" / "lang.h").read_text()
+    header = "".join(path.read_text() for path in (Path(__file__).parents[2] / "include" / "tegula").glob("lang*.h"))
     names = set(re.findall(r"^\w[\w:<>& ]* (\w+)\(", header, re.M))
     assert len(names) > 60
     assert names - set(tl.__all__) == {"if_", "while_"}

@@ -1,7 +1,7 @@
-"""The functions on tiles. include/tegula/lang.h defines them."""
+"""The functions on tiles. include/tegula/lang.h and lang_library.h define them."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, overload
 
 from .._core import Dtype, Target, _lang
 from . import _linear
@@ -9,6 +9,7 @@ from ._quantized import QuantizedTile, dot_quantized
 from ._recording import Region, current, pin, refuse
 from ._runtime import callee
 from ._tile import ShapeLike, Tile, TileLike, elementwise, handle, handles, optional_handle, record, static_shape
+from ._view import View
 
 type Combiner = Callable[[list[Tile], list[Tile]], Sequence[TileLike]]
 
@@ -116,16 +117,27 @@ def _binary(name: str) -> Callable[[TileLike, TileLike], Tile]:
 abs, floor, ceil, round, trunc = map(_unary, ["abs", "floor", "ceil", "round", "trunc"])
 sqrt, rsqrt, exp, exp2, fast_exp2, expm1 = map(_unary, ["sqrt", "rsqrt", "exp", "exp2", "fast_exp2", "expm1"])
 log, log2, log1p, sin, cos, tanh, erf = map(_unary, ["log", "log2", "log1p", "sin", "cos", "tanh", "erf"])
-isnan, isinf, isfinite = map(_unary, ["isnan", "isinf", "isfinite"])
+sigmoid, isnan, isinf, isfinite = map(_unary, ["sigmoid", "isnan", "isinf", "isfinite"])
 pow, minimum, maximum, floor_divide, remainder = map(
     _binary, ["pow", "minimum", "maximum", "floor_divide", "remainder"]
 )
 
 
+@overload
+def cdiv(x: int, y: int, /) -> int: ...
+@overload
+def cdiv(x: Tile, y: Tile | int, /) -> Tile: ...
+@overload
+def cdiv(x: int, y: Tile, /) -> Tile: ...
+def cdiv(x: Tile | int, y: Tile | int, /) -> Tile | int:
+    """The quotient of two integers, rounded up. Plain numbers give one, also outside a kernel, as for its grid."""
+    return elementwise("cdiv", x, y) if isinstance(x, Tile) or isinstance(y, Tile) else x // y + (x % y != 0)
+
+
 def dot(
     a: Tile | QuantizedTile, b: Tile | QuantizedTile, sum: TileLike | None = None, *, precision: str = "full"
 ) -> Tile:
-    """`sum + a @ b` for `a` [m, k] and `b` [k, n]. It accumulates in float32 or int32 at least.
+    """`sum + a @ b` for `a` [..., m, k] and `b` [..., k, n]. It accumulates in float32 or int32 at least.
 
     With `precision="tf32"`, matrix units may take float32 operands, and use only their first 11 bits.
     """
@@ -148,6 +160,7 @@ def _reduction(name: str) -> _Reduction:
 
 
 sum, prod, max, min = map(_reduction, ["sum", "prod", "max", "min"])
+argmax, argmin = map(_reduction, ["argmax", "argmin"])
 
 
 def _combining(function: Callable[..., Any], tiles: Sequence[Tile], combine: Combiner, *options: object) -> list[Tile]:
@@ -203,6 +216,25 @@ def sort(tiles: Sequence[Tile], axis: int = -1, *, descending: bool = False, bit
     """Sorts the first tile, and moves the elements of the others along with it."""
     pin()
     return [Tile(value) for value in _lang.sort(handles(tiles), axis, descending, bits)]
+
+
+def _draw(name: str, key: View | TileLike, positions: TileLike, dtype: Dtype | str) -> Tile:
+    return record(getattr(_lang, name), key._view if isinstance(key, View) else handle(key), handle(positions), dtype)
+
+
+def random_bits(key: View | TileLike, positions: TileLike, dtype: Dtype | str = Dtype.uint32) -> Tile:
+    """The unsigned integers that `tegula.random.bits` gives at `positions`. `key` is a key, or the seed of one."""
+    return _draw("random_bits", key, positions, dtype)
+
+
+def random_uniform(key: View | TileLike, positions: TileLike, dtype: Dtype | str = Dtype.float32) -> Tile:
+    """The floats in [0, 1) that `tegula.random.uniform` gives at `positions`. `key` is a key, or the seed of one."""
+    return _draw("random_uniform", key, positions, dtype)
+
+
+def random_normal(key: View | TileLike, positions: TileLike, dtype: Dtype | str = Dtype.float32) -> Tile:
+    """The floats that `tegula.random.normal` gives at `positions`. `key` is a key, or the seed of one."""
+    return _draw("random_normal", key, positions, dtype)
 
 
 def check(condition: TileLike, message: str, *values: TileLike) -> None:

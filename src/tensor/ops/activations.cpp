@@ -3,6 +3,7 @@
 #include <numbers>
 #include <span>
 
+#include "tegula/lang_library.h"
 #include "tegula/ops/elementwise.h"
 #include "tensor/ops/elementwise.h"
 
@@ -14,14 +15,6 @@ using graph::expensive;
 using lang::Tile;
 
 namespace {
-
-/// Never overflows, and keeps its precision far out on the left.
-Tile logistic(const Tile& x) {
-  const Tile small = lang::exp(-lang::abs(x));
-  // An exact division branches on a GPU, which makes a product's epilogue spill. From 1 to 2, this is as good.
-  const Tile divisor = 1 + small;
-  return lang::where(x < 0, small, 1) * lang::rsqrt(divisor * divisor);
-}
 
 /// (1 + tanh(u)) / 2 is the logistic function of 2u, which for GELU is `gelu_scale * x * (1 + gelu_cubic * x²)`.
 constexpr double gelu_scale = 2 * sqrt2 * inv_sqrtpi;
@@ -122,7 +115,7 @@ Tensor gelu_slope(const Point& at) { return real("gelu_derivative", at.x(), gelu
 Tile gelu_tanh_derivative(const Tile& given) {
   const Tile x = lang::minimum(lang::maximum(given, -gelu_flat), gelu_flat);
   const auto cubic = [&](double factor) { return (x * x * (factor * gelu_scale) + gelu_scale) * x; };
-  const Tile gate = logistic(cubic(gelu_cubic));
+  const Tile gate = lang::sigmoid(cubic(gelu_cubic));
   return gate * (1 + (1 - gate) * cubic(3 * gelu_cubic));
 }
 
@@ -140,19 +133,19 @@ Tensor gelu_tanh_slope(const Point& at) {
 }  // namespace
 
 Tensor sigmoid(const Tensor& x) {
-  return real("sigmoid", x, logistic, [](const Point& at) { return at.g * sigmoid_derivative(at.x()); });
+  return real("sigmoid", x, lang::sigmoid, [](const Point& at) { return at.g * sigmoid_derivative(at.x()); });
 }
 Tensor tanh(const Tensor& x) {
   return real("tanh", x, lang::tanh, [](const Point& at) { return at.g * (4 * sigmoid_derivative(2 * at.x())); });
 }
 Tensor silu(const Tensor& x) {
-  return real("silu", x, [](const Tile& a) { return a * logistic(a); }, silu_slope);
+  return real("silu", x, [](const Tile& a) { return a * lang::sigmoid(a); }, silu_slope);
 }
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
   if (options.approximate == GeluApproximation::none) return real("gelu", x, exact_gelu(x.dtype()), gelu_slope);
   return real(
-      "gelu_tanh", x, [](const Tile& a) { return a * logistic(a * (1 + gelu_cubic * a * a) * gelu_scale); },
+      "gelu_tanh", x, [](const Tile& a) { return a * lang::sigmoid(a * (1 + gelu_cubic * a * a) * gelu_scale); },
       gelu_tanh_slope);
 }
 

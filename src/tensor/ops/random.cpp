@@ -1,15 +1,12 @@
 #include "tegula/random.h"
 
 #include <algorithm>
-#include <array>
-#include <cmath>
-#include <functional>
-#include <numbers>
 #include <string_view>
 
 #include "core/extent.h"
-#include "core/float_format.h"
 #include "core/text.h"
+#include "lang/random.h"
+#include "tegula/lang_library.h"
 #include "tegula/launch.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
@@ -23,32 +20,10 @@ namespace {
 using lang::Tile;
 using lang::View;
 
-using Words = std::array<Tile, 2>;
-/// Turns 64 random bits into an element.
-using Distribution = std::function<Tile(const Words&)>;
+/// `lang::random_bits`, or one of its siblings.
+using Distribution = Tile (*)(const lang::TileOrView&, const Tile&, Dtype, lang::Where);
 
 constexpr std::int64_t block_size = 1024;
-
-/// Threefry-2x32 with 20 rounds (Salmon, Moraes, Dror and Shaw, 2011).
-Words threefry(const View& key, const Words& counter) {
-  constexpr std::array rotations{13, 15, 26, 6, 17, 29, 16, 24};
-  constexpr std::uint32_t parity = 0x1BD11BDA;
-  const Tile first = load(key, {0}), second = load(key, {1});
-  const std::array<Tile, 3> schedule{first, second, first ^ second ^ parity};
-
-  Tile x = counter[0] + first, y = counter[1] + second;
-  for (std::size_t round = 1; round <= 20; ++round) {
-    const int rotation = rotations[(round - 1) % rotations.size()];
-    x += y;
-    y = ((y << rotation) | (y >> (32 - rotation))) ^ x;
-    if (round % 4 == 0) {
-      const std::size_t injection = round / 4;
-      x += schedule[injection % 3];
-      y += schedule[(injection + 1) % 3] + injection;
-    }
-  }
-  return {x, y};
-}
 
 void derive_kernel(const View& key, const View& indices, const View& keys) {
   const Tile row = lang::block_id(0);
@@ -57,16 +32,16 @@ void derive_kernel(const View& key, const View& indices, const View& keys) {
   // An index means the same in any dtype that holds it.
   if (itemsize(index.dtype()) == 8) high = astype(index >> 32, uint32);
   if (index.dtype() == int64) high = where(index >= INT32_MIN && index < 0, 0, high);
-  const Words words = threefry(key, {high, astype(index, uint32)});
+  const lang::Words words = lang::threefry({load(key, {0}), load(key, {1})}, {high, astype(index, uint32)});
   store(keys, {row, 0}, words[0]);
   store(keys, {row, 1}, words[1]);
 }
 
-void draw_kernel(const View& key, const View& values, const Distribution& distribution) {
+void draw_kernel(const View& key, const View& values, Distribution distribution) {
   const Tile start = lang::block_id(0) * block_size;
-  const Tile high = start.dtype() == int64 ? astype(start >> 32, uint32) : lang::zeros({}, uint32);
-  const Tile low = astype(start, uint32) + astype(lang::iota({block_size}), uint32);
-  store(values, {start}, distribution(threefry(key, {high, low})));
+  // Without a sign, the high word of a position of 32 bits is known to be 0.
+  const Tile positions = astype(start + lang::iota({block_size}), start.dtype() == int64 ? uint64 : uint32);
+  store(values, {start}, distribution(key, positions, values.dtype(), lang::Where::current()));
 }
 
 void require_key(std::string_view name, const Tensor& key) {
@@ -80,20 +55,13 @@ Tensor derive(const Tensor& key, const Tensor& indices) {
 }
 
 Tensor draw(std::string_view name, const Tensor& key, const Shape& shape, Dtype dtype,
-            const std::optional<Device>& device, const Distribution& distribution) {
+            const std::optional<Device>& device, Distribution distribution) {
   require_key(name, key);
   // Checks the shape, and takes no memory.
   const std::int64_t count = zeros(shape, {.dtype = dtype, .device = key.device()}).size();
   const auto [values] = launch(draw_kernel, {ceil_div(count, block_size)}, device ? key.to_device(*device) : key,
                                out({count}, dtype), distribution);
   return reshape(values, shape);
-}
-
-Tile join(const Words& words) { return (astype(words[0], uint64) << 32) | astype(words[1], uint64); }
-
-/// The top `digits` bits of `word`, as a fraction that `dtype` holds exactly.
-Tile fraction(const Tile& word, int digits, Dtype dtype) {
-  return astype(word >> (8 * itemsize(word.dtype()) - digits), dtype) * std::ldexp(1.0, -digits);
 }
 
 Dtype floating_dtype(std::string_view name, const TensorOptions& options) {
@@ -137,28 +105,15 @@ Tensor fold_in(const Tensor& key, const TensorLike& index) {
 Tensor bits(const Tensor& key, const Shape& shape, const TensorOptions& options) {
   const Dtype dtype = options.dtype.value_or(uint32);
   require(is_unsigned_integer(dtype), "random.bits: the dtype must be an unsigned integer, not ", dtype);
-  return draw("bits", key, shape, dtype, options.device,
-              [&](const Words& words) { return dtype == uint64 ? join(words) : words[0] ^ words[1]; });
+  return draw("bits", key, shape, dtype, options.device, lang::random_bits);
 }
 
 Tensor uniform(const Tensor& key, const Shape& shape, const TensorOptions& options) {
-  const Dtype dtype = floating_dtype("uniform", options);
-  // With more digits than the dtype has, some values would round up to 1.
-  const int digits = is_narrow_float(dtype) ? FloatFormat::of(dtype).fraction_bits + 1 : 24;
-  return draw("uniform", key, shape, dtype, options.device, [&](const Words& words) {
-    return dtype == float64 ? fraction(join(words), 53, float64) : fraction(words[0] ^ words[1], digits, float32);
-  });
+  return draw("uniform", key, shape, floating_dtype("uniform", options), options.device, lang::random_uniform);
 }
 
 Tensor normal(const Tensor& key, const Shape& shape, const TensorOptions& options) {
-  const Dtype dtype = floating_dtype("normal", options);
-  const Dtype wide = result_type(dtype, float32);
-  const int digits = wide == float64 ? 32 : 24;
-  // The Box-Muller transform.
-  return draw("normal", key, shape, dtype, options.device, [&](const Words& words) {
-    const Tile radius = sqrt(-2 * log1p(-fraction(words[0], digits, wide)));
-    return radius * cos((fraction(words[1], digits, wide) - 0.5) * (2 * std::numbers::pi));
-  });
+  return draw("normal", key, shape, floating_dtype("normal", options), options.device, lang::random_normal);
 }
 
 Tensor randint(const Tensor& key, std::int64_t low, std::int64_t high, const Shape& shape,
@@ -167,7 +122,7 @@ Tensor randint(const Tensor& key, std::int64_t low, std::int64_t high, const Sha
   const Dtype dtype = integer_dtype("randint", options, low, high - 1);
   // Unsigned arithmetic holds any span. No integer is likelier than another by more than 2⁻⁶⁴.
   const auto start = static_cast<std::uint64_t>(low);
-  const Tensor wide = draw("randint", key, shape, uint64, options.device, join);
+  const Tensor wide = draw("randint", key, shape, uint64, options.device, lang::random_bits);
   return astype(remainder(wide, static_cast<std::uint64_t>(high) - start) + start, dtype);
 }
 
@@ -186,7 +141,7 @@ Tensor permutation(const Tensor& key, std::int64_t count, const TensorOptions& o
   require(count >= 0, "random.permutation: the count must be at least 0, not ", count);
   const Dtype dtype = integer_dtype("permutation", options, 0, std::max<std::int64_t>(count - 1, 0));
   // Equal words would keep their order, and 32 bits would give some from 65,536 elements on.
-  return astype(argsort(draw("permutation", key, {count}, uint64, options.device, join)), dtype);
+  return astype(argsort(draw("permutation", key, {count}, uint64, options.device, lang::random_bits)), dtype);
 }
 
 bool detail::keys_would_repeat() { return tensor::TraceScope::current() != 0 || tensor::Tape::batches_thread(); }
