@@ -6,25 +6,14 @@ Where paths meet, a new list stands for those that each gives. A change to one o
 import operator
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from .._snapshot import Snapshot
-from ._recording import current, live_variables, refuse
+from ._recording import Alias, current, live_variables, refuse
 
 
 def _contents(container: Any) -> tuple[Any, ...]:
     return (*container, *container.values()) if isinstance(container, dict) else tuple(container)
-
-
-@dataclass
-class Alias:
-    container: Any
-    contents: tuple[Any, ...]
-    origins: frozenset[object]  # A token for each of Python's objects that it may be.
-
-    def may_be(self, other: "Alias") -> bool:
-        return self is not other and not self.origins.isdisjoint(other.origins)
 
 
 def link(merged: Any, sources: Iterable[Any]) -> None:

@@ -7,15 +7,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from types import CellType, CodeType, FrameType
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 from weakref import WeakSet
 
 from .._core import ErrorCode, _lang
 from .._error import Error
-
-if TYPE_CHECKING:
-    from .._snapshot import Snapshot
-    from ._aliases import Alias
+from .._snapshot import Snapshot
 
 
 class Region:
@@ -54,14 +51,26 @@ class Copy:
 
 
 @dataclass
+class Alias:
+    """A list or a dict that may be one object with others, which only the device knows."""
+
+    container: Any
+    contents: tuple[Any, ...]
+    origins: frozenset[object]  # A token for each of Python's objects that it may be.
+
+    def may_be(self, other: "Alias") -> bool:
+        return self is not other and not self.origins.isdisjoint(other.origins)
+
+
+@dataclass
 class Recording:
     regions: list[Region] = field(default_factory=lambda: [Region()])
     # For each open statement, the state from outside that it must leave alone.
-    guarded: list["Snapshot"] = field(default_factory=list)
+    guarded: list[Snapshot] = field(default_factory=list)
     # The cells of lost variables are empty, so that Python itself refuses to read them. These are by the cell's id.
     lost: dict[int, tuple[CellType, Lost]] = field(default_factory=dict)
     reasons: dict[str, str] = field(default_factory=dict)  # By the variable's name.
-    aliases: dict[int, "Alias"] = field(default_factory=dict)  # By the container's id.
+    aliases: dict[int, Alias] = field(default_factory=dict)  # By the container's id.
     updated_copies: dict[Copy, tuple[str, int]] = field(default_factory=dict)  # With the file and the line.
 
 

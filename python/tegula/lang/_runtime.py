@@ -17,8 +17,7 @@ from ._flow import Flow as Flow
 from ._flow import Range, truth
 from ._recording import Lost, pin, refuse
 from ._source import rewritten
-from ._subscripts import with_part
-from ._tile import NUMBERS, Tile, check_at_line, elementwise, handles, not_using, updated
+from ._tile import NUMBERS, Tile, check_at_line, elementwise, handles, not_using, updated, with_part
 
 
 def negate(value: object) -> Tile | bool:

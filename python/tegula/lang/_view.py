@@ -8,17 +8,22 @@ import numpy as np
 from .._core import Dtype, _lang
 from . import _linear
 from ._recording import Copy, pin, refuse
-from ._subscripts import Position, Run, along, entries_of, position, run_of
 from ._tile import (
+    Position,
+    Run,
     ShapeLike,
     Tile,
     TileLike,
+    along,
     elementwise,
+    entries_of,
     form_of,
     handle,
     handles,
     optional_handle,
+    position,
     record,
+    run_of,
     static_shape,
 )
 
