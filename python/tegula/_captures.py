@@ -8,11 +8,11 @@ import types
 import weakref
 import zlib
 from collections.abc import Collection, Set
-from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from ._core import _Reading
 from ._snapshot import Snapshot, imports_in, is_library, is_ours
 
 _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -23,8 +23,7 @@ _CONSTANT_LOADS = {"LOAD_CONST", "LOAD_SMALL_INT"}
 _REFLECTION = {"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 BOUND_METHODS = "_tegula_jit"  # The attribute in which an instance holds its `jit` methods.
 _PRIVATE = ("__", BOUND_METHODS)
-_INSTALLED = {"site-packages", "dist-packages"}
-_BOOKKEEPING = {BOUND_METHODS, "__slotnames__", "__annotations__"}  # Which appear by themselves.
+_BOOKKEEPING = (BOUND_METHODS, "__slotnames__", "__annotations__")  # Which appear by themselves.
 _TALLIES = (int, float, list, dict, collections.Counter, collections.defaultdict)
 
 
@@ -36,6 +35,11 @@ class _Uses(NamedTuple):
 
     def matters(self, name: str, value: object) -> bool:
         return name in self.read or (name in self.tallied and type(value) not in _TALLIES)
+
+    def pick(self, namespace: Any) -> set[str]:
+        """The names that matter in `namespace`, which may be far larger."""
+        tallied = {name for name in namespace.keys() & self.tallied if self.matters(name, namespace.get(name))}
+        return tallied.union(namespace.keys() & self.read)
 
     def include(self, other: "_Uses") -> None:
         self.read.update(other.read)
@@ -100,15 +104,8 @@ def _loads_in(code: types.CodeType) -> _Loads:
     return loads
 
 
-def _is_third_party(function: types.FunctionType) -> bool:
-    """Of an installed module that does not use Tegula, and no method. It may reach half the process."""
-    if "." in function.__qualname__ or _INSTALLED.isdisjoint(PurePath(function.__code__.co_filename).parts):
-        return False
-    return not any(
-        is_ours(value.__name__ if isinstance(value, types.ModuleType) else type(value).__module__)
-        or (isinstance(value, type | types.FunctionType) and is_ours(value.__module__))
-        for value in list(function.__globals__.values())
-    )
+def _size(namespace: Any) -> tuple[int]:
+    return (len(namespace) - len(namespace.keys() & _BOOKKEEPING),)
 
 
 def _checksum(array: np.ndarray) -> tuple[Any, ...]:
@@ -132,11 +129,10 @@ class Captures(Snapshot):
     def _names_wanted(self, namespace: Any) -> Set[str]:
         reflects = id(namespace) not in self._modules and not _REFLECTION.isdisjoint(self._attributes.read)
         uses = self._attributes
-        return {
-            name
-            for name, value in list(namespace.items())
-            if uses.matters(name, value) or (reflects and name not in uses.tallied and not name.startswith(_PRIVATE))
-        }
+        wanted = uses.pick(namespace)
+        if reflects:
+            wanted.update(name for name in namespace.keys() - uses.tallied if not name.startswith(_PRIVATE))
+        return wanted
 
     def _watch_absent(self, path: str, namespace: Any, absent: Collection[str]) -> None:
         if isinstance(namespace, types.MappingProxyType):
@@ -144,7 +140,7 @@ class Captures(Snapshot):
 
     def _watch_size(self, path: str, namespace: Any) -> None:
         """A new attribute may hide one of a class."""
-        self._watch(path, lambda names: (len(names) - len(_BOOKKEEPING & names.keys()),), namespace)
+        self._watch(path, _size, namespace, _Reading.size, _BOOKKEEPING)
 
     def _watch_variable(self, name: str, subject: Any, value: object, keys: Set[str | None]) -> None:
         """`subject` is a cell, or a module's globals."""
@@ -173,7 +169,9 @@ class Captures(Snapshot):
     def _visit_function(self, path: str, function: types.FunctionType) -> None:
         module = function.__globals__.get("__name__")
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-        if is_library(module) or _is_third_party(function):
+        is_third_party = self._is_third_party(function)
+        # A method is followed for what it reads of its instance.
+        if is_library(module) or (is_third_party and "." not in function.__qualname__):
             self._pending.append((path, getattr(function, "__wrapped__", None)))
             # A transform may hold several functions.
             self._pending.extend((path, held) for _, cell in cells if is_ours(module) for held in self._held(cell))
@@ -185,16 +183,22 @@ class Captures(Snapshot):
         self._pending.extend((path, default) for default in (function.__kwdefaults__ or {}).values())
         self._namespaces.append((path, vars(function), set()))
         self.compares_bools |= bool(loads.bools)
-        for name, value in list(function.__globals__.items()):
-            if loads.globals.matters(name, value):
-                self._watch_variable(name, function.__globals__, value, loads.keys[name])
-            elif "globals" in loads.globals.read and not name.startswith("__"):
-                self._watch_entry(name, function.__globals__, name)
-        for name in imports_in(function.__code__):
-            self._visit_import(name, function.__globals__.get("__package__"))
+        if not is_third_party:
+            self._visit_globals(function, loads)
         for name, cell in cells:
             if loads.cells.matters(name, value := next(iter(self._held(cell)), None)):
                 self._watch_variable(name, cell, value, loads.keys[name])
+
+    def _visit_globals(self, function: types.FunctionType, loads: _Loads) -> None:
+        scope = function.__globals__
+        named = loads.globals.pick(scope)
+        for name in sorted(named):
+            self._watch_variable(name, scope, scope.get(name), loads.keys[name])
+        for name in scope.keys() - named if "globals" in loads.globals.read else ():
+            if not name.startswith("__"):
+                self._watch_entry(name, scope, name)
+        for name in imports_in(function.__code__):
+            self._visit_import(name, scope.get("__package__"))
 
     def _visit_array(self, path: str, array: Any) -> None:
         if isinstance(array, np.ndarray):

@@ -18,14 +18,18 @@ import types
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Set
 from itertools import chain
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from . import _core
+from ._core import _Reading
 
 _ATOMS = (type(None), bool, int, float, complex, str, bytes, range, np.number, np.bool_, enum.Enum)
+_PLAIN_ATOMS = {type(None), bool, int, float, str, bytes}  # Of which a container may hold millions.
 _LIBRARIES = sys.stdlib_module_names | {"numpy", "torch", "tegula"}
+_INSTALLED = {"site-packages", "dist-packages"}
 _LARGEST_ARRAY_BYTES = 1 << 16
 # What reads files, clocks and the system, or finds a global by a name that it computes.
 _UNSEEN_NAMES = {"open", "input", "read_text", "read_bytes", "loadtxt", "genfromtxt", "fromfile", "globals", "eval"}
@@ -37,13 +41,30 @@ type _Reader = Callable[[Any], tuple[Any, ...]]
 type _Watch = tuple[str, _Reader, object, tuple[Any, ...]]
 
 
-def is_library(module: str | None) -> bool:
+def is_library(module: object) -> bool:
     """Whether a module's code has no use for tiles, or knows them already."""
-    return (module or "").partition(".")[0] in _LIBRARIES
+    return isinstance(module, str) and module.partition(".")[0] in _LIBRARIES
 
 
 def is_ours(module: object) -> bool:
     return isinstance(module, str) and module.partition(".")[0] == "tegula"
+
+
+def _is_installed(file: object) -> bool:
+    return isinstance(file, str) and not _INSTALLED.isdisjoint(PurePath(file).parts)
+
+
+def _module_of(value: object) -> object:
+    """Runs none of the value's own code, as `isinstance` might."""
+    if issubclass(type(value), types.ModuleType):
+        return vars(value).get("__name__")
+    return (value if issubclass(type(value), type | types.FunctionType) else type(value)).__module__
+
+
+def _users_modules() -> Iterator[types.ModuleType]:
+    for name, module in list(sys.modules.items()):
+        if type(module) is types.ModuleType and not (is_library(name) or _is_installed(vars(module).get("__file__"))):
+            yield module
 
 
 def _reads_outside(value: object) -> bool:
@@ -83,10 +104,6 @@ def _items(mapping: dict[Any, Any]) -> tuple[Any, ...]:
     return tuple(chain.from_iterable(dict.items(mapping)))
 
 
-def _function_parts(function: types.FunctionType) -> tuple[Any, ...]:
-    return function.__code__, function.__defaults__, function.__kwdefaults__, *_items(function.__dict__)
-
-
 def _generator_state(generator: "types.GeneratorType[Any, Any, Any]") -> tuple[Any, ...]:
     frame = generator.gi_frame
     # Its own loops keep their iterators on its stack.
@@ -94,9 +111,9 @@ def _generator_state(generator: "types.GeneratorType[Any, Any, Any]") -> tuple[A
     return () if frame is None else (frame.f_lasti, *frame.f_locals.values(), *iterators)
 
 
-def _slots(value: object) -> tuple[Any, ...]:
-    members = chain.from_iterable(vars(kind).values() for kind in type(value).__mro__)
-    return tuple(getattr(value, m.__name__, None) for m in members if isinstance(m, types.MemberDescriptorType))
+def _slot_names(kind: type) -> list[str]:
+    members = chain.from_iterable(vars(base).values() for base in kind.__mro__)
+    return [member.__name__ for member in members if isinstance(member, types.MemberDescriptorType)]
 
 
 def _pickled(value: object) -> tuple[Any, ...]:
@@ -121,6 +138,7 @@ _READERS: list[tuple[Any, _Reader]] = [
     (random.Random, random.Random.getstate),
     (types.GeneratorType, _generator_state),
 ]
+_CONTAINERS: dict[type, _Reading] = {dict: _Reading.items, list: _Reading.elements}
 _PARTS: list[tuple[Any, Callable[[Any], Iterable[Any]]]] = [
     (tuple | frozenset, iter),
     (types.MethodType, lambda method: [method.__func__, method.__self__]),
@@ -130,6 +148,7 @@ _PARTS: list[tuple[Any, Callable[[Any], Iterable[Any]]]] = [
     ),
     (functools.partial, lambda partial: [partial.func, partial.args, partial.keywords]),
     (property, lambda attribute: [attribute.fget]),
+    (types.UnionType, lambda union: union.__args__),
     (types.CodeType | types.MemberDescriptorType | types.GetSetDescriptorType | np.ufunc, lambda _: []),
 ]
 
@@ -137,14 +156,22 @@ _PARTS: list[tuple[Any, Callable[[Any], Iterable[Any]]]] = [
 class Snapshot:
     """It follows closures, defaults, containers, instances, and the globals and attributes that reached code names."""
 
-    def __init__(self, roots: Iterable[tuple[str, object]], variables: Collection[types.CellType] = ()) -> None:
-        """`variables` may be rebound, though what they hold now must not change."""
+    def __init__(
+        self, roots: Iterable[tuple[str, object]], variables: Collection[types.CellType] = (), *, whole: bool = False
+    ) -> None:
+        """`variables` may be rebound, though what they hold now must not change.
+
+        The globals of installed packages may reach half the process, so only a `whole` snapshot follows them. That is
+        of use only if it is complete, and ends as soon as it is not.
+        """
+        self._is_whole = whole
+        self._third_party: dict[int, bool] = {}  # By the id of a module's globals.
         self.is_complete = True  # Otherwise it has met something whose changes it cannot see.
         self._variables = {id(cell) for cell in variables}
         self._watched: list[_Watch] = []
         # Most are of a few kinds, which the binding can find unchanged at little cost.
         self._common: list[_Watch] = []
-        self._shortcuts: list[tuple[object, str | None, tuple[Any, ...]]] = []
+        self._shortcuts: list[tuple[_Reading, object, object, tuple[Any, ...]]] = []
         self._seen: dict[int, object] = {}
         self._names: set[str] = set()
         self._pending = deque(roots)
@@ -152,11 +179,12 @@ class Snapshot:
         while self._pending:
             while self._pending:
                 self._visit(*self._pending.popleft())
+                if whole and not self.is_complete:
+                    return
             for path, namespace, known in self._namespaces:
                 for name in self._names_wanted(namespace) - known:
                     known.add(name)
                     self._watch_entry(f"{path}.{name}", namespace, name)
-        self.is_complete &= self._names.isdisjoint(_UNSEEN_NAMES)
         for path, namespace, known in self._namespaces:
             # A module gains names as its parts are imported.
             if isinstance(namespace, types.MappingProxyType):
@@ -183,27 +211,44 @@ class Snapshot:
         except ValueError:
             return ()
 
+    def _is_third_party(self, function: types.FunctionType) -> bool:
+        """Whether it is of an installed module that does not use Tegula."""
+        scope = function.__globals__
+        if id(scope) not in self._third_party:
+            self._third_party[id(scope)] = (
+                not is_library(scope.get("__name__"))
+                and _is_installed(function.__code__.co_filename)
+                and not any(is_ours(_module_of(value)) for value in list(scope.values()))
+            )
+        return self._third_party[id(scope)]
+
     def _names_wanted(self, namespace: Any) -> Set[str]:
         reflects = not self._names.isdisjoint(_ANY_ATTRIBUTE) and not is_library(namespace.get("__name__"))
-        return self._names.intersection(namespace) | {name for name in namespace if reflects and name[:2] != "__"}
+        named: set[str] = namespace.keys() & self._names
+        return named | {name for name in namespace if name[:2] != "__"} if reflects else named
 
     def _watch(
-        self, path: str, read: _Reader, subject: object, *, common: bool = False, name: str | None = None
+        self, path: str, read: _Reader, subject: object, shortcut: _Reading | None = None, key: object = None
     ) -> None:
+        """With `shortcut` and `key`, the binding reads the same as `read` does."""
         parts = read(subject)
-        (self._common if common else self._watched).append((path, read, subject, parts))
-        if common:
-            self._shortcuts.append((subject, name, parts))
-        self._pending.extend((path, part) for part in parts)
+        (self._watched if shortcut is None else self._common).append((path, read, subject, parts))
+        if shortcut is not None:
+            self._shortcuts.append((shortcut, subject, key, parts))
+        self._pending.extend((path, part) for part in parts if type(part) not in _PLAIN_ATOMS)
 
     def _watch_entry(self, path: str, namespace: Any, name: str) -> None:
-        self._watch(path, lambda names: (names.get(name),), namespace, common=True, name=name)
+        self._watch(path, lambda names: (names.get(name),), namespace, _Reading.entry, name)
+
+    def _watch_attribute(self, path: str, subject: object, name: str) -> None:
+        shortcut = _Reading.attribute if hasattr(subject, name) else None
+        self._watch(path, lambda subject: (getattr(subject, name, None),), subject, shortcut, name)
 
     def _watch_cell(self, name: str, cell: types.CellType) -> None:
-        self._watch(name, self._held, cell, common=bool(self._held(cell)))
+        self._watch(name, self._held, cell, _Reading.attribute if self._held(cell) else None, "cell_contents")
 
     def _watch_absent(self, path: str, namespace: Any, absent: Collection[str]) -> None:
-        self._watch(path, lambda names: (names.keys().isdisjoint(absent),), namespace)
+        self._watch(path, lambda names: (names.keys().isdisjoint(absent),), namespace, _Reading.lacks, tuple(absent))
 
     def _visit(self, path: str, value: Any) -> None:
         if isinstance(value, enum.Enum):
@@ -213,7 +258,10 @@ class Snapshot:
             return
         self._seen[id(value)] = value
         self.is_complete &= not _reads_outside(value)
-        if isinstance(value, types.FunctionType):
+        if value is sys.modules:
+            self.is_complete = False
+            self._pending.extend((module.__name__, module) for module in _users_modules())
+        elif isinstance(value, types.FunctionType):
             self._visit_function(path, value)
         elif isinstance(value, types.ModuleType):
             self._visit_module(path, value)
@@ -223,7 +271,7 @@ class Snapshot:
             self._pending.extend((path, part) for part in parts(value))
             self._visit_subclassed(path, value)
         elif read := next((read for kinds, read in _READERS if isinstance(value, kinds)), None):
-            self._watch(path, read, value, common=type(value) in (dict, list))
+            self._watch(path, read, value, _CONTAINERS.get(type(value)))
             self._visit_subclassed(path, value)
         else:
             self._visit_instance(path, value)
@@ -236,14 +284,18 @@ class Snapshot:
         if is_library(function.__globals__.get("__name__")):
             self._pending.append((path, getattr(function, "__wrapped__", None)))
             return
-        self._watch(path, _function_parts, function)
+        for part in ("__code__", "__defaults__", "__kwdefaults__", "__dict__"):
+            self._watch_attribute(path, function, part)
         names = _names_in(function.__code__)
         self._names |= names
-        for name in names & function.__globals__.keys():
-            self._watch_entry(name, function.__globals__, name)
-        self._watch_absent("globals()", function.__globals__, names - function.__globals__.keys())
-        for name in imports_in(function.__code__):
-            self._visit_import(name, function.__globals__.get("__package__"))
+        self.is_complete &= names.isdisjoint(_UNSEEN_NAMES)
+        if self._is_whole or not self._is_third_party(function):
+            present = function.__globals__.keys() & names
+            for name in present:
+                self._watch_entry(name, function.__globals__, name)
+            self._watch_absent("globals()", function.__globals__, names - present)
+            for name in imports_in(function.__code__):
+                self._visit_import(name, function.__globals__.get("__package__"))
         for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
             if id(cell) in self._variables:
                 self._pending.extend((name, held) for held in self._held(cell))
@@ -282,8 +334,8 @@ class Snapshot:
             self._pending.append((path, kind))
             if attributes is not None:
                 self._visit_attributes(path, value, attributes)
-            if _slots(value):
-                self._watch(path, _slots, value)
+            for name in _slot_names(kind):
+                self._watch_attribute(path, value, name)
         else:
             self._watch_opaque(path, value)
 

@@ -7,6 +7,8 @@ import enum
 import functools
 import gc
 import pickle
+import runpy
+import sys
 import types
 import weakref
 
@@ -87,6 +89,7 @@ def holders():
         "grad": (tg.grad(lambda x: tg.sum(x * space.w)), lambda w: setattr(space, "w", w)),
         "default of getattr": (lambda x: x * getattr(module, "w", 1), lambda w: setattr(module, "w", w)),
         "globals": (lambda x: x * globals()["scale"], lambda w: globals().update(scale=w)),
+        "modules": (lambda x: x * sys.modules[__name__].scale, lambda w: globals().update(scale=w)),
         "context": (lambda x: x * variable.get(), variable.set),
         "weakref": (lambda x: x * reference().w, lambda w: setattr(layer, "w", w)),
         "numpy": (lambda x: x * tg.asarray(array, device="cpu")[-1], array.fill),
@@ -104,6 +107,23 @@ def test_a_change_is_noticed_wherever_it_is(name):
         assign(w)
         assert compiled(ones()).item() == w
     assert compiled.cache_size() == 1
+
+
+def test_an_installed_object_does_not_lead_through_the_whole_process(tmp_path, monkeypatch):
+    source = tmp_path / "site-packages" / "settings.py"
+    source.parent.mkdir()
+    source.write_text(
+        "import sys\nimport types\nusage = types.SimpleNamespace(calls=0)\n"
+        "class Settings:\n    gain = property(lambda self: self._gain if sys.modules and usage.calls >= 0 else 0)"
+    )
+    installed = runpy.run_path(str(source), {"__file__": str(source)})
+    settings, traces = installed["Settings"](), []
+    compiled = tg.jit(lambda x: (traces.append(1), x * settings.gain)[1])
+    for step, settings._gain in enumerate([2, 2, 3, 3]):
+        installed["usage"].calls += 1
+        monkeypatch.setitem(sys.modules, f"imported_at_{step}", types.ModuleType("late"))
+        assert compiled(ones()).item() == settings._gain
+    assert len(traces) == 2
 
 
 def test_a_function_that_advances_its_own_state_does_so_on_every_call():
