@@ -1,10 +1,12 @@
 // DLPack's capsules, both ways.
-#include "tegula/dlpack.h"
+#include "dlpack.h"
 
-#include <dlpack/dlpack.h>
 #include <nanobind/stl/pair.h>
 
-#include "binding.h"
+#include "device/device.h"
+#include "tegula/dlpack.h"
+#include "tegula/ops/creation.h"
+#include "tensor/borrow.h"
 
 namespace tegula::python {
 namespace {
@@ -34,26 +36,31 @@ nb::object wrap(Managed* (*share)(const Tensor&, const DlpackOptions&), const Te
   throw nb::python_error();
 }
 
+/// Null unless `capsule` is unused, and of that kind.
 template <class Managed>
-std::optional<Tensor> unwrap(nb::handle capsule) {
-  if (PyCapsule_IsValid(capsule.ptr(), fresh_name<Managed>) == 0) return std::nullopt;
-  auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), fresh_name<Managed>));
-  PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
-  const GilRelease released;
-  return from_dlpack(managed);
+Managed* contents(nb::handle capsule) {
+  if (PyCapsule_IsValid(capsule.ptr(), fresh_name<Managed>) == 0) return nullptr;
+  return static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), fresh_name<Managed>));
 }
 
-bool is_writable(nb::handle capsule) {
-  using Managed = DLManagedTensorVersioned;
-  if (PyCapsule_IsValid(capsule.ptr(), fresh_name<Managed>) == 0) return true;
-  const auto* managed = static_cast<Managed*>(PyCapsule_GetPointer(capsule.ptr(), fresh_name<Managed>));
-  return (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+template <class Visitor>
+auto visit_contents(nb::handle capsule, const Visitor& visit) {
+  if (auto* managed = contents<DLManagedTensor>(capsule)) return visit(managed);
+  if (auto* managed = contents<DLManagedTensorVersioned>(capsule)) return visit(managed);
+  fail(ErrorCode::invalid_argument, "from_dlpack: __dlpack__ gave no unused capsule");
 }
 
 Tensor from_capsule(nb::handle capsule) {
-  if (std::optional<Tensor> x = unwrap<DLManagedTensorVersioned>(capsule)) return *x;
-  if (std::optional<Tensor> x = unwrap<DLManagedTensor>(capsule)) return *x;
-  fail(ErrorCode::invalid_argument, "from_dlpack: __dlpack__ gave no unused capsule");
+  return visit_contents(capsule, [&]<class Managed>(Managed* managed) {
+    PyCapsule_SetName(capsule.ptr(), used_name<Managed>);
+    const GilRelease released;
+    return from_dlpack(managed);
+  });
+}
+
+bool lies_on(DLDevice place, const Device& device) {
+  if (place.device_type == kDLCUDA) return device.name() == str("cuda:", place.device_id);
+  return device.name() == from_dlpack_device({place.device_type, place.device_id}).name();
 }
 
 nb::any to_capsule(Tensor x, std::optional<std::intptr_t> stream, std::optional<Pair> max_version,
@@ -73,6 +80,28 @@ nb::any to_capsule(Tensor x, std::optional<std::intptr_t> stream, std::optional<
 
 }  // namespace
 
+DLDevice place_of(nb::handle capsule) {
+  return visit_contents(capsule, [](const auto* managed) { return managed->dl_tensor.device; });
+}
+
+bool is_writable(nb::handle capsule) {
+  const auto* managed = contents<DLManagedTensorVersioned>(capsule);
+  return managed == nullptr || (managed->flags & (DLPACK_FLAG_BITMASK_READ_ONLY | DLPACK_FLAG_BITMASK_IS_COPIED)) == 0;
+}
+
+std::optional<Tensor> borrow(nb::handle capsule, const Device& device, bool keeps_alive) {
+  const DLTensor* source = visit_contents(capsule, [](auto* managed) { return &managed->dl_tensor; });
+  if (!lies_on(source->device, device)) return std::nullopt;
+  // Taking the capsule over also checks its version.
+  const bool takes_over = keeps_alive || contents<DLManagedTensor>(capsule) == nullptr;
+  if (!takes_over) return tensor::borrow(*source, nullptr, device);
+  const Tensor owner = from_capsule(capsule);
+  const GilRelease released;
+  if (owner.device() == device) return owner;
+  return owner.size() == 0 ? zeros(owner.shape(), {owner.dtype(), device})
+                           : tensor::borrow(*source, owner.node(), device);
+}
+
 void bind_dlpack(nb::module_& module, nb::class_<Tensor>& tensor) {
   tensor
       .def("__dlpack__", to_capsule, nb::kw_only(), "stream"_a = nb::none(), "max_version"_a = nb::none(),
@@ -83,11 +112,14 @@ void bind_dlpack(nb::module_& module, nb::class_<Tensor>& tensor) {
       });
 
   module.def("_from_capsule", from_capsule, "capsule"_a);
-  module.def("_is_writable", is_writable, "capsule"_a);
+  module.def("_borrow", borrow, "capsule"_a, "device"_a, "keeps_alive"_a);
   module.def(
       "_dlpack_device", [](int type, int id) { return from_dlpack_device({type, id}); }, "type"_a, "id"_a,
       WithoutGil());
   module.def("_dlpack_stream", dlpack_stream, "device"_a);
+  module.def(
+      "_precede", [](const Device& device, std::intptr_t stream) { device.backend()->precede(stream); }, "device"_a,
+      "stream"_a, WithoutGil());
 }
 
 }  // namespace tegula::python

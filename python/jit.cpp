@@ -4,6 +4,7 @@
 #include <nanobind/stl/unique_ptr.h>
 
 #include "binding.h"
+#include "tensor/borrow.h"
 #include "tensor/promotion.h"
 #include "tensor/traced_function.h"
 
@@ -72,6 +73,29 @@ std::vector<Tensor> run(const TracedFunction& function, const AnyList& leaves, c
   }
 }
 
+/// Gives the results that have not been written to their destinations, and None for the rest.
+std::vector<std::optional<Tensor>> run_into(const TracedFunction& function, const AnyList& leaves,
+                                            const std::vector<Tensor>& destinations) {
+  Arguments arguments = to_arguments(leaves, {});
+  const GilRelease released;
+  eval(tensor::place_tensors(arguments));
+  std::vector<std::optional<Tensor>> rest;
+  for (auto destination = destinations.begin(); Tensor& result : function.run(arguments, destinations).tensors) {
+    const std::shared_ptr<graph::Storage>& memory = result.node()->value->storage;
+    const std::shared_ptr<graph::Storage>& wanted = destination++->node()->value->storage;
+    const bool is_there = memory && wanted && memory->buffer == wanted->buffer;
+    if (is_there) tensor::finish_checks(*memory, function.device());
+    rest.push_back(is_there ? std::nullopt : std::optional(std::move(result)));
+  }
+  return rest;
+}
+
+AnyList result_types(const TracedFunction& function) {
+  AnyList types;
+  for (const auto& [dtype, shape] : function.result_types()) types.append(nb::make_tuple(to_tuple(shape), dtype));
+  return types;
+}
+
 }  // namespace
 
 ExplainOptions explain_options(const std::string& emit, const std::optional<Target>& target,
@@ -97,6 +121,8 @@ void bind_jit(nb::module_& module) {
   nb::class_<TracedFunction>(module, "_Program")
       .def(nb::new_(&trace), "leaves"_a, "donated"_a, "body"_a)
       .def("run", run, "leaves"_a, "donated"_a)
+      .def("run_into", run_into, "leaves"_a, "destinations"_a)
+      .def("result_types", result_types, "The shape and the dtype of each result.")
       .def_static("signature", signature, "leaves"_a, "donated"_a,
                   "Equal for arguments that one program serves. None within a trace or a transform.")
       .def_static(

@@ -1,10 +1,6 @@
-// Launching a kernel that Python records. tegula/lang/_kernel.py sorts its arguments.
-#include <nanobind/stl/array.h>
-
-#include "device/device.h"
+// Launching a kernel that Python records.
 #include "lang.h"
-#include "tensor/borrow.h"
-#include "tensor/launcher.h"
+#include "launch_arguments.h"
 
 namespace tegula::python {
 namespace {
@@ -12,7 +8,6 @@ namespace {
 using tensor::Launcher;
 using tensor::TracedNumbers;
 using Body = nb::typed<nb::callable, void(AnyList)>;
-using Extents = std::array<std::int64_t, 3>;
 
 void record(const Body& body, const std::vector<KernelParameter>& parameters) {
   const GilAcquire acquired;
@@ -22,23 +17,6 @@ void record(const Body& body, const std::vector<KernelParameter>& parameters) {
     // The kernel is then recorded again, with an index dtype that may cure the error.
     if (!lang::Recorder::current().needs_wider_index()) throw;
   }
-}
-
-KernelArgument to_argument(nb::handle object) {
-  if (nb::isinstance<Tensor>(object)) return nb::cast<Tensor>(object);
-  if (nb::isinstance<Out>(object)) return nb::cast<Out>(object);
-  if (nb::isinstance<Inout>(object)) return nb::cast<Inout>(object);
-  if (const std::optional<Scalar> number = to_scalar(object)) return *number;
-  fail(ErrorCode::invalid_argument, "launch: no run-time scalar holds ", nb::repr(object).c_str());
-}
-
-/// It refers to `body`.
-tensor::LaunchRequest to_request(const Body& body, Extents grid, const AnyList& arguments,
-                                 const std::optional<Device>& device, const std::vector<int>& in_place) {
-  tensor::LaunchRequest request{
-      [&body](const auto& parameters) { record(body, parameters); }, {grid[0], grid[1], grid[2]}, {}, device, in_place};
-  for (const nb::handle argument : arguments) request.arguments.push_back(to_argument(argument));
-  return request;
 }
 
 nb::object to_python(Scalar number) {
@@ -72,6 +50,23 @@ TracedNumbers to_traced_numbers(nb::handle traced) {
           }};
 }
 
+/// It refers to `body`.
+tensor::LaunchRequest request_for(const Body& body, LaunchArguments& arguments) {
+  tensor::LaunchRequest request = arguments.take_request();
+  request.body = [&body](const auto& parameters) { record(body, parameters); };
+  return request;
+}
+
+nb::typed<nb::tuple, nb::any, nb::ellipsis> launch(const Launcher& launcher, const Body& body,
+                                                   LaunchArguments& arguments, nb::handle traced) {
+  tensor::LaunchRequest request = request_for(body, arguments);
+  if (!traced.is_none()) request.traced = to_traced_numbers(traced);
+  return arguments.finish([&] {
+    const GilRelease released;
+    return launcher.launch(request);
+  }());
+}
+
 }  // namespace
 
 void bind_launch(nb::module_& module) {
@@ -84,36 +79,26 @@ void bind_launch(nb::module_& module) {
             new (self) Out{to_shape(shape), dtype, number};
           },
           "shape"_a, "dtype"_a, "fill"_a.none());
-  nb::class_<Inout>(module, "Inout").def(nb::init<Tensor>());
+  nb::class_<InoutArray>(module, "Inout", "An array for a kernel to read and write. `inout` makes one.")
+      .def(nb::init<nb::object>());
+
+  nb::class_<LaunchArguments>(module, "Arguments")
+      .def(nb::init<std::string, nb::handle, const nb::tuple&, const nb::set&, const std::optional<DeviceLike>&>(),
+           "name"_a, "grid"_a, "given"_a, "fixed"_a, "device"_a.none())
+      .def_prop_ro("roles", &LaunchArguments::roles)
+      .def_prop_ro("constants", &LaunchArguments::constants)
+      .def_prop_ro("traced_numbers", &LaunchArguments::traced_numbers);
 
   nb::class_<Launcher>(module, "Launcher")
       .def(nb::init<std::string, std::vector<std::string>>())
-      .def(
-          "launch",
-          [](const Launcher& self, const Body& body, Extents grid, const AnyList& arguments,
-             const std::optional<Device>& device, const std::vector<int>& in_place, nb::handle traced) {
-            tensor::LaunchRequest request = to_request(body, grid, arguments, device, in_place);
-            if (!traced.is_none()) request.traced = to_traced_numbers(traced);
-            const GilRelease released;
-            return self.launch(request);
-          },
-          "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a, "traced"_a.none())
+      .def("launch", launch, "body"_a, "arguments"_a, "traced"_a.none())
       .def(
           "explain",
-          [](const Launcher& self, const Body& body, Extents grid, const AnyList& arguments,
-             const std::optional<Device>& device, const std::vector<int>& in_place, const std::string& emit,
+          [](const Launcher& self, const Body& body, LaunchArguments& arguments, const std::string& emit,
              const std::optional<Target>& target, const std::optional<std::string>& after) {
-            return self.explain(to_request(body, grid, arguments, device, in_place),
-                                explain_options(emit, target, after));
+            return self.explain(request_for(body, arguments), explain_options(emit, target, after));
           },
-          "body"_a, "grid"_a, "arguments"_a, "device"_a.none(), "in_place"_a, "emit"_a, "target"_a.none(),
-          "after"_a.none());
-
-  module.def("stands_for_number", [](const Tensor& x) { return x.node()->weak && x.ndim() == 0; });
-  module.def("device_of", [](const Tensor& x) { return x.node()->value->device; });
-  module.def("borrow_again", tensor::borrow_again, WithoutGil());
-  module.def(
-      "precede", [](const Device& device, std::intptr_t stream) { device.backend()->precede(stream); }, WithoutGil());
+          "body"_a, "arguments"_a, "emit"_a, "target"_a.none(), "after"_a.none());
 }
 
 }  // namespace tegula::python

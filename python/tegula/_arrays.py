@@ -1,5 +1,7 @@
 """Tensors from the arrays of other libraries."""
 
+import functools
+import sys
 from typing import Any
 
 import numpy as np
@@ -39,6 +41,29 @@ def capsule_of(array: Any, stream: int | None) -> Any:
         return array.__dlpack__(stream=stream, max_version=(1, 0))
     except TypeError:  # A producer from before DLPack 1.0.
         return array.__dlpack__(stream=stream)
+
+
+def follow_torch(caller: str, index: int, ours: int) -> int:
+    """Makes our stream wait for the work on PyTorch's current one, on the CUDA device `index`.
+
+    Gives the stream that must then be made to wait in turn, or 0 if there is none.
+    """
+    torch = sys.modules["torch"]
+    stream: int = torch._C._cuda_getCurrentRawStream(index)
+    if stream == 0:  # Ours takes turns with the default stream by itself.
+        return 0
+    if torch.cuda.is_current_stream_capturing():
+        raise Error(ErrorCode.unsupported, f"{caller}: a CUDA graph cannot capture Tegula's launches")
+    _as_torch_stream(ours, index).wait_stream(torch.accelerator.current_stream(index))
+    return stream
+
+
+@functools.cache
+def _as_torch_stream(handle: int, index: int) -> Any:
+    torch = sys.modules["torch"]
+    external = torch.cuda.ExternalStream(handle, index)
+    # Its base class does the same without Python.
+    return torch.Stream(stream_id=external.stream_id, device_index=index, device_type=external.device_type)
 
 
 def asarray(obj: Any, /, dtype: Dtype | str | None = None, device: Device | str | None = None) -> Tensor:

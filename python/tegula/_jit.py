@@ -53,6 +53,13 @@ def profile(work: Callable[[], object], /) -> Profile:
     return _core._profile(compute)
 
 
+def _untraced(leaves: list[Any]) -> list[Any]:
+    """With plain numbers in place of those that another `jit` function has given."""
+    if Number not in map(type, leaves):
+        return leaves
+    return [x.value if isinstance(x, Number) and x.arithmetic is None else x for x in leaves]
+
+
 class _Call(NamedTuple):
     leaves: list[Any]
     donated: list[int]
@@ -75,7 +82,7 @@ class _Trace:
     def __init__(self, function: Callable[..., Any], call: _Call) -> None:
         self.captures = Captures((getattr(function, "__name__", "function"), function))
         self.arithmetic = Arithmetic(len(call.leaves))
-        self._structure: Structure = None
+        self.structure: Structure = None
         self._numbers: list[tuple[int, int | None, Any]] = []  # The results that Python computes.
 
     def record(self, function: Callable[..., Any], call: _Call, stand_ins: Sequence[Tensor]) -> list[Tensor]:
@@ -87,7 +94,7 @@ class _Trace:
             leaves = [x.item() if isinstance(x, Number) and type(x.value) is bool else x for x in leaves]
         results: list[Any] = []
         try:
-            self._structure = flatten(call.apply(function, leaves), _RESULT_LEAVES, results)
+            self.structure = flatten(call.apply(function, leaves), _RESULT_LEAVES, results)
         finally:
             self.arithmetic.is_open = False
         for position, x in enumerate(results):
@@ -103,7 +110,7 @@ class _Trace:
         results = self.program.run(values, donated)
         for position, place, constant in self._numbers:
             results.insert(position, Number(constant if place is None else values[place]))
-        return results[0] if self._structure is None else unflatten(self._structure, iter(results))
+        return results[0] if self.structure is None else unflatten(self.structure, iter(results))
 
 
 class _Traces:
@@ -155,7 +162,7 @@ class _Traces:
         self._retraces += 1
         if self._retraces == _MANY_RETRACES:
             warnings.warn(
-                f"jit traces on every call, since '{path}' keeps changing; pass it as an argument", stacklevel=5
+                f"jit traces on every call, since '{path}' keeps changing; pass it as an argument", stacklevel=6
             )
 
 
@@ -185,15 +192,11 @@ class Jitted[Result]:
             of_instance: Result = self.__get__(args[0])(*args[1:], **kwargs)
             return of_instance
         call = self._flatten(args, kwargs)
-        leaves = call.leaves
-        if Number in map(type, leaves):
-            leaves = [x.value if isinstance(x, Number) and x.arithmetic is None else x for x in leaves]
-        signature = _core._Program.signature(leaves, call.donated)
-        if signature is None:
-            inlined: Result = call.apply(self._function, self._as_tensors(leaves))
+        found = self._find_trace(call)
+        if found is None:
+            inlined: Result = call.apply(self._function, self._as_tensors(_untraced(call.leaves)))
             return inlined
-        key = signature, call.positional, call.named, self._instance
-        trace, values = self._traces.find(key, leaves) or self._trace(key, call._replace(leaves=leaves))
+        trace, values = found
         result: Result = trace.run(values, call.donated)
         return result
 
@@ -223,6 +226,15 @@ class Jitted[Result]:
     def cache_size(self) -> int:
         """How many programs it holds."""
         return len(self._traces)
+
+    def _find_trace(self, call: _Call) -> tuple[_Trace, list[Any]] | None:
+        """With the arguments of its program. There is none within another trace, or a transform."""
+        leaves = _untraced(call.leaves)
+        signature = _core._Program.signature(leaves, call.donated)
+        if signature is None:
+            return None
+        key = signature, call.positional, call.named, self._instance
+        return self._traces.find(key, leaves) or self._trace(key, call._replace(leaves=leaves))
 
     def _as_tensors(self, leaves: list[Any]) -> list[Any]:
         """For a call within another trace, or a transform."""

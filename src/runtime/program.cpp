@@ -84,20 +84,23 @@ double Program::flops() const {
 }
 
 std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inputs,
-                                                   const std::function<void()>& starting) {
+                                                   const std::function<void()>& starting, const RunOptions& options) {
   check_interrupt();
   // Timing waits for the device anyway, and a time must not stand for work that failed.
   if (active_profile() != nullptr) synchronize(device_);
-  std::vector<Storage> buffers;
-  buffers.reserve(inputs.size() + allocations_.size());
-  buffers.assign(inputs.begin(), inputs.end());
+  std::vector<Storage> buffers(inputs.size() + allocations_.size());
+  for (std::size_t i = 0; i < options.destinations.size(); ++i) buffers[outputs_[i]] = options.destinations[i];
+  std::ranges::copy(inputs, buffers.begin());
   // The arena goes back to the pool as soon as the launches are enqueued, since a device works in order.
-  for (const std::int64_t bytes : allocations_) buffers.push_back({device_.pool().allocate(bytes)});
+  for (std::size_t i = 0; i < allocations_.size(); ++i) {
+    if (Storage& storage = buffers[inputs.size() + i]; !storage.buffer)
+      storage.buffer = device_.pool().allocate(allocations_[i]);
+  }
 
   const auto start = [&](std::uint32_t first_report) {
     if (prints_) device_.failures().prints().expect_lines();
     if (starting) starting();
-    replay(buffers, first_report);
+    replay(buffers, options.scalars, first_report);
   };
   backend::Status status;
   if (flow_->reports > 0 || prints_ || !std::ranges::all_of(inputs, &backend::Status::passed, &Storage::status) ||
@@ -121,8 +124,10 @@ std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inpu
   return results;
 }
 
-void Program::replay(std::span<const Storage> buffers, std::uint32_t first_report) {
+void Program::replay(std::span<const Storage> buffers, std::span<const std::uint64_t> scalars,
+                     std::uint32_t first_report) {
   const std::scoped_lock lock(mutex_);
+  if (!scalars.empty()) replayer_.set_last_scalars(scalars);
   backend::Device& backend = *device_.backend();
   Profile* profile = active_profile();
   if (profile == nullptr) return replayer_.run(backend, buffers, first_report);

@@ -15,6 +15,15 @@
 
 namespace tegula::runtime {
 
+/// What one run of a program may do differently.
+struct RunOptions {
+  /// For the last launch, in place of those that it was recorded with.
+  std::span<const std::uint64_t> scalars;
+  /// By output: the memory to write it to. Without a buffer, or where the output takes an input's place, that is the
+  /// program's choice.
+  std::span<const graph::Storage> destinations;
+};
+
 /// Threads may share it. Between runs it holds no memory but its constants.
 class Program {
  public:
@@ -30,10 +39,12 @@ class Program {
   /// Enqueues the launches on the inputs that are not constants, and gives the memory of each output. An error from
   /// before it calls `starting` has changed no input.
   std::vector<std::shared_ptr<graph::Storage>> run(std::span<const graph::Storage> inputs,
-                                                   const std::function<void()>& starting = {});
+                                                   const std::function<void()>& starting = {},
+                                                   const RunOptions& options = {});
 
  private:
-  void replay(std::span<const graph::Storage> buffers, std::uint32_t first_report);
+  void replay(std::span<const graph::Storage> buffers, std::span<const std::uint64_t> scalars,
+              std::uint32_t first_report);
 
   Device device_;
   std::vector<std::shared_ptr<const graph::Storage>> constants_;

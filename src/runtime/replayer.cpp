@@ -20,6 +20,12 @@ void Replayer::add(backend::Launch launch, std::vector<Patch> patches, int repor
   patches_.push_back(std::move(patches));
 }
 
+void Replayer::set_last_scalars(std::span<const std::uint64_t> scalars) {
+  if (launches_.empty() || std::ranges::equal(scalars, launches_.back().scalars)) return;
+  launches_.back().scalars.assign(scalars.begin(), scalars.end());
+  addresses_.clear();  // So that all is replayed.
+}
+
 void Replayer::run(backend::Device& device, std::span<const Storage> buffers, std::uint32_t first_report) {
   if (launches_.empty()) return;
   number_reports(first_report);

@@ -23,6 +23,8 @@ class Replayer {
 
   /// With a `report` of 0 or more, the launch reports to the one that is so far behind a run's first.
   void add(backend::Launch launch, std::vector<Patch> patches, int report);
+  /// Gives the last launch other scalars, from the next run on.
+  void set_last_scalars(std::span<const std::uint64_t> scalars);
 
   void run(backend::Device& device, std::span<const graph::Storage> buffers, std::uint32_t first_report);
   /// Leaves it to `work` to run them.

@@ -24,12 +24,10 @@ Tensor borrow(const Foreign& memory, const Device& device) {
   return from_storage(std::make_shared<graph::Storage>(storage), memory.dtype, layout, device, memory.may_change);
 }
 
-Tensor borrow_again(const Tensor& x, const Device& device) {
-  if (x.device() == device) return x;
-  if (x.size() == 0) return constant(0, x.dtype(), x.shape(), device);
-  const Layout& layout = x.node()->layout;
-  return borrow({address_of(x, layout.offset), x.node(), x.dtype(), Layout::of(layout.shape, layout.strides), true},
-                device);
+void finish_checks(const graph::Storage& storage, const Device& device) {
+  if (storage.status.passed()) return;
+  device.failures().settle();
+  storage.status.throw_if_failed();
 }
 
 Overlap overlap(const Tensor& a, const Tensor& b) {

@@ -1,6 +1,8 @@
 // Tensors over memory that is someone else's.
 #pragma once
 
+#include <dlpack/dlpack.h>
+
 #include <cstdint>
 #include <memory>
 
@@ -23,8 +25,12 @@ inline bool is_aligned(const void* address, Dtype dtype) {
 
 /// `memory` is on `device`, aligned to its elements, and not empty.
 Tensor borrow(const Foreign& memory, const Device& device);
-/// Borrowed `x` on `device`, which is its own with other options.
-Tensor borrow_again(const Tensor& x, const Device& device);
+/// `source` lies in the memory of `device`. Without an owner, the caller keeps that until the work on it is done.
+Tensor borrow(const DLTensor& source, std::shared_ptr<const void> owner, const Device& device);
+
+/// Waits for the checks that `storage` depends on, if there are any. Nobody could report one that fails once another
+/// library reads the memory.
+void finish_checks(const graph::Storage& storage, const Device& device);
 
 enum class Overlap : std::uint8_t { none, some, same };
 /// Of the memory from the first element to the last, of two tensors that have been evaluated.

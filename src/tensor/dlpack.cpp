@@ -45,18 +45,7 @@ std::shared_ptr<const void> take_over(Managed* managed) {
 }
 
 Tensor import_tensor(const DLTensor& source, std::shared_ptr<const void> owner) {
-  const Device device = from_dlpack_device({source.device.device_type, source.device.device_id});
-  const Dtype dtype = from_dlpack_dtype(source.dtype);
-  require(source.ndim >= 0, "from_dlpack: the rank is ", source.ndim);
-  const Shape shape(source.shape, source.shape + source.ndim);
-  require_shape("from_dlpack", shape);
-  if (element_count(shape) == 0) return zeros(shape, {dtype, device});
-
-  const void* origin = static_cast<const std::byte*>(source.data) + source.byte_offset;
-  require(is_aligned(origin, dtype), "from_dlpack: the memory is not aligned to its ", dtype, " elements");
-  const Strides strides =
-      source.strides != nullptr ? Strides(source.strides, source.strides + source.ndim) : row_major_strides(shape);
-  return borrow({origin, std::move(owner), dtype, Layout::of(shape, strides), true}, device);
+  return borrow(source, std::move(owner), from_dlpack_device({source.device.device_type, source.device.device_id}));
 }
 
 /// Whether a write to its memory would reach more than its own views: an equal result, a program or a pullback.
@@ -117,6 +106,21 @@ Managed* export_tensor(const Tensor& x, const DlpackOptions& options) {
 }
 
 }  // namespace
+
+Tensor tensor::borrow(const DLTensor& source, std::shared_ptr<const void> owner, const Device& device) {
+  const Dtype dtype = from_dlpack_dtype(source.dtype);
+  require(source.ndim >= 0, "from_dlpack: the rank is ", source.ndim);
+  const Shape shape(source.shape, source.shape + source.ndim);
+  require_shape("from_dlpack", shape);
+  if (element_count(shape) == 0) return zeros(shape, {dtype, device});
+
+  require(source.data != nullptr, "from_dlpack: the array has no memory");
+  const void* origin = static_cast<const std::byte*>(source.data) + source.byte_offset;
+  require(is_aligned(origin, dtype), "from_dlpack: the memory is not aligned to its ", dtype, " elements");
+  const Strides strides =
+      source.strides != nullptr ? Strides(source.strides, source.strides + source.ndim) : row_major_strides(shape);
+  return borrow({origin, std::move(owner), dtype, Layout::of(shape, strides), true}, device);
+}
 
 DlpackDevice to_dlpack_device(const Device& device) {
   const std::string& name = device.name();

@@ -1,6 +1,7 @@
 #include "tegula/launch.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstdlib>
 
 #include "core/bits.h"
@@ -69,6 +70,8 @@ Application sort_arguments(const std::string& name, const LaunchRequest& request
   std::vector<Tensor> inputs;
   std::vector<bool> donated;
   std::vector<graph::Type> results;
+  parameters.reserve(request.arguments.size());
+  inputs.reserve(request.arguments.size());
   for (int place = 0; place < std::ssize(request.arguments); ++place) {
     Parameter& parameter = parameters.emplace_back();
     const auto read = [&](Tensor tensor, bool may_overwrite) {
@@ -109,6 +112,7 @@ Application sort_arguments(const std::string& name, const LaunchRequest& request
 /// Equal for launches that one recording serves.
 std::string recording_key(const Application& application, const Grid& grid) {
   std::string key;
+  key.reserve(64 * (application.parameters.size() + 1));
   const auto device = reinterpret_cast<std::intptr_t>(application.device.backend().get());
   for (const std::int64_t number : {std::int64_t{device}, grid.x, grid.y, grid.z}) graph::append_key(key, number);
   for (const auto& [number, array, input, result] : application.parameters) {
@@ -127,7 +131,21 @@ struct Recording {
   lang::Call call;  ///< The slots of its buffers are places of arguments.
   std::string text;
   std::shared_ptr<const lang::Numbers> numbers;
+  std::int64_t serial = ++count;
+
+  static inline std::atomic<std::int64_t> count = 0;
 };
+
+/// Equal for launches that one program serves, whatever their numbers.
+std::string program_key(const Recording& recording, const Application& application) {
+  std::string key;
+  graph::append_key(key, recording.serial);
+  for (const auto& [number, array, input, result] : application.parameters) {
+    key += input < 0 ? 'n' : application.donated[input] ? 'd' : 'k';
+    if (input >= 0) graph::append_key(key, array.offset);
+  }
+  return key;
+}
 
 bool has_wide_integer(const std::vector<Scalar>& numbers) {
   return std::ranges::any_of(numbers, [](Scalar number) {
@@ -137,8 +155,19 @@ bool has_wide_integer(const std::vector<Scalar>& numbers) {
 
 std::vector<Scalar> number_arguments(const Parameters& parameters) {
   std::vector<Scalar> numbers;
+  numbers.reserve(parameters.size());
   for (const Parameter& parameter : parameters) numbers.push_back(parameter.number.value_or(0));
   return numbers;
+}
+
+/// The bits of the kernel's scalars, for the numbers among `parameters`.
+std::vector<std::uint64_t> scalars_for(const Recording& recording, const Parameters& parameters) {
+  std::vector<std::uint64_t> scalars = recording.call.scalars;
+  const std::vector<Scalar> arguments = number_arguments(parameters);
+  for (const lang::Numbers::Parameter& number : recording.numbers->parameters()) {
+    scalars[number.place] = to_bits(recording.numbers->evaluate(number, arguments), number.dtype);
+  }
+  return scalars;
 }
 
 /// Has `record` use an index dtype of 64 bits if an integer argument needs it, or what the kernel computes from those.
@@ -167,12 +196,9 @@ Tensor laid_out(const Tensor& x, const Layout& layout) {
 class UserKernel : public graph::Primitive {
  public:
   UserKernel(std::shared_ptr<const Recording> recording, Parameters parameters)
-      : recording_(std::move(recording)), parameters_(std::move(parameters)), scalars_(recording_->call.scalars) {
-    const std::vector<Scalar> arguments = number_arguments(parameters_);
-    for (const lang::Numbers::Parameter& number : recording_->numbers->parameters()) {
-      scalars_[number.place] = to_bits(recording_->numbers->evaluate(number, arguments), number.dtype);
-    }
-  }
+      : recording_(std::move(recording)),
+        parameters_(std::move(parameters)),
+        scalars_(scalars_for(*recording_, parameters_)) {}
 
   std::string name() const override { return recording_->call.kernel.name; }
 
@@ -293,7 +319,8 @@ struct Launcher::State {
 
   std::shared_ptr<const Recording> find_or_record(const LaunchRequest& request, const Application& application) {
     return wide_enough(request, application, [&](bool wide) -> std::shared_ptr<const Recording> {
-      std::string key = str(recording_key(application, request.grid), wide, ExportScope::is_active());
+      std::string key = recording_key(application, request.grid);
+      key += {static_cast<char>(wide), static_cast<char>(ExportScope::is_active())};
       if (auto known = recordings.find(key)) return known;
       return recordings.insert(std::move(key),
                                record(request, application, ExportScope::target_for(application.device), wide));
@@ -340,26 +367,31 @@ struct Launcher::State {
     require(TraceScope::current() == 0, name, ": jit cannot replay a write to another library's array");
     const Device& device = application.device;
     for (const Tensor& input : application.inputs) {
-      require_no_derivative(name + ": writing what depends on a tensor to another library's array", input);
+      if (!request.at_once)
+        require_no_derivative(name + ": writing what depends on a tensor to another library's array", input);
     }
     for (Tensor& input : application.inputs) input = place(input, device);
+    // Equal fills that were computed together would share their memory.
+    for (const auto& [number, array, input, result] : application.parameters) {
+      if (input >= 0 && std::holds_alternative<Out>(request.arguments[array.slot])) eval({application.inputs[input]});
+    }
     eval(application.inputs);
     join_aliases(application, request.in_place);
 
-    const graph::Graph graph = graph_of(application, find_or_record(request, application));
-    std::string key = cache_key(graph) + recording_key(application, request.grid);
+    const std::shared_ptr<const Recording> recording = find_or_record(request, application);
+    std::string key = program_key(*recording, application);
     std::shared_ptr<runtime::Program> program = programs.find(key);
-    if (!program) program = programs.insert(std::move(key), std::make_shared<runtime::Program>(graph, device));
+    if (!program) {
+      program =
+          programs.insert(std::move(key), std::make_shared<runtime::Program>(graph_of(application, recording), device));
+    }
 
     std::vector<graph::Storage> inputs;
     inputs.reserve(application.inputs.size());
     for (const Tensor& input : application.inputs) inputs.push_back(*input.node()->value->storage);
-    const std::vector<std::shared_ptr<graph::Storage>> outputs = program->run(inputs);
-    // Nobody could report a failed check once the owner reads the memory.
-    if (const backend::Status& status = outputs.front()->status; !status.passed()) {
-      device.failures().settle();
-      status.throw_if_failed();
-    }
+    const std::vector<std::shared_ptr<graph::Storage>> outputs =
+        program->run(inputs, {}, {.scalars = scalars_for(*recording, application.parameters)});
+    if (!request.in_place.empty()) finish_checks(*outputs.front(), device);
 
     std::vector<Tensor> results;
     for (const auto& [number, array, input, result] : application.parameters) {
@@ -382,7 +414,7 @@ Launcher::Launcher(std::string name, std::vector<std::string> argument_names)
 
 std::vector<Tensor> Launcher::launch(const LaunchRequest& request) const {
   Application application = sort_arguments(state_->name, request);
-  if (!request.in_place.empty()) return state_->run_now(request, std::move(application));
+  if (request.at_once || !request.in_place.empty()) return state_->run_now(request, std::move(application));
   std::shared_ptr<const Recording> recording = state_->find_or_record(request, application);
   if (request.traced) recording = state_->load_numbers(*recording, *request.traced, application);
   const auto primitive = std::make_shared<UserKernel>(std::move(recording), application.parameters);

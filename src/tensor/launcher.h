@@ -19,6 +19,9 @@ struct LaunchRequest {
   std::optional<Device> device;
   /// The places of those `Inout`s whose memory is borrowed, and is to be written where it lies.
   std::vector<int> in_place;
+  /// Enqueue it now, and keep none of its arguments, as is always done for a write in place. Not within a trace or a
+  /// transform.
+  bool at_once = false;
   /// With these, the numbers among `arguments` are only examples.
   std::optional<TracedNumbers> traced;
 };

@@ -135,6 +135,7 @@ TracedFunction::TracedFunction(const Arguments& arguments, const JitCache::Body&
   std::unordered_map<const Value*, int> places;
   for (std::size_t i = 0; i < roots.size(); ++i) {
     Result& result = results_.emplace_back(Result{traced.tensors[i].node()->layout, traced.tensors[i].node()->weak});
+    result_types_.push_back({traced.tensors[i].dtype(), traced.tensors[i].shape()});
     const int number = captured.roots[i];
     if (number >= std::ssize(captured.inputs)) {
       result.output = captured.add_output(number);
@@ -188,13 +189,29 @@ std::vector<Storage> TracedFunction::gather_inputs(Arguments& arguments) const {
   return inputs;
 }
 
-JitCache::Results TracedFunction::run(Arguments& arguments) const {
+std::vector<Storage> TracedFunction::gather_outputs(std::span<const Tensor> destinations) const {
+  std::vector<Storage> outputs;
+  for (std::size_t i = 0; i < destinations.size(); ++i) {
+    const Result& result = results_[i];
+    const graph::Node& node = *destinations[i].node();
+    const std::int64_t bytes = result_types_[i].bytes();
+    const bool is_whole_output = result.output >= 0 && result.layout.is_row_major() && result.layout.offset == 0 &&
+                                 bytes == values_[result.value].first.bytes();
+    if (!is_whole_output || bytes == 0 || node.layout.offset != 0) continue;
+    if (result.output >= std::ssize(outputs)) outputs.resize(result.output + 1);
+    outputs[result.output] = *node.value->storage;
+  }
+  return outputs;
+}
+
+JitCache::Results TracedFunction::run(Arguments& arguments, std::span<const Tensor> destinations) const {
   const auto give_up_donations = [&] {
     for (const Feed& feed : feeds_) {
       if (program_->overwrites(feed.input)) arguments[feed.argument.position].value = Tensor();
     }
   };
-  const std::vector<std::shared_ptr<Storage>> memory = program_->run(gather_inputs(arguments), give_up_donations);
+  const std::vector<std::shared_ptr<Storage>> memory =
+      program_->run(gather_inputs(arguments), give_up_donations, {.destinations = gather_outputs(destinations)});
   std::vector<std::shared_ptr<Value>> outputs;
   outputs.reserve(values_.size());
   for (const auto& [type, output] : values_) {

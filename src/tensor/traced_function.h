@@ -4,6 +4,7 @@
 #include <any>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -57,10 +58,16 @@ class TracedFunction {
 
   /// The tensors among `arguments` are evaluated. It empties those that it writes over, and after an error those that
   /// it may have. Threads may call it at once.
-  JitCache::Results run(Arguments& arguments) const;
+  ///
+  /// `destinations` is empty, or has borrowed row-major memory for each result. A result that is a whole output of the
+  /// program is written there, and then shares that memory.
+  JitCache::Results run(Arguments& arguments, std::span<const Tensor> destinations = {}) const;
+  /// The dtype and the shape of each result.
+  const std::vector<graph::Type>& result_types() const { return result_types_; }
 
  private:
   std::vector<graph::Storage> gather_inputs(Arguments& arguments) const;
+  std::vector<graph::Storage> gather_outputs(std::span<const Tensor> destinations) const;
 
   std::optional<Device> device_;
   graph::Graph graph_;
@@ -68,6 +75,7 @@ class TracedFunction {
   std::vector<Feed> feeds_;
   std::vector<std::pair<graph::Type, int>> values_;  // Each with its output.
   std::vector<Result> results_;
+  std::vector<graph::Type> result_types_;
   std::any structure_;
   std::unique_ptr<runtime::Program> program_;
 };

@@ -252,6 +252,36 @@ def test_tensors_and_arrays_mix(device, place):
     assert x.tolist() == [0, 1, 2, 3]
 
 
+def test_equal_fills_beside_arrays_have_memory_of_their_own(place):
+    def mark(theirs, first, second):
+        theirs[0], first[0], second[1] = 1, 2, 3
+
+    fill = tg.out(2, tg.int32, 0)
+    results = tg.launch(mark, 1, tg.inout(torch.zeros(2, device=place)), fill, fill)
+    assert [y.tolist() for y in results] == [[1, 0], [2, 0], [0, 3]]
+
+
+def test_one_program_serves_other_numbers_arrays_and_rows(device, place):
+    rows = tg.arange(16.0, device=device).reshape((4, 4))
+    for a in range(4):
+        y, theirs = torch.ones(4, device=place), torch.full((4,), a, dtype=torch.float32, device=place)
+        tg.launch(axpy, 1, a / 2, rows[a], tg.inout(y))
+        assert y.tolist() == [1 + a / 2 * (4 * a + i) for i in range(4)]
+        for start, out in [(a, tg.out(4, tg.float32, a)), (0, tg.inout(rows[0] * 0))]:
+            assert tg.launch(axpy, 1, a, theirs, out, device=device)[0].tolist() == [start + a * a] * 4
+    assert rows.reshape(16).tolist() == list(range(16))
+
+
+def test_a_trace_keeps_the_array_that_it_captures(place):
+    def shifted(y):
+        return tg.launch(axpy, 1, 1.0, torch.full((64,), 5.0, device=place), tg.inout(y))[0]
+
+    compiled, y = tg.jit(shifted), tg.ones(64, device=place)
+    for _ in range(3):
+        litter = [torch.zeros(64, device=place) for _ in range(8)]
+        assert compiled(y).tolist() == [6] * len(litter[0])
+
+
 def test_launches_are_in_order_with_the_current_stream(place):
     size = 64 if place == "cpu" else 4096
     for stream in [None] if place == "cpu" else [None, torch.cuda.Stream()]:

@@ -8,6 +8,8 @@ import sys
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from torch.testing import assert_close
 
 import tegula as tg
@@ -75,6 +77,51 @@ def test_results_are_pytorchs_to_write_to(place):
         assert [each.tolist() for each in results] == [[0, 1, 2], [2, 1, 0], [0, 1, 2]]
         for each in results:
             each.zero_()
+
+
+def test_equal_results_and_their_views_have_memory_of_their_own(place):
+    def several(x):
+        y = x + 1
+        return y, x + 1, y.T, y[0], y[:0]
+
+    x = torch.arange(6.0, device=place).reshape(2, 3)
+    for got, want in zip(tg.torch.wrap(several)(x), several(x), strict=True):
+        assert_close(got, want)
+        got.zero_()
+
+
+def test_numbers_may_decide_the_results(place):
+    wrapped, x = tg.torch.wrap(lambda x, n: [x[:n] * (1 / n)] * n), torch.ones(4, device=place)
+    for n in (1, 2):
+        assert_close(wrapped(x, n), [x[:n] / n] * n)
+
+
+def test_calls_are_in_order_with_the_current_stream(place):
+    size, halve = 64 if place == "cpu" else 4096, tg.torch.wrap(lambda x: x / 2)
+    for stream in [None] if place == "cpu" else [None, torch.cuda.Stream()]:
+        with torch.cuda.stream(stream):
+            ones, total = torch.ones(size, size, device=place), 0
+            for _ in range(8):
+                x = ones @ ones  # Slow, so a call that does not wait reads too early.
+                total = total + halve(x)
+                x.fill_(float("nan"))
+            assert (total == 4 * size).all()
+
+
+def test_what_pytorch_only_notes_of_a_tensor_is_not_lost(place):
+    double, x = tg.torch.wrap(lambda x: x * 2), torch.ones(2, device=place)
+    assert double(torch._neg_view(x)).tolist() == [-2, -2]
+    assert double(torch._efficientzerotensor(2, device=place)).tolist() == [0, 0]
+    assert double(x.to("meta")).shape == (2,)
+    assert "tegula.call" in make_fx(lambda x: double(x))(x).code
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match="jvp"):
+        double(forward_ad.make_dual(x, x))
+
+
+def test_within_a_transform_of_tegulas(place):
+    double, theirs = tg.torch.wrap(lambda x: x * 2), torch.ones(2, device=place)
+    slope = tg.grad(lambda x: tg.sum(x * tg.from_dlpack(double(theirs))))
+    assert slope(tg.ones(2, device=place)).tolist() == [2, 2]
 
 
 @cases("compiled", [False, True])

@@ -5,21 +5,22 @@ import inspect
 import re
 import threading
 import types
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
 from .._core import Device, Dtype, ErrorCode, Explanation, Target, _lang
 from .._error import Error
 from .._jit import Emit
-from .._numbers import plain
+from .._numbers import Number, plain
 from .._snapshot import Snapshot, identity
-from ._arguments import Arguments, Constant, GridLike, Role
+from ._arguments import GridLike, Role, TracedNumbers
 from ._recording import new_recording, pin
 from ._runtime import callee
 from ._tile import Tile, record
 from ._view import View
 
 _MOST_SPECIALISATIONS = 64
+_INTEGER = {int}
 
 
 class _Specialisation(NamedTuple):
@@ -62,24 +63,23 @@ class Kernel:
         **constants: Any,
     ) -> Explanation:
         """The kernel that `launch` would run with these arguments, as `emit` or `after` names. Nothing runs."""
-        given = Arguments(self.__name__, grid, arguments, self._fixed, device)
-        return self._launcher(given, constants).explain(*self._request(given, constants), emit, target, after)
+        given = _lang.Arguments(self.__name__, grid, arguments, self._fixed, device)
+        body = functools.partial(self._record, given, constants)
+        return self._launcher(given, constants).explain(body, given, emit, target, after)
 
     def _launch(
-        self, grid: GridLike, arguments: Sequence[Any], constants: dict[str, Any], device: Device | str | None
+        self, grid: GridLike, arguments: tuple[Any, ...], constants: dict[str, Any], device: Device | str | None
     ) -> tuple[Any, ...]:
-        given = Arguments(self.__name__, grid, arguments, self._fixed, device)
-        constants = {name: plain(value) for name, value in constants.items()}
-        launcher = self._launcher(given, constants)
-        return given.finish(launcher.launch(*self._request(given, constants), given.traced_numbers()))
+        given = _lang.Arguments(self.__name__, grid, arguments, self._fixed, device)
+        if Number in map(type, constants.values()):
+            constants = {name: plain(value) for name, value in constants.items()}
+        body, numbers = functools.partial(self._record, given, constants), given.traced_numbers
+        return self._launcher(given, constants).launch(body, given, numbers and TracedNumbers(numbers))
 
-    def _request(self, given: Arguments, constants: dict[str, Any]) -> tuple[Any, Any, list[Any], Any, list[int]]:
-        body = functools.partial(self._record, given.roles, constants)
-        return body, given.grid, given.passed, given.device, given.in_place
-
-    def _launcher(self, given: Arguments, constants: dict[str, Any]) -> _lang.Launcher:
-        roles = [_key(role.value) if isinstance(role, Constant) else role for role in given.roles]
-        key = (*roles, *((name, _key(value)) for name, value in constants.items()))
+    def _launcher(self, given: _lang.Arguments, constants: dict[str, Any]) -> _lang.Launcher:
+        values = *given.constants, *constants.values()
+        # Integers, which are the most common, stand for themselves.
+        key = given.roles, tuple(constants), values if _INTEGER.issuperset(map(type, values)) else _key(list(values))
         known = self._specialisations.get(key)
         if known is not None and known.state.changed() is None:
             return known.launcher
@@ -88,10 +88,9 @@ class Kernel:
             self._signature.bind(*given.roles, **constants)
         except TypeError as error:
             raise Error(ErrorCode.invalid_argument, f"{self.__name__}: {error}") from None
-        passed = [i for i, role in enumerate(given.roles) if not isinstance(role, Constant)]
+        passed = [i for i, role in enumerate(given.roles) if role != Role.CONSTANT]
         launcher = _lang.Launcher(self.__name__, [self._names[i] for i in passed if i < len(self._names)])
-        values = [self.__wrapped__, *constants.values(), *(r.value for r in given.roles if isinstance(r, Constant))]
-        state = Snapshot(("", value) for value in values)
+        state = Snapshot((("", value) for value in (self.__wrapped__, *values)), whole=True)
         with self._lock:
             self._specialisations.pop(key, None)
             if state.is_complete:
@@ -100,10 +99,11 @@ class Kernel:
                 del self._specialisations[next(iter(self._specialisations))]
         return launcher
 
-    def _record(self, roles: list[Role | Constant], constants: dict[str, Any], parameters: list[Any]) -> None:
+    def _record(self, given: _lang.Arguments, constants: dict[str, Any], parameters: list[Any]) -> None:
         with new_recording() as recording:
-            rest = iter(parameters)
-            values = [role.value if isinstance(role, Constant) else _parameter(role, next(rest)) for role in roles]
+            fixed, rest = iter(given.constants), iter(parameters)
+            roles = map(Role, given.roles)
+            values = [next(fixed) if role is Role.CONSTANT else _parameter(role, next(rest)) for role in roles]
             try:
                 result = self(*values, **constants)
             except NameError as error:

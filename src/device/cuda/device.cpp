@@ -141,10 +141,11 @@ class Device final : public backend::Device, public backend::MemoryGauge, public
   backend::ForeignStream stream() const override { return reinterpret_cast<backend::ForeignStream>(stream_->handle()); }
 
   void precede(backend::ForeignStream other) override {
-    if (other == stream()) return;
-    const Stream::Scope scope(*stream_);
     // DLPack's numbers for the default streams are the driver's own handles for them.
     auto* const handle = reinterpret_cast<CUstream>(other);  // NOLINT(performance-no-int-to-ptr)
+    // Ours takes turns with the legacy one by itself.
+    if (handle == stream_->handle() || handle == CU_STREAM_LEGACY) return;
+    const Stream::Scope scope(*stream_);
     check(driver().cuStreamWaitEvent(handle, stream_->mark().get(), 0), "ordering another library's stream");
   }
 

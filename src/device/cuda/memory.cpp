@@ -41,7 +41,9 @@ class Loans::Borrowed final : public backend::Buffer {
  public:
   Borrowed(std::shared_ptr<Loans> loans, void* address, std::shared_ptr<void> owner)
       : loans_(std::move(loans)), address_(address), owner_(std::move(owner)) {}
-  ~Borrowed() override { loans_->end(std::move(owner_)); }
+  ~Borrowed() override {
+    if (owner_) loans_->end(std::move(owner_));
+  }
 
   void* address() const override { return address_; }
 
