@@ -222,3 +222,22 @@ def test_a_cluster_shares_its_loads_unless_its_blocks_take_different_steps(devic
     (a, a64), (b, b64) = normal((192, 192), HALF, device), normal((192, 64), HALF, device)
     read = np.kron(np.tri(3), np.ones((64, 64))) if triangular else 1
     check(device, product_in_clusters, 3, (a, b), (a64 * read) @ b64, [says], triangular=triangular)
+
+
+@tl.kernel
+def product_in_odd_steps(a, b, c):
+    """What lies beside a step's columns is not the step's to use."""
+    total = tl.zeros((64, 64), tg.float32)
+    for k in range(-64, a.shape[1], 64):
+        total = tl.dot(tl.load(a, (0, k), (64, 48)), tl.load(b, (k, 0), (48, 64)), total)
+    c[:64, :64] = total
+
+
+def test_steps_that_are_no_power_of_two(device):
+    need_hardware(device)
+    a, b = generator().integers(-3, 4, (2, 168, 168)).astype(np.float16)
+    is_used = np.arange(168) % 64 < 48
+    want = a[:64, is_used].astype(np.float64) @ b[is_used, :64]
+    a[:, ~is_used] = b[~is_used] = np.nan
+    arguments = [tg.asarray(x, device=device) for x in (a, b)]
+    check(device, product_in_odd_steps, 1, arguments, want, ["asynchronous copies, 3 stages"])

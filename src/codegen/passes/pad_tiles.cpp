@@ -1,6 +1,8 @@
 // Padding holds arbitrary values. Only the operations that could let them out need care.
 #include <algorithm>
+#include <set>
 
+#include "codegen/facts.h"
 #include "codegen/passes/passes.h"
 #include "codegen/passes/rewrite.h"
 #include "core/extent.h"
@@ -16,10 +18,41 @@ Shape without_ones(Shape shape) {
   return shape;
 }
 
+/// Tiles, each with an axis.
+using Axes = std::set<std::pair<Value, int>>;
+
+/// Where a product's operand comes straight from a load, that load can give zeros for the padding along k. Masking them
+/// afterwards would take the operand through registers, and out of the pipeline.
+Axes find_zeros_to_load(const ir::Kernel& kernel) {
+  const Facts facts(kernel);
+  Axes zeros;
+  const auto consider = [&](Value operand, int k_axis) {
+    const ir::Op* transpose = facts.defined_by(operand, Opcode::transpose);
+    const ir::Op* load = facts.defined_by(transpose != nullptr ? transpose->operands[0] : operand, Opcode::load);
+    if (load == nullptr) return;
+    const ir::Access access = ir::Access::of(*load);
+    const int axis = transpose != nullptr ? static_cast<int>(transpose->attributes[k_axis]) : k_axis;
+    const auto& [dtype, shape] = kernel.type(load->result());
+    const auto along = std::ranges::find(access.axes, axis, &ir::Access::Axis::tile_axis);
+    if (along == access.axes.end() || facts.constant(access.data) != 0 || !kernel.type(along->index).shape.empty())
+      return;
+    // A vector must lie wholly inside the view or outside it.
+    if (facts.constant(along->stride) == 1 && shape[axis] % facts.aligned_run(access, dtype) != 0) return;
+    zeros.emplace(load->result(), axis);
+    zeros.emplace(operand, k_axis);
+  };
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    if (op.code != Opcode::dot) return;
+    consider(op.operands[0], 1);
+    consider(op.operands[1], 0);
+  });
+  return zeros;
+}
+
 class Padder {
  public:
-  Padder(ir::Kernel& kernel, const std::vector<ir::Type>& original, Rewriter& out)
-      : kernel_(kernel), original_(original), out_(out) {}
+  Padder(ir::Kernel& kernel, const std::vector<ir::Type>& original, const Axes& zeros, Rewriter& out)
+      : kernel_(kernel), original_(original), zeros_(zeros), out_(out) {}
 
   void pad(ir::Op& op) {
     switch (op.code) {
@@ -31,9 +64,10 @@ class Padder {
       case Opcode::argsort: fill_padding(op.operands[0], static_cast<int>(op.attributes[0]), -1); break;
       case Opcode::scatter: fill_padding(op.operands[1], static_cast<int>(op.attributes[0]), -1); break;
       case Opcode::dot:
-        fill_padding(op.operands[0], 1, 0);
-        fill_padding(op.operands[1], 0, 0);
+        if (!zeros_.contains({op.operands[0], 1})) fill_padding(op.operands[0], 1, 0);
+        if (!zeros_.contains({op.operands[1], 0})) fill_padding(op.operands[1], 0, 0);
         break;
+      case Opcode::load: end_view_with_tile(op); break;
       case Opcode::atomic:
       case Opcode::store: {
         ir::Access access = ir::Access::of(op);
@@ -72,6 +106,19 @@ class Padder {
   void fill_padding(Value& tile, int axis, int fill) {
     if (!is_padded(tile, axis)) return;
     tile = out_.apply(Opcode::select, {inside(tile, axis), tile, out_.constant(fill, out_.type(tile).dtype)});
+  }
+
+  void end_view_with_tile(ir::Op& load) {
+    ir::Access access = ir::Access::of(load);
+    for (ir::Access::Axis& axis : access.axes) {
+      if (!zeros_.contains({load.result(), axis.tile_axis}) || !is_padded(load.result(), axis.tile_axis)) continue;
+      const Value extent = out_.constant(shape(load.result())[axis.tile_axis], kernel_.index_dtype);
+      const Value end = out_.apply(Opcode::add, {axis.index, extent});
+      // A size is never negative, although a tile may start before the view.
+      const Value least = out_.constant(0, kernel_.index_dtype);
+      axis.size = out_.apply(Opcode::minimum, {axis.size, out_.apply(Opcode::maximum, {end, least})});
+    }
+    access.write_to(load);
   }
 
   Value gather(Value tile, Value positions, int axis) {
@@ -158,6 +205,7 @@ class Padder {
 
   ir::Kernel& kernel_;
   const std::vector<ir::Type>& original_;
+  const Axes& zeros_;
   Rewriter& out_;
 };
 
@@ -165,8 +213,9 @@ class Padder {
 
 void pad_tiles(ir::Kernel& kernel) {
   const std::vector<ir::Type> original = kernel.types;
+  const Axes zeros = find_zeros_to_load(kernel);
   for (ir::Type& type : kernel.types) std::ranges::transform(type.shape, type.shape.begin(), ceil_pow2);
-  rewrite(kernel, kernel.body, [&](Rewriter& out, ir::Op& op) { Padder(kernel, original, out).pad(op); });
+  rewrite(kernel, kernel.body, [&](Rewriter& out, ir::Op& op) { Padder(kernel, original, zeros, out).pad(op); });
 }
 
 }  // namespace tegula::codegen
