@@ -129,7 +129,8 @@ State compile(const ir::Kernel& kernel, const Target& target) {
 Program lower(const ir::Kernel& kernel, const Target& target) { return compile(kernel, target).program; }
 
 std::string report(const ir::Kernel& kernel, const Target& target) {
-  const State state = compile(kernel, target);
+  State state = compile(kernel, target);
+  remark_on_source(kernel, state.program, target, state.remarks);
   return format_report(state.remarks, state.program);
 }
 

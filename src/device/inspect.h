@@ -7,8 +7,13 @@
 
 namespace tegula::backend {
 
-/// Lines on the registers and the spills that ptxas gives CUDA C++ that was printed for `target`, or on why it cannot
-/// be asked.
-std::string inspect_cuda(const std::string& source, const Target& target);
+struct Inspection {
+  std::string summary;  ///< Lines on the registers and the spills, or on why the compiler cannot be asked.
+  bool spills = false;
+  std::string why_serialized;  ///< Empty unless a warpgroup's matrix instructions must wait for each other.
+};
+
+/// What ptxas makes of CUDA C++ that was printed for `target`.
+Inspection inspect_cuda(const std::string& source, const Target& target);
 
 }  // namespace tegula::backend

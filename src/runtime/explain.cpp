@@ -4,11 +4,14 @@
 
 #include "codegen/codegen.h"
 #include "codegen/cuda/architecture.h"
+#include "codegen/report.h"
 #include "codegen/spirv/spirv.h"
 #include "codegen/wgsl/wgsl.h"
 #include "core/text.h"
+#include "device/device.h"
 #include "device/inspect.h"
 #include "graph/plan.h"
+#include "runtime/tuner.h"
 
 namespace tegula {
 namespace {
@@ -26,6 +29,12 @@ std::string print(const ir::Kernel& kernel, const Target& target, const ExplainO
     case Emit::wgsl: return codegen::print_wgsl(codegen::lower(kernel, target), target);
   }
   return {};
+}
+
+/// ptxas knows no line of the kernel's source, so a loss is put down to the likeliest.
+std::string ask_ptxas(const ir::Kernel& kernel, const Target& target) {
+  const backend::Inspection found = backend::inspect_cuda(print(kernel, target, {.emit = Emit::cuda}), target);
+  return found.summary + codegen::format_register_losses(kernel, found.spills, found.why_serialized);
 }
 
 }  // namespace
@@ -51,11 +60,14 @@ Explanation runtime::explain(const graph::Graph& graph, const Device& device, co
   const bool is_cuda = device.name().starts_with("cuda") ? target == device.target() : target == h100();
   const bool asks_ptxas = options.emit == Emit::report && options.after.empty() && is_cuda;
   std::unordered_set<std::string> seen;
-  const auto record_one = [&](const graph::Step& step) { return step.record(target); };
+  const bool is_tuned = device.backend()->identity().options.autotune && target == device.target();
+  const auto record_one = [&](const graph::Step& step) {
+    return is_tuned ? call_as_last_tuned(step, device) : step.record(target);
+  };
   for (const lang::Call& call : graph::record(plan.steps, record_one).distinct) {
     if (!seen.insert(ir::to_string(call.kernel)).second) continue;
     std::string source = print(call.kernel, target, options);
-    if (asks_ptxas) source += backend::inspect_cuda(print(call.kernel, target, {.emit = Emit::cuda}), target);
+    if (asks_ptxas) source += ask_ptxas(call.kernel, target);
     explanation.kernels.push_back({call.kernel.name, std::move(source)});
   }
   return explanation;

@@ -62,13 +62,15 @@ def test_a_cpu_has_no_passes():
 
 
 @tl.kernel
-def product(a, b, c, *, rows=128, until_large=False):
+def product(a, b, c, *, rows=128, until_large=False, use_tma=False):
     total, k = tl.zeros((rows, 128), tg.float32), tl.block_id(0) * 64
     while tl.max(total) < 100 if until_large else k < a.shape[1]:
         left = a[:rows, k : k + 64]
         total = tl.dot(left, b[:128, k : k + 64].T, total)
         k += 64
     c[:rows, :128] = total
+    if use_tma:
+        tl.atomic_add(c[:rows, 1:129], total, use_tma=True)
 
 
 def report(columns=512, **constants):
@@ -97,6 +99,9 @@ def test_a_report_tells_what_a_kernel_has_got():
         ({"columns": 511}, "left = a", "not known to be aligned to 16 bytes"),
         ({"until_large": True}, "left = a", "the `while` on line"),
         ({"rows": 32}, "total = tl.dot", "needs 64 rows"),
+        ({"rows": 96}, "total = tl.dot", "25% of the product .* padded to powers of two"),
+        ({"rows": 512}, "total = tl.dot", r"kept in memory; the largest tile is this float32\[512, 128\]"),
+        ({"use_tma": True}, "tl.atomic_add(c", "TMA for this addition"),
     ],
 )
 def test_a_report_tells_what_was_lost_where_and_why(options, line, reason):

@@ -44,6 +44,28 @@ TEST(Tuner, AKernelWithAtomicsGivesTheResultOfOneRun) {
   EXPECT_GT(gpu.kernels().compilations(), 4);
 }
 
+TEST(Tuner, TakesAWhileUnlessItsConditionComesFromMemory) {
+  using namespace lang;
+  const Device gpu = tuning("webgpu", "");
+  const auto add_squares = [](View x, View y, bool steps_by_data) {
+    Tile total = zeros({4, 4}, float32), k = block_id(0);
+    while_([&] { return k < x.shape(1); },
+           [&] {
+             const Tile tile = load(x, {0, k}, {4, 4});
+             total = dot(tile, transpose(tile), total);
+             k += steps_by_data ? astype(4 * load(x, {0, 0}), int32) : 4;
+           });
+    store(y, {0, 0}, total);
+  };
+  const Tensor x = asarray(std::vector<float>(32, 1), {4, 8}, {.device = gpu});
+  for (const bool steps_by_data : {false, true}) {
+    const auto before = gpu.kernels().compilations();
+    const auto [y] = launch(add_squares, {1}, x, out({4, 4}, float32), steps_by_data);
+    EXPECT_EQ(y.to_vector<float>(), std::vector<float>(16, 8));
+    EXPECT_EQ(gpu.kernels().compilations() - before > 2, !steps_by_data);
+  }
+}
+
 TEST(Tuner, LeavesAKernelThatWouldSkipItsWorkOnZeros) {
   using namespace lang;
   const Device gpu = tuning("webgpu", "");

@@ -25,6 +25,16 @@ int total_before(const std::string& log, std::string_view label) {
   return total;
 }
 
+/// ptxas's own words, without the name of the function at their end.
+std::string why_serialized(const std::string& log) {
+  constexpr std::string_view lead = "serialized due to ";
+  const std::size_t start = log.find(lead);
+  if (start == std::string::npos) return "a reason that it does not give";
+  const std::string line = log.substr(start + lead.size(), log.find('\n', start) - start - lead.size());
+  return line.substr(
+      0, std::min({line.find(" in function"), line.find(" in the function"), line.find(" for the function")}));
+}
+
 Cubin compile_for_blocks(const std::string& source, std::vector<std::string> options, int resident) {
   options.push_back(str("--ptxas-options=--minnctapersm=", resident));
   return nvrtc_compile(source, options);
@@ -84,19 +94,18 @@ Diagnostics Diagnostics::parse(const std::string& log) {
 
 }  // namespace tegula::cuda
 
-std::string tegula::backend::inspect_cuda(const std::string& source, const Target& target) {
+tegula::backend::Inspection tegula::backend::inspect_cuda(const std::string& source, const Target& target) {
   // The oldest architecture that has the target's instructions.
   const cuda::Architecture architecture{target.bulk_copy ? 90 : target.converts_float8 ? 89 : 80};
-  cuda::Diagnostics found;
+  std::string log;
   try {
-    found = cuda::Diagnostics::parse(cuda::compile(source, architecture).log);
+    log = cuda::compile(source, architecture).log;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::unavailable) throw;
-    return str("registers: unknown (", error.what(), ")\n");
+    return {str("registers: unknown (", error.what(), ")\n")};
   }
-  std::string text = str("registers: ", found.registers, " a thread, on ", architecture.name(),
-                         "\nspills: ", found.spill_bytes, " bytes\n");
-  if (found.spill_bytes > 0) text += "lost: some values are kept in memory; use smaller tiles, or more threads\n";
-  if (found.wgmma_serialized) text += "lost: ptxas runs the warpgroup's matrix instructions one at a time\n";
-  return text;
+  const cuda::Diagnostics found = cuda::Diagnostics::parse(log);
+  return {str("registers: ", found.registers, " a thread, on ", architecture.name(), "\nspills: ", found.spill_bytes,
+              " bytes\n"),
+          found.spill_bytes > 0, found.wgmma_serialized ? cuda::why_serialized(log) : ""};
 }
