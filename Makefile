@@ -43,8 +43,8 @@ test: configure-tests  ## Run every test
 	@# The programs of real cards, in the interpreter.
 	PYTHONPATH=build/interpreted OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal \
 		tests/fuzz tests/python/test_attention.py tests/python/test_matmul.py tests/python/test_float8.py \
-		tests/python/test_pipelining.py \
-		-k "cuda and (float16 or random_cases or pipelining or (float8 and not every_pair))"
+		tests/python/test_pipelining.py tests/python/test_gallery.py tests/python/test_lang_library.py \
+		-k "cuda and (float16 or random_cases or pipelining or gallery or a_batch or (float8 and not every_pair))"
 	.deps/bin/python -m pytest tests/web
 
 fuzz: export VK_DRIVER_FILES ?= $(DEPS)/share/vulkan/icd.d/lvp_icd.x86_64.json
@@ -82,6 +82,8 @@ bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
 	@.deps/bin/python scripts/link_package.py build/python
 	.deps/bin/python bench/run.py --output build/bench $(ARGS)
 	$(if $(ARGS),,.deps/bin/python bench/sweep.py)
+	$(if $(ARGS),,.deps/bin/python bench/users_kernels.py)
+	$(if $(ARGS),,.deps/bin/python bench/host_time.py)
 	$(if $(ARGS),,.deps/bin/python bench/decode.py)
 
 clean:  ## Remove what was built; .deps stays

@@ -1,5 +1,7 @@
 import functools
 import json
+import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -74,6 +76,17 @@ def test_the_sweep_checks_and_times_each_family():
         [sys.executable, script, "--small", "--cases", "6"], check=True, capture_output=True, text=True
     )
     assert all(f"| {family} | 6 |" in run.stdout for family in ["products", "attention", "convolutions", "rows"])
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "rows"), [("users_kernels", ["--small"], 7), ("host_time", ["--device", "cpu"], 5)]
+)
+def test_a_table_has_every_row(name, options, rows, monkeypatch, capsys):
+    bench = Path(__file__).parents[2] / "bench"
+    monkeypatch.syspath_prepend(bench)
+    monkeypatch.setattr(sys, "argv", [name, *options])
+    runpy.run_path(str(bench / f"{name}.py"), run_name="__main__")
+    assert len(re.findall(r"^\| [^|]+ \| \d+\.\d+ \|", capsys.readouterr().out, re.M)) == rows
 
 
 def test_the_benchmark_checks_times_and_reports_every_row(tmp_path):
