@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
+from torch.utils import dlpack
 
 import tegula as tg
 import tegula.lang as tl
@@ -51,7 +52,7 @@ def rows(x: torch.Tensor, y: torch.Tensor) -> Iterator[Row]:
 def check(row: Row, want: torch.Tensor) -> None:
     with row.stream or contextlib.nullcontext():
         got = row.call()
-        if not torch.equal(got if isinstance(got, torch.Tensor) else torch.from_dlpack(got), want):
+        if not torch.equal(got if isinstance(got, torch.Tensor) else dlpack.from_dlpack(got), want):
             raise ArithmeticError(f"{row.name} gives a wrong result")
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 import torch
+from torch.utils import dlpack
 
 import tegula as tg
 from measure import TOLERANCE, cuda_clock, host_clock, timer
@@ -55,20 +56,20 @@ class Cases:
         a, b = self.normal(m, k), self.normal(n, k)
         return Case(ours, (a, b), a[-256:].double() @ b.double().T, "× cuBLAS f16", peer=lambda: a @ b.T)
 
-    def mla(self, **tile: int) -> Case:
+    def mla(self, ours: Callable[..., tg.Tensor]) -> Case:
         batch, heads, length = (2, 64, 150) if self.small else (66, 128, 4096)
         operands = [self.normal(batch, rows, dim) for rows in (heads, length) for dim in (512, 64)]
         q, q_rope, kv, k_rope = (x[-2:].double() for x in operands)
         want = torch.softmax((q @ kv.mT + q_rope @ k_rope.mT) / math.sqrt(576), -1) @ kv
         flops = 2 * batch * heads * length * (576 + 512)
-        return Case(partial(mla_decode, **tile), operands, want, " TFLOP/s", flops / 1e12)
+        return Case(ours, operands, want, " TFLOP/s", flops / 1e12)
 
     def packed(self, ours: Callable[..., tg.Tensor], m: int, n: int, k: int) -> Case:
         m, n, k = (min(m, 70), 136, 256) if self.small else (m, n, k)
         x, scales = self.normal(m, k), (torch.rand(n, k // GROUP, device=self.place) * 0.02 + 0.01).half()
         packed = torch.randint(0, 256, (n, k // 2), dtype=torch.uint8, device=self.place)
         w = (torch.stack([packed & 15, packed >> 4], 2).reshape(n, k).half() - 8) * scales.repeat_interleave(GROUP, 1)
-        want = torch.cat([x[-256:].double() @ part.double().T for part in w.split(4096)], 1)
+        want = torch.cat([x[-256:].double() @ part.double().T for part in torch.split(w, 4096)], 1)
         return Case(ours, (x, packed, scales), want, "× cuBLAS f16", peer=lambda: x @ w.T)
 
     def sparse(self, size: int) -> Case:
@@ -98,7 +99,7 @@ class Cases:
 # Each with the figure to reach.
 ROWS: dict[str, tuple[float | None, Callable[[Cases], Case]]] = {
     "gemm-f16 (control)": (None, lambda cases: cases.product(partial(matmul, dtype=tg.float16), 4096, 4096, 4096)),
-    "mla 64x64": (350, lambda cases: cases.mla(heads=64, step=64)),
+    "mla 64x64": (350, lambda cases: cases.mla(mla_decode)),
     "w4a16 m=4096": (0.6, lambda cases: cases.packed(w4a16, 4096, 4096, 4096)),
     "w4a16 m=16": (
         1.3,
@@ -117,7 +118,7 @@ class Trial:
         self.case, self.device = case, device
         self.operands = [tg.from_dlpack(x) for x in case.operands]
         self.compiled = tg.jit(case.ours)
-        got = torch.from_dlpack(self.compiled(*self.operands))[-len(case.last_rows) :]
+        got = dlpack.from_dlpack(self.compiled(*self.operands))[-len(case.last_rows) :]
         error = (got - case.last_rows).norm() / case.last_rows.norm()
         if not error <= TOLERANCE[torch.float16]:
             raise ArithmeticError(f"wrong result: the error is {error:.1e}")

@@ -95,7 +95,7 @@ std::optional<Tensor> borrow(nb::handle capsule, const Device& device, bool keep
   // Taking the capsule over also checks its version.
   const bool takes_over = keeps_alive || contents<DLManagedTensor>(capsule) == nullptr;
   if (!takes_over) return tensor::borrow(*source, nullptr, device);
-  const Tensor owner = from_capsule(capsule);
+  Tensor owner = from_capsule(capsule);
   const GilRelease released;
   if (owner.device() == device) return owner;
   return owner.size() == 0 ? zeros(owner.shape(), {owner.dtype(), device})

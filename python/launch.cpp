@@ -57,8 +57,7 @@ tensor::LaunchRequest request_for(const Body& body, LaunchArguments& arguments) 
   return request;
 }
 
-nb::typed<nb::tuple, nb::any, nb::ellipsis> launch(const Launcher& launcher, const Body& body,
-                                                   LaunchArguments& arguments, nb::handle traced) {
+AnyTuple launch(const Launcher& launcher, const Body& body, LaunchArguments& arguments, nb::handle traced) {
   tensor::LaunchRequest request = request_for(body, arguments);
   if (!traced.is_none()) request.traced = to_traced_numbers(traced);
   return arguments.finish([&] {
@@ -83,7 +82,8 @@ void bind_launch(nb::module_& module) {
       .def(nb::init<nb::object>());
 
   nb::class_<LaunchArguments>(module, "Arguments")
-      .def(nb::init<std::string, nb::handle, const nb::tuple&, const nb::set&, const std::optional<DeviceLike>&>(),
+      .def(nb::init<std::string, nb::handle, const AnyTuple&, const LaunchArguments::Positions&,
+                    const std::optional<DeviceLike>&>(),
            "name"_a, "grid"_a, "given"_a, "fixed"_a, "device"_a.none())
       .def_prop_ro("roles", &LaunchArguments::roles)
       .def_prop_ro("constants", &LaunchArguments::constants)

@@ -80,7 +80,7 @@ Grid to_grid(const std::string& name, nb::handle grid) {
 
 }  // namespace
 
-LaunchArguments::LaunchArguments(std::string name, nb::handle grid, const nb::tuple& given, const nb::set& fixed,
+LaunchArguments::LaunchArguments(std::string name, nb::handle grid, const AnyTuple& given, const Positions& fixed,
                                  const std::optional<DeviceLike>& device)
     : name_(std::move(name)), request_{.grid = to_grid(name_, grid)} {
   if (device) {
@@ -90,7 +90,7 @@ LaunchArguments::LaunchArguments(std::string name, nb::handle grid, const nb::tu
   request_.arguments.reserve(given.size());
   foreign_.reserve(given.size());
   for (int position = 0; const nb::handle value : given) {
-    roles_ += add(value, position, fixed.contains(position));
+    roles_ += static_cast<char>(add(value, position, fixed.contains(position)));
     ++position;
   }
   if (traced_numbers_) note_traced_numbers(given);
@@ -154,7 +154,7 @@ void LaunchArguments::add_number(nb::handle value) {
   request_.arguments.emplace_back(*scalar);
 }
 
-void LaunchArguments::note_traced_numbers(const nb::tuple& given) {
+void LaunchArguments::note_traced_numbers(const AnyTuple& given) {
   for (std::size_t position = 0; position < roles_.size(); ++position) {
     if (roles_[position] == number) {
       traced_numbers_->append(given[position]);

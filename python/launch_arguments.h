@@ -6,6 +6,8 @@
 
 namespace tegula::python {
 
+using AnyTuple = nb::typed<nb::tuple, nb::any, nb::ellipsis>;
+
 /// What `tegula.inout` gives.
 struct InoutArray {
   nb::object array;
@@ -17,8 +19,10 @@ class LaunchArguments {
   /// What a kernel makes of an argument. `Role` in tegula/lang/_arguments.py has the same letters.
   enum Role : char { input = 'i', output = 'o', number = 'n', weak_tensor = 'w', constant = 'c' };
 
+  using Positions = nb::typed<nb::set, int>;
+
   /// Numbers at the positions in `fixed` are constants.
-  LaunchArguments(std::string name, nb::handle grid, const nb::tuple& given, const nb::set& fixed,
+  LaunchArguments(std::string name, nb::handle grid, const AnyTuple& given, const Positions& fixed,
                   const std::optional<DeviceLike>& device);
 
   /// It has no body yet. Call it once.
@@ -44,7 +48,7 @@ class LaunchArguments {
   Role add(nb::handle value, int position, bool is_fixed);
   void add_array(nb::handle array, int position, bool is_written);
   void add_number(nb::handle value);
-  void note_traced_numbers(const nb::tuple& given);
+  void note_traced_numbers(const AnyTuple& given);
   void borrow_all();
   std::optional<Tensor> borrow_torch(const Foreign& foreign);
   std::optional<Tensor> borrow_other(const Foreign& foreign);

@@ -25,7 +25,7 @@ def linear_attention_kernel(
 
 def linear_attention(q: tg.Tensor, k: tg.Tensor, v: tg.Tensor, *, chunk: int = 64, columns: int = 64) -> tg.Tensor:
     """Each is [heads, length, dim]. A block makes `columns` of one head's result."""
-    grid, tile = (tl.cdiv(v.shape[2], columns), v.shape[0]), {"dim": q.shape[2], "chunk": chunk, "columns": columns}
+    grid, new = (tl.cdiv(v.shape[2], columns), v.shape[0]), tg.out(v.shape, v.dtype)
     out: tg.Tensor
-    (out,) = tg.launch(linear_attention_kernel, grid, q, k, v, tg.out(v.shape, v.dtype), **tile)
+    (out,) = tg.launch(linear_attention_kernel, grid, q, k, v, new, dim=q.shape[2], chunk=chunk, columns=columns)
     return out

@@ -5,6 +5,7 @@ and the latent vector is the value too.
 """
 
 import math
+from typing import Any
 
 import tegula as tg
 import tegula.lang as tl
@@ -56,7 +57,7 @@ def mla_decode(
     """
     batch, all_heads, dim = q.shape
     grid = tl.cdiv(all_heads, heads), tl.cdiv(dim, columns), batch
-    tile = {"dim": dim, "rope_dim": q_rope.shape[2], "heads": heads, "step": step, "columns": columns}
+    tile: dict[str, Any] = {"dim": dim, "rope_dim": q_rope.shape[2], "heads": heads, "step": step, "columns": columns}
     out: tg.Tensor
     (out,) = tg.launch(mla_decode_kernel, grid, q, q_rope, kv, k_rope, tg.out(q.shape, q.dtype), **tile)
     return out

@@ -4,6 +4,7 @@ The query heads that share a key head are the rows of the products, padded with 
 """
 
 import math
+from typing import Any
 
 import tegula as tg
 import tegula.lang as tl
@@ -50,7 +51,7 @@ def paged_decode(
     """
     batch, heads, group, dim = q.shape
     caches = k.reshape((-1, dim)), v.reshape((-1, dim))
-    tile = {"rows": max(group, 16), "dim": dim, "page": k.shape[2], "step": step}
+    tile: dict[str, Any] = {"rows": max(group, 16), "dim": dim, "page": k.shape[2], "step": step}
     out: tg.Tensor
     (out,) = tg.launch(
         paged_decode_kernel, (heads, batch), q, *caches, table, lengths, tg.out(q.shape, q.dtype), **tile

@@ -7,6 +7,7 @@ An update is an affine function of `h`, and so are two in a row. So `tl.scan` ta
 """
 
 import math
+from typing import Any
 
 import tegula as tg
 import tegula.lang as tl
@@ -64,7 +65,7 @@ def selective_scan(
     `a` is [channels, states] and negative, and `skip` is [channels]. Both are float32.
     """
     grid = tl.cdiv(x.shape[1], channels), x.shape[0]
-    tile = {"states": a.shape[1], "channels": channels, "chunk": chunk}
+    tile: dict[str, Any] = {"states": a.shape[1], "channels": channels, "chunk": chunk}
     y: tg.Tensor
     (y,) = tg.launch(selective_scan_kernel, grid, x, delta, a, b, c, skip, tg.out(x.shape, x.dtype), **tile)
     return y

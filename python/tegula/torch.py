@@ -69,7 +69,7 @@ def _device_at(place: torch.device) -> tuple[Device, int | None]:
 def _borrow(x: torch.Tensor, device: Device) -> Tensor:
     """For work that is in order with the current stream."""
     try:
-        borrowed = _core._borrow(dlpack.to_dlpack(x), device, False)
+        borrowed = _core._borrow(torch._C._to_dlpack(x), device, False)
     except Error:
         _type_of(x)  # Which names a dtype that we lack.
         raise
@@ -122,8 +122,9 @@ class _Operator:
         tensors = [x.detach().clone() if x.is_neg() or x._is_zerotensor() else x for x in tensors]
         leaves = [*[_borrow(x, device) for x in tensors], *numbers]
         found = self._compiled._find_trace(_Call(leaves, [], (None,) * len(leaves), None))
-        stream = 0 if our_stream is None else follow_torch("torch.wrap", place.index, our_stream)
         if found is None:  # A transform of Tegula's encloses the call, and may keep what it meets.
+            if our_stream is not None:
+                follow_torch("torch.wrap", place.index, our_stream)
             results, structure = self._flat([from_dlpack(x.detach()) for x in tensors], list(map(Number, numbers)))
             return [_copy_out(x) for x in results], structure
 
@@ -134,6 +135,7 @@ class _Operator:
                 (shape, _torch_dtype(dtype)) for shape, dtype in trace.program.result_types()
             ]
         outputs = [torch.empty(shape, dtype=dtype, device=place) for shape, dtype in types]
+        stream = 0 if our_stream is None else follow_torch("torch.wrap", place.index, our_stream)
         rest = trace.program.run_into(values, [_borrow(x, device) for x in outputs])
         if stream:
             _core._precede(device, stream)

@@ -240,8 +240,8 @@ class Splitter {
 
   void expand_uses(Values& list, const std::vector<int>& axes) {
     expand(list, axes, [&](Value whole, int axis) {
-      Values parts;
-      for (std::int64_t i = 0; i < shape_of(whole)[axis]; ++i) parts.push_back(part(whole, axis, i));
+      Values parts(shape_of(whole)[axis]);
+      for (std::int64_t i = 0; i < std::ssize(parts); ++i) parts[i] = part(whole, axis, i);
       return parts;
     });
   }
