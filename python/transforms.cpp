@@ -4,7 +4,7 @@
 #include <nanobind/stl/function.h>
 #include <nanobind/stl/pair.h>
 
-#include "tegula/transforms.h"
+#include "tegula/control_flow.h"
 
 namespace tegula::python {
 namespace {
@@ -48,6 +48,36 @@ struct Pullback {
   flat::Function function;
 };
 
+void bind_control_flow(nb::module_& module) {
+  using flat::Function;
+  module.def(
+      "_cond",
+      [](const Tensor& predicate, const flat::Thunk& if_true, const flat::Thunk& if_false) {
+        return flat::cond(predicate, as_callback(if_true), as_callback(if_false));
+      },
+      "predicate"_a, "if_true"_a, "if_false"_a, WithoutGil());
+  module.def(
+      "_while_loop",
+      [](const flat::Test& test, const Function& body, const Tensors& carries) {
+        return flat::while_loop(as_callback(test), as_callback(body), carries);
+      },
+      "test"_a, "body"_a, "carries"_a, WithoutGil());
+  module.def(
+      "_fori_loop",
+      [](const TensorLike& lower, const TensorLike& upper, const Function& body, const Tensors& carries) {
+        return flat::fori_loop(lower, upper, as_callback(body), carries);
+      },
+      "lower"_a, "upper"_a, "body"_a, "carries"_a, WithoutGil());
+  module.def(
+      "_scan",
+      [](const Function& body, const Tensors& carries, const Tensors& scanned, std::optional<std::int64_t> length,
+         bool reverse) { return flat::scan(as_callback(body), carries, scanned, {length, reverse}); },
+      "body"_a, "carries"_a, "scanned"_a, "length"_a.none(), "reverse"_a, WithoutGil());
+  module.def(
+      "_remat", [](const flat::Thunk& function) { return flat::remat(as_callback(function)); }, "function"_a,
+      WithoutGil());
+}
+
 }  // namespace
 
 void bind_transforms(nb::module_& module) {
@@ -77,6 +107,7 @@ void bind_transforms(nb::module_& module) {
   module.def("_vmap", vmap, "function"_a, "arguments"_a, "in_axes"_a, WithoutGil());
   module.def("_custom_vjp", custom_vjp, "function"_a, "derivative"_a, "arguments"_a, "name"_a, WithoutGil());
   module.def("_stop_gradient", stop_gradient, "x"_a);
+  bind_control_flow(module);
 }
 
 }  // namespace tegula::python

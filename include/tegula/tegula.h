@@ -2,6 +2,7 @@
 #pragma once
 
 #include "tegula/checkpoint.h"
+#include "tegula/control_flow.h"
 #include "tegula/device.h"
 #include "tegula/dlpack.h"
 #include "tegula/dtype.h"

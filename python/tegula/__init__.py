@@ -18,6 +18,11 @@ from ._arrays import asarray as asarray
 from ._arrays import from_dlpack as from_dlpack
 from ._checkpoint import load_checkpoint as load_checkpoint
 from ._checkpoint import save_checkpoint as save_checkpoint
+from ._control_flow import cond as cond
+from ._control_flow import fori_loop as fori_loop
+from ._control_flow import remat as remat
+from ._control_flow import scan as scan
+from ._control_flow import while_loop as while_loop
 from ._core import *  # noqa: F403
 from ._core import Dtype, _version
 from ._embed import Embedder as Embedder

@@ -7,12 +7,13 @@ from typing import Any, TypeGuard
 from . import _core
 from ._core import Dtype, ErrorCode, Tensor
 from ._error import Error
+from ._numbers import Number
 from ._tree import NUMBERS, Constant, Structure, flatten, unflatten
 
 Function = Callable[..., Any]
 
 
-def _refuse(message: str) -> Error:
+def refuse(message: str) -> Error:
     return Error(ErrorCode.invalid_argument, message)
 
 
@@ -20,24 +21,24 @@ def _is_tensor(leaf: Any) -> TypeGuard[Tensor]:
     return not isinstance(leaf, NUMBERS)
 
 
-def _as_tensor(leaf: Any) -> Tensor:
+def as_tensor(leaf: Any) -> Tensor:
     """A number becomes a tensor that joins the device of whatever it meets."""
-    return leaf if _is_tensor(leaf) else _core.multiply(leaf, 1)
+    return leaf if isinstance(leaf, Tensor) else Number(leaf)
 
 
 def _as_precise_as(x: Tensor, leaf: Any) -> Tensor:
     if x.dtype == Dtype.float64 and not _is_tensor(leaf):
         return _core.multiply(_core.ones((), dtype=x.dtype, device=x.device), leaf)
-    return _as_tensor(leaf)
+    return as_tensor(leaf)
 
 
-class _Tree:
+class Tree:
     """The tensors in some containers, and the way to put others in their places."""
 
     def __init__(self, tree: Any, numbers: bool = False) -> None:
         leaves: list[Any] = []
         self.structure = flatten(tree, (Tensor, *NUMBERS) if numbers else (Tensor,), leaves)
-        self.tensors = [_as_tensor(leaf) for leaf in leaves]
+        self.tensors = [as_tensor(leaf) for leaf in leaves]
 
     def holding(self, tensors: Sequence[Tensor]) -> Any:
         return unflatten(self.structure, iter(tensors))
@@ -49,7 +50,7 @@ class _Tree:
     def match_tensors(self, other: Any, what: str) -> list[Tensor]:
         found = self.match(other, what)
         if wrong := [leaf for leaf in found if not isinstance(leaf, (Tensor, *NUMBERS))]:
-            raise _refuse(f"{what} must be tensors, not {type(wrong[0]).__name__}")
+            raise refuse(f"{what} must be tensors, not {type(wrong[0]).__name__}")
         return [_as_precise_as(x, leaf) for x, leaf in zip(self.tensors, found, strict=True)]
 
 
@@ -60,17 +61,17 @@ def _match(structure: Structure, other: Any, what: str) -> list[Any]:
         return [other]
     if isinstance(other, dict):
         if structure.kind is not dict:
-            raise _refuse(f"{what} have the keys {list(other)} where the tensors have a {structure.kind.__name__}")
+            raise refuse(f"{what} have the keys {list(other)} where the tensors have a {structure.kind.__name__}")
         if set(other) != set(structure.keys):
-            raise _refuse(f"{what} have the keys {list(other)} where the tensors have {list(structure.keys)}")
+            raise refuse(f"{what} have the keys {list(other)} where the tensors have {list(structure.keys)}")
         parts = [other[key] for key in structure.keys]
     elif isinstance(other, tuple | list):
         if structure.kind is dict or len(other) != len(structure.children):
             found = f"{structure.kind.__name__} of {len(structure.children)}"
-            raise _refuse(f"{what} have a {type(other).__name__} of {len(other)} where the tensors have a {found}")
+            raise refuse(f"{what} have a {type(other).__name__} of {len(other)} where the tensors have a {found}")
         parts = list(other)
     elif isinstance(other, Tensor):
-        raise _refuse(f"{what} have one tensor where there is a {structure.kind.__name__}")
+        raise refuse(f"{what} have one tensor where there is a {structure.kind.__name__}")
     else:
         parts = [other] * len(structure.children)
     return [leaf for child, part in zip(structure.children, parts, strict=True) for leaf in _match(child, part, what)]
@@ -79,7 +80,7 @@ def _match(structure: Structure, other: Any, what: str) -> list[Any]:
 class _Flat:
     """A function as one of flat lists. It remembers the containers of the result, and what came beside that."""
 
-    def __init__(self, name: str, function: Function, arguments: _Tree, has_aux: bool = False) -> None:
+    def __init__(self, name: str, function: Function, arguments: Tree, has_aux: bool = False) -> None:
         self._name = name
         self._function = function
         self._arguments = arguments
@@ -90,19 +91,19 @@ class _Flat:
         result = self._function(*self._arguments.holding(tensors))
         if self._has_aux:
             if not isinstance(result, tuple | list) or len(result) != 2:
-                raise _refuse(f"{self._name}: with has_aux the function must give a pair, not {type(result).__name__}")
+                raise refuse(f"{self._name}: with has_aux the function must give a pair, not {type(result).__name__}")
             result, self.aux = result[0], (result[1],)
-        self.result = _Tree(result, numbers=True)
+        self.result = Tree(result, numbers=True)
         return self.result.tensors
 
 
-def _named_after(function: Function) -> Callable[[Function], Function]:
+def named_after(function: Function) -> Callable[[Function], Function]:
     return functools.wraps(function, updated=())
 
 
 def stop_gradient(x: Any, /) -> Any:
     """The values of the tensors in `x`, as constants to every derivative. It costs nothing."""
-    tree = _Tree(x)
+    tree = Tree(x)
     return tree.holding([_core._stop_gradient(tensor) for tensor in tree.tensors])
 
 
@@ -113,13 +114,13 @@ def value_and_grad(function: Function, /, argnums: int | Sequence[int] = 0, has_
     """
     numbers = [argnums] if isinstance(argnums, int) else list(argnums)
 
-    @_named_after(function)
+    @named_after(function)
     def transformed(*args: Any, **kwargs: Any) -> Any:
         if any(not -len(args) <= number < len(args) for number in numbers):
-            raise _refuse(f"grad: argnums is {argnums}, but there are {len(args)} positional arguments")
+            raise refuse(f"grad: argnums is {argnums}, but there are {len(args)} positional arguments")
         positions = [number % len(args) for number in numbers]
         if len(set(positions)) < len(positions):
-            raise _refuse(f"grad: argnums {argnums} repeats an argument")
+            raise refuse(f"grad: argnums {argnums} repeats an argument")
 
         def of_chosen(*chosen: Any) -> Any:
             replaced = dict(enumerate(args)) | dict(zip(positions, chosen, strict=True))
@@ -128,10 +129,10 @@ def value_and_grad(function: Function, /, argnums: int | Sequence[int] = 0, has_
         def scalar(tensors: Sequence[Tensor]) -> list[Tensor]:
             results = flat(tensors)
             if flat.result.structure is not None:
-                raise _refuse("grad: the function must give one float; for more, use has_aux or vjp")
+                raise refuse("grad: the function must give one float; for more, use has_aux or vjp")
             return results
 
-        primals = _Tree(tuple(args[position] for position in positions), numbers=True)
+        primals = Tree(tuple(args[position] for position in positions), numbers=True)
         flat = _Flat("grad", of_chosen, primals, has_aux)
         (value,), leaves = _core._value_and_grad(scalar, primals.tensors)
         gradients = primals.holding(leaves)
@@ -144,7 +145,7 @@ def grad(function: Function, /, argnums: int | Sequence[int] = 0, has_aux: bool 
     """A function that gives the gradients that `value_and_grad` would; with `has_aux`, `(gradients, aux)`."""
     both = value_and_grad(function, argnums, has_aux)
 
-    @_named_after(function)
+    @named_after(function)
     def transformed(*args: Any, **kwargs: Any) -> Any:
         value, gradients = both(*args, **kwargs)
         return (gradients, value[1]) if has_aux else gradients
@@ -154,7 +155,7 @@ def grad(function: Function, /, argnums: int | Sequence[int] = 0, has_aux: bool 
 
 def vjp(function: Function, /, *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """`function(*primals)`, and a function from its cotangent to a tuple of those of `primals`; then `aux`, if any."""
-    arguments = _Tree(primals, numbers=True)
+    arguments = Tree(primals, numbers=True)
     flat = _Flat("vjp", function, arguments, has_aux)
     results, pull_back = _core._vjp(flat, arguments.tensors)
     result = flat.result
@@ -170,17 +171,17 @@ def jvp(
 ) -> tuple[Any, ...]:
     """`function(*primals)`, and its derivative in the direction of `tangents`; then `aux`, if any."""
     if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
-        raise _refuse("jvp: primals and tangents must be tuples, with an entry for each argument")
-    arguments = _Tree(primals, numbers=True)
+        raise refuse("jvp: primals and tangents must be tuples, with an entry for each argument")
+    arguments = Tree(primals, numbers=True)
     flat = _Flat("jvp", function, arguments, has_aux)
     results, pushed = _core._jvp(flat, arguments.tensors, arguments.match_tensors(tangents, "jvp: the tangents"))
     return flat.result.holding(results), flat.result.holding(pushed), *flat.aux
 
 
-def _axes(tree: _Tree, axes: Any, what: str) -> list[int | None]:
+def _axes(tree: Tree, axes: Any, what: str) -> list[int | None]:
     found = tree.match(axes, what)
     if wrong := [axis for axis in found if not isinstance(axis, int | None)]:
-        raise _refuse(f"{what} must be integers or None, not {wrong[0]!r}")
+        raise refuse(f"{what} must be integers or None, not {wrong[0]!r}")
     return found
 
 
@@ -192,11 +193,11 @@ def vmap(function: Function, /, in_axes: Any = 0, out_axes: Any = 0) -> Function
     says the same of the result.
     """
 
-    @_named_after(function)
+    @named_after(function)
     def transformed(*args: Any, **kwargs: Any) -> Any:
         each = list(in_axes) if isinstance(in_axes, tuple | list) else [in_axes] * len(args)
         if len(each) != len(args):
-            raise _refuse(f"vmap: in_axes has {len(each)} entries for {len(args)} positional arguments")
+            raise refuse(f"vmap: in_axes has {len(each)} entries for {len(args)} positional arguments")
         # What is shared may be anything, since it is not taken apart.
         mapped = {position: axes for position, axes in enumerate(each) if axes is not None}
 
@@ -206,7 +207,7 @@ def vmap(function: Function, /, in_axes: Any = 0, out_axes: Any = 0) -> Function
         def with_axes(tensors: Sequence[Tensor]) -> tuple[list[Tensor], list[int | None]]:
             return flat(tensors), _axes(flat.result, out_axes, "vmap: out_axes")
 
-        arguments = _Tree(({position: args[position] for position in mapped}, kwargs))
+        arguments = Tree(({position: args[position] for position in mapped}, kwargs))
         flat = _Flat("vmap", of_mapped, arguments)
         results = _core._vmap(with_axes, arguments.tensors, _axes(arguments, (mapped, 0), "vmap: in_axes"))
         return flat.result.holding(results)
@@ -221,9 +222,9 @@ def custom_vjp(function: Function, derivative: Callable[[Any, Any, Any], Any], /
     """
     name = getattr(function, "__name__", "custom_vjp")
 
-    @_named_after(function)
+    @named_after(function)
     def transformed(*args: Any) -> Any:
-        arguments = _Tree(args)
+        arguments = Tree(args)
         flat = _Flat(name, function, arguments)
 
         def pull_back(
@@ -232,7 +233,7 @@ def custom_vjp(function: Function, derivative: Callable[[Any, Any, Any], Any], /
             given = derivative(arguments.holding(primals), *map(flat.result.holding, (results, cotangents)))
             found = arguments.match(given, f"{name}: the derivative's cotangents")
             if not isinstance(given, tuple | list) or not all(isinstance(leaf, Tensor | None) for leaf in found):
-                raise _refuse(f"{name}: the derivative must give a tuple of tensors or None, one for each argument")
+                raise refuse(f"{name}: the derivative must give a tuple of tensors or None, one for each argument")
             return found
 
         results = _core._custom_vjp(flat, pull_back, arguments.tensors, name)

@@ -113,6 +113,11 @@ def _zip(caller: str, tree: Any, *rest: Any) -> tuple[Structure, list[tuple[Any,
     return structure, list(zip(leaves, *(_counterparts(caller, tree, other) for other in rest), strict=True))
 
 
+def counterparts(caller: str, tree: Any, other: Any) -> list[tuple[Any, ...]]:
+    """Each leaf of `tree`, with what stands at its place in `other`."""
+    return _zip(caller, tree, other)[1]
+
+
 def map_leaves(caller: str, function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
     """`tree` with `function(leaf, *others)` in place of all that is no container."""
     structure, rows = _zip(caller, tree, *rest)

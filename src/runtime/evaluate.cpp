@@ -8,7 +8,7 @@
 #include "core/interrupt.h"
 #include "core/lru_cache.h"
 #include "runtime/backlog.h"
-#include "runtime/program.h"
+#include "runtime/staged_program.h"
 
 namespace tegula::runtime {
 namespace {
@@ -17,7 +17,7 @@ namespace {
 struct Context {
   /// Guards the producers and the storage of the device's values.
   std::mutex mutex;
-  LruCache<Program> programs{256};
+  LruCache<StagedProgram> programs{256};
   Backlog backlog;
 
   static Context& of(const Device& device) {
@@ -54,18 +54,18 @@ struct Pending {
   }
 };
 
-bool overwrites_any(const Program& program, const graph::Graph& graph) {
+bool overwrites_any(const StagedProgram& program, const graph::Graph& graph) {
   return std::ranges::any_of(std::views::iota(0, static_cast<int>(graph.inputs.size())),
                              [&](int input) { return program.overwrites(input); });
 }
 
 /// A run that writes over its inputs could not be repeated after an interrupt, so only a short one may.
-std::shared_ptr<Program> compile(graph::Graph graph, const Device& device) {
+std::shared_ptr<StagedProgram> compile(graph::Graph graph, const Device& device) {
   constexpr double most_flops = 1e10;  // A fraction of a second on one core.
-  auto program = std::make_shared<Program>(graph, device);
+  auto program = std::make_shared<StagedProgram>(graph, device);
   if (program->flops() <= most_flops || !overwrites_any(*program, graph)) return program;
   for (graph::Graph::Input& input : graph.inputs) input.donated = false;
-  return std::make_shared<Program>(graph, device);
+  return std::make_shared<StagedProgram>(graph, device);
 }
 
 /// Gives the graph, and does nothing, if no program has been compiled for it.
@@ -77,7 +77,7 @@ std::optional<graph::Graph> run_if_compiled(Values values, Context& context) {
   if (std::ranges::all_of(values, [](const auto& value) { return value->storage != nullptr; })) return {};
 
   graph::Capture& captured = pending.emplace(values).captured;
-  const std::shared_ptr<Program> program = context.programs.find(cache_key(captured.graph));
+  const std::shared_ptr<StagedProgram> program = context.programs.find(cache_key(captured.graph));
   if (!program) return std::move(captured.graph);
   std::vector<graph::Storage> inputs;
   inputs.reserve(captured.inputs.size());

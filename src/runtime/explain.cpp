@@ -1,5 +1,6 @@
 #include "runtime/explain.h"
 
+#include <algorithm>
 #include <unordered_set>
 
 #include "codegen/codegen.h"
@@ -11,6 +12,7 @@
 #include "device/device.h"
 #include "device/inspect.h"
 #include "graph/plan.h"
+#include "graph/stages.h"
 #include "runtime/tuner.h"
 
 namespace tegula {
@@ -37,6 +39,26 @@ std::string ask_ptxas(const ir::Kernel& kernel, const Target& target) {
   return found.summary + codegen::format_register_losses(kernel, found.spills, found.why_serialized);
 }
 
+/// Each body counts once, however often it runs.
+Explanation explain_stages(const graph::Graph& graph, const Device& device, const ExplainOptions& options) {
+  Explanation all;
+  for (const graph::Stage& stage : graph::cut_at_regions(graph).list) {
+    for (const graph::Stage::Call& call : stage.calls) {
+      Explanation part = runtime::explain(call.graph, device, options);
+      all.graph += stage.control ? str(to_string(stage.control->kind), " {\n", part.graph, "}\n") : part.graph;
+      all.launches += part.launches;
+      all.arena_bytes = std::max(all.arena_bytes, part.arena_bytes);
+      for (Explanation::Kernel& kernel : part.kernels) {
+        const auto is_same = [&](const auto& other) {
+          return other.name == kernel.name && other.source == kernel.source;
+        };
+        if (std::ranges::none_of(all.kernels, is_same)) all.kernels.push_back(std::move(kernel));
+      }
+    }
+  }
+  return all;
+}
+
 }  // namespace
 
 Target runtime::explained_target(const Device& device, const ExplainOptions& options) {
@@ -53,6 +75,7 @@ Target runtime::explained_target(const Device& device, const ExplainOptions& opt
 }
 
 Explanation runtime::explain(const graph::Graph& graph, const Device& device, const ExplainOptions& options) {
+  if (graph::has_regions(graph)) return explain_stages(graph, device, options);
   const Target target = explained_target(device, options);
   const graph::Plan plan = graph::plan(graph, target);
   Explanation explanation{

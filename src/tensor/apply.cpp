@@ -20,7 +20,8 @@ std::vector<Tensor> apply(std::shared_ptr<const graph::Primitive> primitive, con
   nodes.reserve(inputs.size());
   for (const Tensor& input : inputs) {
     const Value& value = *nodes.emplace_back(*input.node()).value;
-    if (value.symbolic && value.trace != result.trace) {
+    // What `vmap` maps outside any trace may enter that of a loop's body.
+    if (value.symbolic && value.trace != 0 && value.trace != result.trace) {
       fail(ErrorCode::invalid_argument, primitive->name(),
            ": a tensor has escaped from the jit function that traced it");
     }

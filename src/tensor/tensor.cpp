@@ -77,7 +77,8 @@ std::vector<Batch> by_device(const std::vector<Tensor>& tensors) {
     }
     require(
         !value->symbolic,
-        "a tensor that depends on the arguments of a jit function has no values to read, nor has one that vmap maps");
+        "a tensor that depends on the arguments of a jit function has no values to read, nor has one that vmap maps "
+        "or a loop carries; to branch on it use cond or where, and to loop on it while_loop");
     if (!value->device) continue;
     const auto found = std::ranges::find(batches, *value->device, &Batch::device);
     (found == batches.end() ? batches.emplace_back(Batch{*value->device}) : *found).values.push_back(value);

@@ -158,7 +158,7 @@ void TracedFunction::compile() {
   std::vector<std::shared_ptr<const Storage>> memory;
   memory.reserve(constants_.size());
   for (const std::shared_ptr<Value>& constant : constants_) memory.push_back(constant ? constant->storage : nullptr);
-  program_ = std::make_unique<runtime::Program>(std::exchange(graph_, {}), device(), std::move(memory));
+  program_ = std::make_unique<runtime::StagedProgram>(std::exchange(graph_, {}), device(), std::move(memory));
 }
 
 std::vector<Storage> TracedFunction::gather_inputs(Arguments& arguments) const {

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "graph/graph.h"
-#include "runtime/program.h"
+#include "runtime/staged_program.h"
 #include "tegula/jit.h"
 
 namespace tegula::tensor {
@@ -77,7 +77,7 @@ class TracedFunction {
   std::vector<Result> results_;
   std::vector<graph::Type> result_types_;
   std::any structure_;
-  std::unique_ptr<runtime::Program> program_;
+  std::unique_ptr<runtime::StagedProgram> program_;
 };
 
 }  // namespace tegula::tensor

@@ -12,7 +12,9 @@ thread_local const Target* exported_target = nullptr;
 
 }  // namespace
 
-TraceScope::TraceScope() : outer_(std::exchange(current_trace, ++traces)) {}
+TraceScope::TraceScope() : TraceScope(0) {}
+
+TraceScope::TraceScope(std::uint64_t trace) : outer_(std::exchange(current_trace, trace != 0 ? trace : ++traces)) {}
 
 TraceScope::TraceScope(None /*none*/) : outer_(std::exchange(current_trace, 0)) {}
 

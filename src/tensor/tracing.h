@@ -14,6 +14,8 @@ class TraceScope {
   TraceScope();
   /// They belong to none, so a trace takes them as constants, which are computed once.
   explicit TraceScope(None);
+  /// They belong to a trace that has begun before, or with 0 to a new one.
+  explicit TraceScope(std::uint64_t trace);
   TraceScope(const TraceScope&) = delete;
   TraceScope& operator=(const TraceScope&) = delete;
   ~TraceScope();

@@ -83,6 +83,7 @@ def crowded(a, b, c, d, e, f, g, y):
         (lambda x: x, X.astype(tg.float64), r"the input 'x' is float64\[2, 3\], and browsers have no float64"),
         (lambda x: {"y": x.astype(tg.float64)}, X, "the output 'y' is float64"),
         (lambda x: tg.sum(x.astype(tg.float64)).astype(tg.float32), X, "kernel '.*sum.*' uses float64"),
+        (lambda x: tg.cond(x[0, 0] > 0, tg.sin, tg.cos, x), X, "cond cannot be part of"),
         (lambda x: tg.nonzero(x), X, "depends on the values of its inputs"),
         (lambda x: tg.launch(chatty, 1, x, tg.out(1, tg.float32)), X, "kernel 'chatty' calls print"),
         (lambda x: tg.launch(wide_count, 1, tg.out(1, tg.int64, 0), device="cpu"), X, "int64"),

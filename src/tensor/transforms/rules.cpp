@@ -15,15 +15,6 @@ namespace {
 using flat::Tensors;
 using Rule = std::function<Tensors(const Backward&)>;
 
-Tensors part(const Tensors& tensors, std::size_t start, std::size_t count) {
-  return {tensors.begin() + start, tensors.begin() + start + count};
-}
-
-Tensors joined(Tensors first, const Tensors& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
-
 /// Its inputs are the arguments of a function, and then what the function made of them as constants. Its results are
 /// the latter again.
 class OwnRule : public Mark {
@@ -96,6 +87,15 @@ Shape with_folded_batch(std::int64_t size, Shape shape) {
 
 }  // namespace
 
+Tensors part(const Tensors& tensors, std::size_t start, std::size_t count) {
+  return {tensors.begin() + start, tensors.begin() + start + count};
+}
+
+Tensors joined(Tensors first, const Tensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
 Tensor zeros_as(const Tensor& x, const Shape& shape) { return constant(0, x.dtype(), shape, x.node()->value->device); }
 
 void accumulate(Tensor& sum, const Tensor& term) {
@@ -112,6 +112,8 @@ Shape with_batch(std::int64_t size, Shape shape) {
   require_shape("vmap", shape);
   return shape;
 }
+
+Shape without_batch(const Shape& shape) { return {shape.begin() + 1, shape.end()}; }
 
 Tensor move_axis(const Tensor& x, int from, int to) {
   std::vector<int> axes;

@@ -14,6 +14,9 @@ using graph::Backward;
 using graph::Batch;
 using graph::Forward;
 
+std::vector<Tensor> part(const std::vector<Tensor>& tensors, std::size_t start, std::size_t count);
+std::vector<Tensor> joined(std::vector<Tensor> first, const std::vector<Tensor>& second);
+
 /// Zeros with the dtype and the device of `x`.
 Tensor zeros_as(const Tensor& x, const Shape& shape);
 /// Either may hold nothing.
@@ -22,6 +25,7 @@ void accumulate(Tensor& sum, const Tensor& term);
 Tensor cotangent(const Backward& call, int result = 0);
 
 Shape with_batch(std::int64_t size, Shape shape);
+Shape without_batch(const Shape& shape);
 Tensor move_axis(const Tensor& x, int from, int to);
 /// An input with the batch as its first axis, along which it is broadcast if it has none.
 Tensor batched(const Batch& call, int input);

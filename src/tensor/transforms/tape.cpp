@@ -4,6 +4,7 @@
 #include <atomic>
 #include <mutex>
 #include <ranges>
+#include <utility>
 
 #include "tegula/transforms.h"
 #include "tensor/apply.h"
@@ -48,39 +49,67 @@ void Tape::stop() {
 
 std::vector<Tape::Entry> Tape::finish(const std::vector<Tensor>& results) {
   stop();
-  std::unordered_set<const graph::Node*> needed;
+  return needed_for(results, std::exchange(entries_, {}));
+}
+
+std::vector<Tape::Entry> Tape::needed_for(const std::vector<Tensor>& results, std::vector<Entry> entries) {
+  Nodes needed;
   const auto is_needed = [&](const Tensor& x) { return needed.contains(x.node().get()); };
   for (const Tensor& result : results) {
     if (result.has_value()) needed.insert(result.node().get());
   }
   std::vector<Entry> kept;
-  for (Entry& entry : entries_ | std::views::reverse) {
+  for (Entry& entry : entries | std::views::reverse) {
     if (std::ranges::none_of(entry.results, is_needed)) continue;
     for (const Tensor& input : entry.inputs) needed.insert(input.node().get());
     kept.push_back(std::move(entry));
   }
-  entries_.clear();
   std::ranges::reverse(kept);
+  return kept;
+}
+
+bool Tape::offer(Purpose purpose, const Entry& operation, Nodes& nodes, std::vector<Entry>& entries) {
+  const auto& [primitive, inputs, results, unknown] = operation;
+  const bool batches = purpose == Purpose::batch;
+  std::vector<bool> followed(inputs.size());
+  for (std::size_t i = 0; i < inputs.size(); ++i) followed[i] = nodes.contains(inputs[i].node().get());
+  if (std::ranges::count(followed, true) == 0) return false;
+  const bool stops = dynamic_cast<const StopGradient*>(primitive.get()) != nullptr ||
+                     std::ranges::none_of(results, is_floating, &Tensor::dtype);
+  if (stops && !batches) return false;
+  for (const Tensor& result : results) {
+    if (batches || is_floating(result.dtype())) nodes.insert(result.node().get());
+  }
+  entries.push_back({primitive, inputs, results, std::move(followed)});
+  return true;
+}
+
+std::vector<Tape::Entry> Tape::follow(Purpose purpose, const std::vector<Tensor>& arguments,
+                                      const std::vector<Entry>& entries) {
+  Nodes nodes;
+  for (const Tensor& argument : arguments) nodes.insert(argument.node().get());
+  std::vector<Entry> kept;
+  for (const Entry& entry : entries) offer(purpose, entry, nodes, kept);
   return kept;
 }
 
 void Tape::record(const std::shared_ptr<const graph::Primitive>& primitive, const std::vector<Tensor>& inputs,
                   const std::vector<Tensor>& results) {
   if (!any()) return;
-  const bool stops = dynamic_cast<const StopGradient*>(primitive.get()) != nullptr ||
-                     std::ranges::none_of(results, is_floating, &Tensor::dtype);
+  const Entry operation{primitive, inputs, results};
   const std::scoped_lock lock(mutex);
   for (Tape* tape : tapes | std::views::reverse) {
-    const bool batches = tape->purpose_ == Purpose::batch;
-    std::vector<bool> followed(inputs.size());
-    for (std::size_t i = 0; i < inputs.size(); ++i) followed[i] = tape->follows(inputs[i]);
-    if (std::ranges::count(followed, true) == 0 || (stops && !batches)) continue;
-    for (const Tensor& result : results) {
-      if (batches || is_floating(result.dtype())) tape->nodes_.insert(result.node().get());
+    if (tape->purpose_ == Purpose::body) {
+      if (tape->thread_ == std::this_thread::get_id()) tape->entries_.push_back(operation);
+    } else if (offer(tape->purpose_, operation, tape->nodes_, tape->entries_) && tape->purpose_ == Purpose::batch) {
+      return;
     }
-    tape->entries_.push_back({primitive, inputs, results, std::move(followed)});
-    if (batches) return;
   }
+}
+
+bool Tape::follows(const Tensor& x) const {
+  if (purpose_ != Purpose::body) return nodes_.contains(x.node().get());
+  return thread_ == std::this_thread::get_id() && x.node()->value->symbolic;
 }
 
 bool Tape::any() { return tape_count > 0; }

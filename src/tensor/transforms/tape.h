@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <thread>
 #include <unordered_set>
 #include <vector>
 
@@ -21,6 +22,7 @@ class Tape {
   enum class Purpose : std::uint8_t {
     derivative,  ///< It follows floats alone, and not through `stop_gradient`.
     batch,       ///< It follows stand-ins, which it hides from the outer tapes.
+    body,        ///< It records all that its own thread does, and leaves `followed` to `Tape::follow`.
   };
 
   struct Entry {
@@ -39,6 +41,12 @@ class Tape {
   /// The entries that `results` depend on, in order.
   std::vector<Entry> finish(const std::vector<Tensor>& results);
 
+  /// What a tape on `arguments` would have kept of `entries`.
+  static std::vector<Entry> follow(Purpose purpose, const std::vector<Tensor>& arguments,
+                                   const std::vector<Entry>& entries);
+  /// Those of `entries` that `results` depend on.
+  static std::vector<Entry> needed_for(const std::vector<Tensor>& results, std::vector<Entry> entries);
+
   /// Offers an operation to every tape.
   static void record(const std::shared_ptr<const graph::Primitive>& primitive, const std::vector<Tensor>& inputs,
                      const std::vector<Tensor>& results);
@@ -53,13 +61,18 @@ class Tape {
  private:
   friend bool is_differentiated(const Tensor& x);
 
-  bool follows(const Tensor& x) const { return nodes_.contains(x.node().get()); }
+  using Nodes = std::unordered_set<const graph::Node*>;
+
+  /// Adds the operation to `entries`, and its results to `nodes`, if it has an input among those.
+  static bool offer(Purpose purpose, const Entry& operation, Nodes& nodes, std::vector<Entry>& entries);
+  bool follows(const Tensor& x) const;
   void stop();
 
   Purpose purpose_;
   std::vector<Tensor> arguments_;
   std::vector<Entry> entries_;
-  std::unordered_set<const graph::Node*> nodes_;
+  Nodes nodes_;
+  std::thread::id thread_ = std::this_thread::get_id();
 };
 
 /// An operation that only tapes see: its results are other nodes for values that exist.
