@@ -85,6 +85,7 @@ bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
 	$(if $(ARGS),,.deps/bin/python bench/users_kernels.py)
 	$(if $(ARGS),,.deps/bin/python bench/host_time.py)
 	$(if $(ARGS),,.deps/bin/python bench/decode.py)
+	$(if $(ARGS),,.deps/bin/python bench/batch.py)
 
 clean:  ## Remove what was built; .deps stays
 	rm -rf build dist

@@ -71,6 +71,9 @@ void add_reply_options(CLI::App& command, llm::GenerateOptions& options) {
   command.add_option("--top-p", options.top_p, "Keep the likeliest tokens up to this probability")
       ->check(number("from 0 to 1", 0, 1))
       ->group(sampling);
+  command.add_option("--min-p", options.min_p, "Keep the tokens that are this fraction as likely as the likeliest")
+      ->check(number("from 0 to 1", 0, 1))
+      ->group(sampling);
   command.add_option("--repetition-penalty", options.repetition_penalty, "Above 1, discourages repeating a token")
       ->check(number("positive", std::numeric_limits<double>::min()))
       ->group(sampling);

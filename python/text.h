@@ -31,6 +31,8 @@ std::optional<llm::ChatPrompt> to_chat_prompt(const nb::str& text);
 using JsonObject = nb::typed<nb::mapping, nb::str, nb::any>;
 using Conversation = nb::typed<nb::sequence, JsonObject>;
 using Tools = Conversation;
+/// Needs the GIL.
+std::string to_json(nb::handle value);
 /// These take the GIL themselves.
 std::vector<llm::Message> to_messages(const Conversation& conversation);
 std::vector<std::string> to_tools(const std::optional<Tools>& tools);

@@ -19,10 +19,6 @@ nb::str from_chat_prompt(const llm::ChatPrompt& prompt) {
   return nb::borrow<nb::str>(chat_prompt_type()(nb::str(prompt.data(), prompt.size()), authors));
 }
 
-std::string to_json(nb::handle value) {
-  return nb::cast<std::string>(nb::module_::import_("json").attr("dumps")(value));
-}
-
 nb::dict copy_of(nb::handle mapping) {
   return nb::borrow<nb::dict>(nb::module_::import_("builtins").attr("dict")(mapping));
 }
@@ -128,6 +124,10 @@ std::optional<llm::ChatPrompt> to_chat_prompt(const nb::str& text) {
   const auto authors = nb::cast<nb::bytes>(text.attr("_authors"));
   const auto* first = static_cast<const llm::Author*>(authors.data());
   return llm::ChatPrompt(to_utf8(text), {first, first + authors.size()});
+}
+
+std::string to_json(nb::handle value) {
+  return nb::cast<std::string>(nb::module_::import_("json").attr("dumps")(value));
 }
 
 std::string to_utf8(const nb::str& text) {

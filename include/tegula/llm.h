@@ -1,9 +1,11 @@
 // Language models, from the files that transformers saves or from GGUF. docs/models.md lists the families.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
+#include <map>
 #include <memory>
 #include <optional>
 #include <stop_token>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "tegula/explain.h"
+#include "tegula/grammar.h"
 #include "tegula/tensor.h"
 #include "tegula/tokenizer.h"
 
@@ -50,6 +53,7 @@ class Model {
 
  private:
   friend Model load(const std::string& path, const LoadOptions& options);
+  friend class Engine;
   friend class Session;
   struct Parts;
   explicit Model(std::shared_ptr<const Parts> parts) : parts_(std::move(parts)) {}
@@ -62,15 +66,16 @@ class Model {
 /// A model that does not fit on the device is refused before any weight is read.
 Model load(const std::string& path, const LoadOptions& options = {});
 
-/// What is left out comes from the model's generation_config.json. The sampling settings apply in this order, and mean
-/// what they mean in transformers.
+/// What is left out comes from the model's generation_config.json. The settings mean what they mean in transformers, or
+/// else in OpenAI's API. They apply in this order: the bias, the penalties, whatever forbids a token, the temperature,
+/// `top_k`, `top_p` and `min_p`.
 struct GenerateOptions {
   /// The most tokens to add. By default, as many as the context holds.
   std::optional<std::int64_t> max_tokens;
   /// Above 1, makes tokens less likely once they are in the prompt or the output.
   std::optional<double> repetition_penalty;
-  /// 0 always takes the likeliest token. That is the default, unless the model asks for sampling or `top_k` or `top_p`
-  /// is given.
+  /// 0 always takes the likeliest token. That is the default, unless the model asks for sampling or `top_k`, `top_p` or
+  /// `min_p` is given.
   std::optional<double> temperature;
   /// Keeps the k likeliest tokens, or with 0 all of them.
   std::optional<std::int64_t> top_k;
@@ -81,10 +86,38 @@ struct GenerateOptions {
   /// Goes on past the tokens that end a text.
   bool ignore_eos = false;
   std::stop_token stop;
+
+  /// Keeps the tokens that are at least this fraction as likely as the likeliest.
+  std::optional<double> min_p;
+  /// Subtracted from the logit of a token that is in the output: once, and for each time that it is there.
+  std::optional<double> presence_penalty, frequency_penalty;
+  /// Added to the logits of these tokens. Minus infinity forbids one.
+  std::map<TokenId, double> logit_bias;
+  /// No run of so many tokens comes twice in the prompt and the output. 0 allows any.
+  std::optional<std::int64_t> no_repeat_ngram_size;
+  /// The text ends before the first of these that it comes to.
+  std::optional<std::vector<std::string>> stop_strings;
+  /// Reports each token's log-probability, and those of so many likeliest tokens, up to `max_logprobs`.
+  std::optional<std::int64_t> logprobs;
+  /// Holds the text to a JSON schema, or to a regular expression that must match all of it.
+  std::optional<std::string> json_schema, regex;
+  /// The same for one that is compiled already. Give at most one of the three. A text that nothing can follow ends with
+  /// the reason `eos`.
+  std::optional<Grammar> grammar;
+  /// Leaves special tokens in the text, but for the one that ends it.
+  bool keep_special_tokens = false;
+
+  static constexpr std::int64_t max_logprobs = 20;
 };
 
-enum class StopReason : std::uint8_t { eos, max_tokens, context_full, cancelled };
+enum class StopReason : std::uint8_t { eos, max_tokens, context_full, cancelled, stop_string };
 std::string_view to_string(StopReason reason);
+
+/// Natural logarithms of the model's own probabilities, before any setting has changed them.
+struct Logprobs {
+  float logprob = 0;                           ///< Of the token that was chosen.
+  std::vector<std::pair<TokenId, float>> top;  ///< From the likeliest down.
+};
 
 struct Completion {
   std::string text;  ///< Without special tokens, and empty if the model has no tokenizer.
@@ -97,19 +130,33 @@ struct Completion {
   double prefill_tokens_per_s = 0;
   /// By the wall clock. If there are several steps the first is left out, since it may compile. 0 if there is none.
   double decode_tokens_per_s = 0;
+  std::vector<Logprobs> logprobs;  ///< One for each of `tokens`, if they were asked for.
 };
 
-/// Text that is generated as it is read: `for (const std::string& text : generation)`. It may be dropped at any point.
-/// Copies share their progress.
+/// What a generation has made since it was last read.
+struct Progress {
+  std::string text;  ///< Whole characters. What may be the start of a stop string comes once it is known not to be.
+  std::vector<TokenId> tokens;
+  std::vector<Logprobs> logprobs;
+  /// Set at the end, after which `Generation::finish` does not wait.
+  std::optional<StopReason> stop_reason;
+};
+
+/// Text that is read as it is generated: `for (const std::string& text : generation)`. It may be dropped at any point.
+/// Copies share their progress, and any thread may use them. If it fails, reading it gives the tokens before the fault
+/// and then throws.
 class Generation {
  public:
   /// The next whole UTF-8 characters, or nothing at the end.
   std::optional<std::string> next();
   /// The next token, or nothing at the end. Its text is kept for `next`.
   std::optional<TokenId> next_token();
-  /// Generates whatever is left.
+  /// All that has not been read yet. It waits until there is a token or the end, or for `timeout`, and then the result
+  /// is empty.
+  Progress read(std::optional<std::chrono::duration<double>> timeout = {});
+  /// Waits for whatever is left.
   Completion finish();
-  /// Ends it before its next token, as a stop request does. Any thread may call this.
+  /// Ends it before the next token that is read, as a stop request does.
   void cancel();
 
   class Iterator {
@@ -134,8 +181,9 @@ class Generation {
   static std::default_sentinel_t end() { return {}; }
 
  private:
+  friend class Engine;
   friend class Session;
-  class State;
+  struct State;
   explicit Generation(std::shared_ptr<State> state) : state_(std::move(state)) {}
 
   std::shared_ptr<State> state_;
@@ -180,7 +228,6 @@ class Session {
   Explanation explain(const ExplainOptions& options = {}) const;
 
  private:
-  friend class Generation;
   struct State;
 
   std::shared_ptr<State> state_;

@@ -7,6 +7,7 @@
 #include "tegula/dlpack.h"
 #include "tegula/dtype.h"
 #include "tegula/embed.h"
+#include "tegula/engine.h"
 #include "tegula/error.h"
 #include "tegula/explain.h"
 #include "tegula/grammar.h"

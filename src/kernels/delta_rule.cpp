@@ -20,10 +20,10 @@ enum Factors : std::uint8_t { query_at_start, key_at_start, key_at_end, decay_so
 
 /// A block's place: its sequence, its head, and the head of its queries and keys.
 struct Head {
-  Head(const DeltaRule& plan, const View& k)
+  explicit Head(const DeltaRule& plan)
       : sequence(block_id(2)),
         own(block_id(1)),
-        of_keys(plan.heads_in_turn ? own % k.shape(1) : own / (grid_size(1) / k.shape(1))) {}
+        of_keys(plan.heads_in_turn ? own % plan.key_heads : own / (plan.state_grid.y / plan.key_heads)) {}
 
   View in(const View& x) const { return x[sequence][own]; }
   View in_keys(const View& x) const { return x[sequence][of_keys]; }
@@ -54,7 +54,7 @@ Tile invert_triangle(const Tile& below) {
 }  // namespace
 
 DeltaRule::DeltaRule(const Shape& k, const Shape& v, Dtype dtype, bool in_turn, const Target& target)
-    : key_size(k[3]), heads_in_turn(in_turn) {
+    : key_heads(k[1]), key_size(k[3]), value_size(v[3]), heads_in_turn(in_turn) {
   // A longer chunk shortens the scan, but its inverse costs the cube of its length. The scan holds two steps' queries
   // and keys on chip.
   constexpr std::int64_t longest = 32;
@@ -75,27 +75,33 @@ Shape DeltaRule::matrices_shape() const {
 
 Shape DeltaRule::factors_shape() const { return {chunk_grid.z, chunk_grid.y, factor_count, chunk_grid.x * chunk}; }
 
-void delta_rule_step(const DeltaRule& plan, const View& q, const View& k, const View& v, const View& log_decays,
-                     const View& strengths, const View& state, const View& out) {
-  const Head head(plan, k);
+void delta_rule_step(const DeltaRule& plan, const View& qkv, const View& writing, const View& forgetting,
+                     const View& decay, const View& rows, const View& states, const View& out) {
+  const Head head(plan);
   const Tile row = block_id(0) * plan.rows;
-  const auto unit = [&](const View& x) {
-    const Tile vector = load(head.in_keys(x), {0, 0}, {1, plan.key_size});
+  const View state = states[load(rows, {head.sequence})][head.own], channels = qkv[head.sequence];
+  const auto unit = [&](const Tile& which) {
+    const Tile vector = expand_dims(load(channels, {which * plan.key_size}, {plan.key_size}), 0);
     return astype(vector, float32) * inverse_length(vector);
   };
-  const Tile key = unit(k), query = unit(q) * query_scale(plan);
-  const Tile value = astype(load(head.in(v), {0, row}, {plan.rows}), float32);
+  const Tile query = unit(head.of_keys) * query_scale(plan), key = unit(plan.key_heads + head.of_keys);
+  const Tile first_value = 2 * plan.key_heads * plan.key_size + head.own * plan.value_size;
+  const Tile value = astype(load(channels.narrow(0, first_value, plan.value_size), {row}, {plan.rows}), float32);
 
-  Tile memory = load(head.in(state), {row, 0}, {plan.rows, plan.key_size}) * exp(load(head.in(log_decays), {0}));
-  const Tile correction = (value - sum(memory * key, {.axis = 1})) * load(head.in(strengths), {0});
+  const auto gate = [&](const View& x) { return astype(load(x, {head.sequence, head.own}), float32); };
+  const Tile strength = 1 / (1 + exp(-gate(writing))), biased = gate(forgetting) + load(decay, {1, head.own});
+  const Tile log_decay = load(decay, {0, head.own}) * (maximum(biased, 0) + log1p(exp(-abs(biased))));
+
+  Tile memory = load(state, {row, 0}, {plan.rows, plan.key_size}) * exp(log_decay);
+  const Tile correction = (value - sum(memory * key, {.axis = 1})) * strength;
   memory += expand_dims(correction, 1) * key;
-  store(head.in(state), {row, 0}, memory);
+  store(state, {row, 0}, memory);
   store(out, {head.sequence, 0, head.own, row}, sum(memory * query, {.axis = 1}));
 }
 
 void delta_rule_chunks(const DeltaRule& plan, const View& q, const View& k, const View& log_decays,
                        const View& strengths, const View& matrices, const View& factors) {
-  const Head head(plan, k);
+  const Head head(plan);
   const std::int64_t size = plan.chunk;
   const Tile first = block_id(0) * size, token = iota({size, 1}, 0), earlier = iota({1, size}, 1);
   const Tile queries = load(head.in_keys(q), {first, 0}, {size, plan.key_size});
@@ -126,7 +132,7 @@ void delta_rule_chunks(const DeltaRule& plan, const View& q, const View& k, cons
 void delta_rule_scan(const DeltaRule& plan, const View& q, const View& k, const View& v, const View& matrices,
                      const View& factors, const View& state, const View& out) {
   hint({.stages = 2});
-  const Head head(plan, k);
+  const Head head(plan);
   const std::int64_t size = plan.chunk;
   const Tile row = block_id(0) * plan.rows;
   const auto narrow = [&](const Tile& x) { return astype(x, v.dtype()); };

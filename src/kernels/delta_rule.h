@@ -27,17 +27,23 @@ struct DeltaRule {
   Shape matrices_shape() const;
   Shape factors_shape() const;
 
-  std::int64_t key_size;
+  std::int64_t key_heads, key_size, value_size;
   bool heads_in_turn;
   std::int64_t chunk;  ///< The tokens that are taken at once.
   std::int64_t rows;   ///< Of the state, in one block.
   Grid chunk_grid, state_grid;
 };
 
-/// For one token, on `state_grid`.
-void delta_rule_step(const DeltaRule& plan, const lang::View& q, const lang::View& k, const lang::View& v,
-                     const lang::View& log_decays, const lang::View& strengths, const lang::View& state,
-                     const lang::View& out);
+/// For one token, on `state_grid`. A launch would cost more than its gates do, so it works them out itself: the
+/// strength is `sigmoid(writing)`, and the log decay is `rate * softplus(forgetting + bias)`.
+///
+///   qkv                  [batch, channels]: the heads of q, of k and of v in turn
+///   writing, forgetting  [batch, heads]
+///   decay                [2, heads]: the rates and the biases
+///   rows                 [batch]: each sequence's place in `states`
+void delta_rule_step(const DeltaRule& plan, const lang::View& qkv, const lang::View& writing,
+                     const lang::View& forgetting, const lang::View& decay, const lang::View& rows,
+                     const lang::View& states, const lang::View& out);
 
 /// For more, this works out how the tokens of each chunk act on each other, which does not depend on the state. It
 /// runs on `chunk_grid`.

@@ -17,13 +17,14 @@ ShortConvolution::ShortConvolution(const Shape& shape, std::int64_t given_taps, 
       grid{ceil_div(shape[2], columns), ceil_div(shape[1], rows), shape[0]} {}
 
 void short_convolution(const ShortConvolution& plan, const View& x, const View& weights, const View& counts,
-                       const View& history, const View& out) {
+                       const View& rows, const View& histories, const View& out) {
   const Tile channel = block_id(0) * plan.columns, first = block_id(1) * plan.rows, sequence = block_id(2);
   const std::int64_t earlier = plan.taps - 1;
+  const View history = histories[load(rows, {sequence})];
   // Each position lies in one of the two, and is 0 in the other.
-  const auto inputs = [&](const Tile& position, std::int64_t rows) {
-    return load(x, {sequence, position, channel}, {rows, plan.columns}) +
-           load(history, {sequence, position + earlier, channel}, {rows, plan.columns});
+  const auto inputs = [&](const Tile& position, std::int64_t count) {
+    return load(x, {sequence, position, channel}, {count, plan.columns}) +
+           load(history, {position + earlier, channel}, {count, plan.columns});
   };
 
   Tile total = zeros({plan.rows, plan.columns}, float32);
@@ -32,7 +33,7 @@ void short_convolution(const ShortConvolution& plan, const View& x, const View& 
     total += astype(inputs(first + (tap - earlier), plan.rows), float32) * astype(weight, float32);
   }
   store(out, {sequence, first, channel}, plan.silu ? total / (1 + exp(-total)) : total);
-  if_(first == 0, [&] { store(history, {sequence, 0, channel}, inputs(load(counts, {sequence}) - earlier, earlier)); });
+  if_(first == 0, [&] { store(history, {0, channel}, inputs(load(counts, {sequence}) - earlier, earlier)); });
 }
 
 }  // namespace tegula::kernels

@@ -17,9 +17,10 @@ struct ShortConvolution {
   Grid grid;
 };
 
-/// `weights` is [taps, channels]. `history` [batch, taps - 1, channels] has the inputs before `x`, and gets those that
-/// end with the first `counts` [batch] tokens of `x`.
+/// `weights` is [taps, channels]. At `rows` [batch], `histories` [rows, taps - 1, channels] has the inputs before `x`,
+/// and gets those that end with the first `counts` [batch] tokens of `x`.
 void short_convolution(const ShortConvolution& plan, const lang::View& x, const lang::View& weights,
-                       const lang::View& counts, const lang::View& history, const lang::View& out);
+                       const lang::View& counts, const lang::View& rows, const lang::View& histories,
+                       const lang::View& out);
 
 }  // namespace tegula::kernels

@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "formats/json.h"
-#include "llm/engine/generator.h"
-#include "llm/engine/sampling.h"
+#include "llm/engine/request.h"
 #include "tegula/error.h"
 #include "tegula/llm.h"
 
@@ -30,14 +29,16 @@ struct GenerationConfig {
   Sampling sampling{.temperature = 1};
   std::optional<std::int64_t> max_new_tokens, max_length;
   std::vector<TokenId> eos_token_ids;
+  std::vector<std::string> stop_strings;
   std::vector<Refusal> refusals;
 
   /// The caller's settings, and these where the caller has none.
   Sampling sampling_for(const GenerateOptions& options) const;
+  std::vector<std::string> stop_strings_for(const GenerateOptions& options) const;
   std::optional<std::int64_t> max_tokens_for(const GenerateOptions& options, std::int64_t prompt_length,
                                              std::int64_t context) const;
   /// Throws the first of `refusals` that would change the result of `request`.
-  void check(const Generator::Request& request) const;
+  void check(const Request& request) const;
 };
 
 /// `file` is generation_config.json. A model without one has its settings in `config`.

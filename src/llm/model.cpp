@@ -86,7 +86,7 @@ Model load(const std::string& path, const LoadOptions& options) {
     checkpoint.set_tensors(std::move(file.tensors));
     const bool has_tokens = file.metadata.find("tokenizer.ggml.tokens").has_value();
     return Model(std::make_shared<Model::Parts>(read_decoder(family, checkpoint, options), std::move(generation),
-                                                read_tokenizer(path, has_tokens, "tokenizer"), JitCache()));
+                                                read_tokenizer(path, has_tokens, "tokenizer")));
   }
   if (!is_folder(path)) fail(ErrorCode::not_found, path, " is neither a model's folder nor a GGUF file");
   const std::optional<Adapter> adapter = find_adapter(path, options);
@@ -101,7 +101,7 @@ Model load(const std::string& path, const LoadOptions& options) {
   if (adapter) adapter->apply(checkpoint);
   const bool has_tokens = is_file(join_path(path, "tokenizer.json"));
   return Model(std::make_shared<Model::Parts>(read_decoder(family, checkpoint, options), std::move(generation),
-                                              read_tokenizer(path, has_tokens, "tokenizer.json"), JitCache()));
+                                              read_tokenizer(path, has_tokens, "tokenizer.json")));
 }
 
 Tensor Model::operator()(const Tensor& ids) const {
@@ -115,7 +115,7 @@ Tensor Model::operator()(const Tensor& ids) const {
     const std::int64_t length = arguments[0].shape(1);
     const Batch batch{checked_ids(arguments[0], vocab_size()), zeros({1}, index),
                       full({arguments[0].shape(0)}, length, index), length, decoder.is_long(length)};
-    return JitCache::Results{{decoder.logits(decoder.hidden_states(batch))}};
+    return JitCache::Results{{decoder.logits(decoder.hidden_states({batch, decoder.states}))}};
   };
   return parts_->programs.call({{ids.to_device(device())}}, "logits", forward).tensors.front();
 }
@@ -128,9 +128,11 @@ std::int64_t Model::nbytes() const { return parts_->decoder.nbytes; }
 const std::vector<TokenId>& Model::eos_token_ids() const { return parts_->generation.eos_token_ids; }
 bool Model::has_tokenizer() const { return std::holds_alternative<Tokenizer>(parts_->tokenizer); }
 
-const Tokenizer& Model::tokenizer() const {
-  if (!has_tokenizer()) throw Error(std::get<Error>(parts_->tokenizer));
-  return std::get<Tokenizer>(parts_->tokenizer);
+const Tokenizer& Model::tokenizer() const { return parts_->require_tokenizer(); }
+
+const Tokenizer& Model::Parts::require_tokenizer() const {
+  if (const auto* reason = std::get_if<Error>(&tokenizer)) throw Error(*reason);
+  return std::get<Tokenizer>(tokenizer);
 }
 
 }  // namespace tegula::llm

@@ -20,6 +20,7 @@ struct State {
   /// [heads, size] of one token, or the whole of a recurrent state.
   Shape shape;
   Dtype dtype = float32;
+  /// If not 0, a token sees only so many, its own included.
   std::int64_t window = 0;
 
   /// For a batch of sequences of up to `capacity` tokens.

@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "llm/engine/cache.h"
 #include "llm/layers/attention.h"
 #include "llm/layers/decoder.h"
 #include "llm/layers/delta_net.h"
@@ -39,8 +38,7 @@ Decoder random_decoder() {
   decoder.add({norm, DeltaNet{.settings = {.key_heads = 1, .key_size = head_size, .heads = 2, .value_size = head_size},
                               .inputs = {{{draw({channels + hidden + 4, hidden})}}, {channels, hidden, 2, 2}},
                               .convolution = {draw({4, channels}), declare({State::Kind::recurrent, {3, channels}})},
-                              .decay_rates = -abs(draw({2})),
-                              .decay_bias = draw({2}),
+                              .decay = stack({-abs(draw({2})), draw({2})}),
                               .norm = norm,
                               .output = {draw({hidden, hidden})},
                               .slot = declare({State::Kind::recurrent, {2, head_size, head_size}})}});
@@ -59,12 +57,12 @@ TEST(Batch, SequencesHaveTheirOwnPlacesAndCounts) {
   const Decoder decoder = random_decoder();
   std::vector<Tensor> alone(3);
   for (int sequence = 0; sequence < 3; ++sequence) {
-    alone[sequence] =
-        decoder.hidden_states({expand_dims(tokens(sequence, 0, span)), integers({0}), integers({span}), span});
+    alone[sequence] = decoder.hidden_states(
+        {{expand_dims(tokens(sequence, 0, span)), integers({0}), integers({span}), span}, decoder.states});
   }
 
-  Cache cache(decoder.states, decoder.device, 3);
-  cache.reserve(span);
+  std::vector<Tensor> cache;
+  for (const State& state : decoder.states) cache.push_back(zeros(state.shape_for(3, span), {.device = "cpu"}));
   std::vector<std::int32_t> starts(3);
   for (const std::vector<std::int32_t>& counts : {std::vector{9, 2, 0}, {1, 0, 1}, {1, 1, 1}, {3, 40, 12}, {1, 1, 1}}) {
     const std::int64_t width = std::ranges::max(counts);
@@ -73,7 +71,7 @@ TEST(Batch, SequencesHaveTheirOwnPlacesAndCounts) {
       ids[i] = where(arange(width, {.device = "cpu"}) < counts[i], tokens(i, starts[i], width), 3);
     }
     const Tensor together =
-        decoder.hidden_states({stack(ids), integers(starts), integers(counts), span}, cache.tensors());
+        decoder.hidden_states({{stack(ids), integers(starts), integers(counts), span}, decoder.states, cache});
     for (int i = 0; i < 3; ++i) {
       const Tensor got = slice(together, {{i, i + 1}, {0, counts[i]}});
       const Tensor want = slice(alone[i], 1, {starts[i], starts[i] + counts[i]});

@@ -10,6 +10,7 @@
 #include "core/extent.h"
 #include "core/text.h"
 #include "formats/fixtures.h"
+#include "tegula/engine.h"
 #include "tegula/llm.h"
 
 namespace tegula::llm {
@@ -87,6 +88,24 @@ TEST(Session, WorksAfterRunningOutOfMemory) {
   Generation too_long = session.generate(std::vector<TokenId>(50'000, 1));
   EXPECT_TRUE(fails_with(ErrorCode::out_of_memory, "memory limit", [&] { too_long.finish(); }));
   expect_counts(session);
+}
+
+TEST(Engine, ThreadsSubmitReadAndStop) {
+  const Engine engine(counting_model("cpu"), {.context = 100'000, .max_sequences = 4});
+  std::stop_source stop;
+  Generation endless = engine.generate({1, 2}, {.stop = stop.get_token()});
+  const std::jthread reader([&] { EXPECT_EQ(endless.finish().stop_reason, StopReason::cancelled); });
+  std::vector<std::jthread> clients;
+  clients.reserve(size);
+  for (TokenId first = 0; first < size; ++first) {
+    clients.emplace_back([&, first] {
+      const std::vector<TokenId> tokens = engine.generate(std::vector{first}, {.max_tokens = 50}).finish().tokens;
+      ASSERT_EQ(tokens.size(), 50);
+      for (int i = 0; i < 50; ++i) EXPECT_EQ(tokens[i], (first + i + 1) % size);
+    });
+  }
+  clients.clear();
+  stop.request_stop();
 }
 
 }  // namespace

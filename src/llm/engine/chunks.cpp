@@ -8,19 +8,22 @@ namespace tegula::llm {
 namespace {
 
 /// Each width is one more program to compile, so there are few.
-constexpr std::int64_t narrowest = 16, narrow = 32, wide = 256;
+constexpr std::int64_t narrowest_step = 16, narrow = 32, wide = 256;
 
 }  // namespace
 
 // With matrix units, a step of up to some hundred tokens takes little longer than reading the weights does. So the end
 // of a prompt is one step, and the rest is as wide as it takes for that reading not to count. Wider steps would only
 // take more memory and delay an interrupt. Without them, padding costs as much as tokens do.
-Chunking::Chunking(const Target& target, Dtype dtype) {
+Chunking::Chunking(const Target& target, Dtype dtype, bool is_shared) {
   if (target.hides_latency() && target.matrix_instruction(dtype, dtype) != nullptr) {
     widths_ = {8 * wide, 4 * wide, 2 * wide, wide};
   } else {
     widths_ = {wide, narrow};
   }
+  tokens_per_round_ = widest();
+  // Prompts share only whole chunks.
+  if (is_shared) std::erase_if(widths_, [](std::int64_t width) { return width > 2 * wide; });
 }
 
 std::vector<Chunk> Chunking::cut(std::int64_t length) const {
@@ -36,7 +39,7 @@ std::vector<Chunk> Chunking::cut(std::int64_t length) const {
 std::int64_t Chunking::step_width(const Chunk& chunk, std::int64_t length) {
   if (length == 1) return 1;
   if (chunk.first > 0 && chunk.width == narrow) return narrow;
-  return std::clamp(ceil_pow2(length - chunk.first), narrowest, chunk.width);
+  return std::clamp(ceil_pow2(length - chunk.first), narrowest_step, chunk.width);
 }
 
 }  // namespace tegula::llm

@@ -18,7 +18,8 @@ struct Chunk {
 /// Each chunk starts at a multiple of its width, so prompts that start alike are cut alike.
 class Chunking {
  public:
-  Chunking(const Target& target, Dtype dtype);
+  /// `is_shared` says that several sequences run at once.
+  Chunking(const Target& target, Dtype dtype, bool is_shared = false);
 
   /// The last one may reach past the end.
   std::vector<Chunk> cut(std::int64_t length) const;
@@ -26,9 +27,13 @@ class Chunking {
   /// later prompt runs it again.
   static std::int64_t step_width(const Chunk& chunk, std::int64_t length);
   std::int64_t widest() const { return widths_.front(); }
+  std::int64_t narrowest() const { return widths_.back(); }
+  /// How many tokens of prompts to read before the next interrupt is heard, and the other sequences get their turn.
+  std::int64_t tokens_per_round() const { return tokens_per_round_; }
 
  private:
   std::vector<std::int64_t> widths_;  ///< From the widest down.
+  std::int64_t tokens_per_round_;
 };
 
 }  // namespace tegula::llm

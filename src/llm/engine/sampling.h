@@ -1,44 +1,74 @@
-// Choosing a token from logits, on the device.
+// Choosing tokens from logits, on the device, for a batch whose sequences each have settings of their own.
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string>
+#include <vector>
 
+#include "llm/engine/sequence.h"
 #include "tegula/tensor.h"
 
 namespace tegula::llm {
 
-/// As in `GenerateOptions`. The defaults take the likeliest token.
-struct Sampling {
-  double repetition_penalty = 1;
-  double temperature = 0;
-  std::int64_t top_k = 0;
-  double top_p = 1;
+/// The most steps between two reads by the host.
+inline constexpr std::int64_t longest_burst = 32;
+
+/// What is added to each sequence's logits, and how often each token is in its text, by its row in the cache.
+class Adjustments {
+ public:
+  explicit Adjustments(const Decoder& decoder) : decoder_(&decoder) {}
+
+  /// For a sequence that has just got its lease.
+  void start(const Sequence& sequence);
+
+ private:
+  friend class Sampler;
+
+  const Decoder* decoder_;
+  Tensor table_;  ///< float32 [rows, 2, vocabulary], once a sequence needs it.
 };
 
-/// Which settings have any effect. A program depends on these alone, and reads the values from a tensor.
-struct SamplingStages {
-  explicit SamplingStages(const Sampling& sampling);
-  /// Differs for different stages.
+/// Serves the steps of one burst. Its program depends only on which settings have any effect in the batch.
+class Sampler {
+ public:
+  /// The batch is padded to `size`.
+  Sampler(std::span<Sequence* const> batch, std::int64_t size, Adjustments& adjustments);
+
+  /// For an `Update` that calls `choose`.
+  std::vector<Tensor*> inputs() { return {&settings_, &seeds_, &masks_}; }
+  std::vector<Tensor*> outputs();
   std::string key() const;
 
-  bool penalty, random, top_k, top_p;
+  /// From float32 `logits` [size, vocabulary] and the `lengths` [size] of the texts, the next tokens: int32 [size, 1].
+  /// They go into the log too.
+  Tensor choose(const Tensor& logits, const Tensor& lengths);
+  const Tensor& log() const { return log_; }
+
+ private:
+  Tensor setting(int column) const;
+  Tensor adjust(const Tensor& logits) const;
+  /// Scores whose largest is a draw.
+  Tensor perturb(const Tensor& scores, const Tensor& lengths) const;
+
+  Tensor* adjustments_;
+  bool adjusts_ = false, is_random_ = false, has_top_k_ = false, has_top_p_ = false, has_logprobs_ = false;
+  Tensor settings_, seeds_, masks_;
+  Tensor log_, turn_;
 };
 
-Tensor to_tensor(const Sampling& sampling, const Device& device);
+/// A sampler's log, on the host.
+class TokenLog {
+ public:
+  /// Waits for the steps.
+  explicit TokenLog(const Tensor& log) : shape_(log.shape()), values_(log.to_vector<float>()) {}
 
-struct SamplingInputs {
-  Tensor settings;  ///< From `to_tensor`.
-  Tensor key;       ///< A random key that serves this token alone.
-  Tensor seen;      ///< For the penalty: an int32 for each token, 1 if it is in the text so far.
+  /// Appends what a step chose at a `place` of the batch.
+  void give(std::int64_t step, std::int64_t place, Sequence& sequence) const;
+
+ private:
+  Shape shape_;
+  std::vector<float> values_;
 };
-
-struct Choice {
-  Tensor token;  ///< An int32.
-  Tensor valid;  ///< False if the logits have a NaN or no finite maximum, which makes the token meaningless.
-};
-
-/// From float32 `logits` [vocabulary], each of shape [1]. Tokens that tie with the last one kept are kept too.
-Choice sample(const Tensor& logits, const SamplingStages& stages, const SamplingInputs& inputs);
 
 }  // namespace tegula::llm

@@ -1,97 +1,140 @@
 #include "llm/engine/sequence.h"
 
 #include <algorithm>
+#include <span>
+#include <string_view>
 #include <utility>
 
+#include "core/extent.h"
 #include "core/text.h"
-#include "tegula/ops.h"
-#include "tegula/random.h"
 
 namespace tegula::llm {
+namespace {
 
-void Sequence::set_sampling(const Sampling& sampling, std::uint64_t seed) {
-  stages_ = SamplingStages(sampling);
-  sampling_ = {.settings = to_tensor(sampling, decoder_->device), .key = random::key(seed, decoder_->device)};
+/// Where the longest end of `text` starts that `stop` could go on from.
+std::size_t find_start_of(std::string_view stop, std::string_view text) {
+  std::size_t start = text.size() - std::min(text.size(), stop.size() - 1);
+  while (!stop.starts_with(text.substr(start))) ++start;
+  return start;
 }
 
-Tensor Sequence::index(std::int64_t value) const {
-  return asarray(std::vector{static_cast<std::int32_t>(value)}, {1}, {.device = decoder_->device});
-}
-
-void Sequence::assign(std::span<const TokenId> tokens) {
-  const TensorOptions there{.device = decoder_->device};
-  std::vector<TokenId> padded(cache_.capacity());
-  std::ranges::copy(tokens, padded.begin());
-  tokens_ = asarray(padded, {cache_.capacity()}, there);
-  length_ = index(std::ssize(tokens));
-  if (stages_.penalty) {
-    std::vector<std::int32_t> seen(decoder_->vocab_size);
-    for (const TokenId token : tokens) seen[token] = 1;
-    sampling_.seen = asarray(seen, {std::ssize(seen)}, there);
+/// Clears the bit of each token that would repeat a run of `size`.
+void forbid_repeats(std::span<const TokenId> text, std::size_t size, std::span<std::uint32_t> mask) {
+  for (std::size_t end = size - 1; end < text.size(); ++end) {
+    if (std::ranges::equal(text.first(end).last(size - 1), text.last(size - 1))) {
+      mask[text[end] / 32] &= ~(1U << text[end] % 32);
+    }
   }
 }
 
-void Sequence::advance(const StepShape& shape) {
-  const Tensor last = length_ - 1, start = shape.width == 1 ? last : start_;
-  // The padding repeats the last token: one that the text lacks might overflow, and attention would spread the NaN.
-  const Tensor positions = start + arange(shape.width, {.dtype = int32, .device = decoder_->device});
-  const Tensor ids = take(tokens_, minimum(positions, last));
-  Tensor hidden =
-      decoder_->hidden_states({expand_dims(ids), start, length_ - start, shape.span, shape.is_long}, cache_.tensors());
-  if (shape.width > 1) hidden = take(hidden, last - start, {.axis = 1});
+}  // namespace
 
-  // A token's noise depends on its position, and not on how the text before it was cut into steps.
-  SamplingInputs inputs = sampling_;
-  if (stages_.random) inputs.key = random::fold_in(inputs.key, length_);
-  const auto [token, valid] = sample(reshape(decoder_->logits(hidden), {-1}), stages_, inputs);
-
-  if (stages_.penalty) sampling_.seen = update_slice(sampling_.seen, ones_like(token), {token});
-  tokens_ = update_slice(tokens_, where(valid, token, no_token), {length_});
-  length_ = length_ + 1;
+double seconds_since(std::chrono::steady_clock::time_point start) {
+  return std::max(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(), 1e-9);
 }
 
-std::vector<Tensor*> Sequence::state() {
-  std::vector<Tensor*> tensors{&tokens_, &length_};
-  if (stages_.penalty) tensors.push_back(&sampling_.seen);
-  for (Tensor& tensor : cache_.tensors()) tensors.push_back(&tensor);
-  return tensors;
+Sequence::Sequence(Request request, const Decoder& decoder)
+    : request_(std::move(request)),
+      decoder_(&decoder),
+      channel_(std::make_shared<Channel>(request_.prompt, request_.stop)),
+      text_(request_.prompt) {
+  if (length() == request_.limit) {
+    channel_->send({.stop_reason = request_.reason_at_limit});
+  } else if (request_.matcher && request_.matcher->is_complete()) {
+    channel_->send({.stop_reason = StopReason::eos});
+  } else {
+    update_mask();
+  }
 }
 
-std::vector<JitCache::Argument> Sequence::take_arguments() {
-  std::vector<JitCache::Argument> arguments{{sampling_.settings}, {sampling_.key}, {start_}};
-  for (Tensor* tensor : state()) arguments.push_back({std::exchange(*tensor, {}), /*donated=*/true});
-  return arguments;
+void Sequence::update_mask() {
+  const std::int64_t size = request_.sampling.no_repeat_ngram_size;
+  if (!request_.matcher && size == 0) return;
+  mask_.assign(ceil_div(decoder_->vocab_size, 32), ~0U);
+  if (request_.matcher) request_.matcher->fill_mask(mask_);
+  if (size > 0) forbid_repeats(text_, size, mask_);
 }
 
-JitCache::Body Sequence::body(const StepShape& shape) const {
-  return [this, shape](const std::vector<Tensor>& arguments) {
-    Sequence traced = *this;
-    auto argument = arguments.begin();
-    traced.sampling_.settings = *argument++;
-    traced.sampling_.key = *argument++;
-    traced.start_ = *argument++;
-    for (Tensor* tensor : traced.state()) *tensor = *argument++;
-    traced.advance(shape);
-    JitCache::Results results;
-    for (const Tensor* tensor : traced.state()) results.tensors.push_back(*tensor);
-    return results;
-  };
+void Sequence::fail_on_logits() const {
+  const Dtype dtype = decoder_->dtype;
+  const char* advice = dtype == float16    ? "its activations probably overflow, so try the dtype bfloat16 or float32"
+                       : dtype == bfloat16 ? "try the dtype float32, and if that fails too, the weights are damaged"
+                                           : "its weights are probably damaged";
+  const bool forbids = !mask_.empty() || !request_.logit_bias.empty();
+  tegula::fail(ErrorCode::out_of_range, forbids ? "either the settings forbid every token, or " : "",
+               "the model's logits after ", length(), " tokens are NaN or infinite in ", dtype, ": ", advice);
 }
 
-void Sequence::step(std::int64_t start, const StepShape& shape) {
-  start_ = index(start);
-  step(shape);
+bool Sequence::release_text(std::string& text, bool is_last) {
+  std::size_t found = std::string::npos, safe = held_.size();
+  for (const std::string& stop : request_.stop_strings) {
+    found = std::min(found, held_.find(stop));
+    if (!is_last) safe = std::min(safe, find_start_of(stop, held_));
+  }
+  const bool stops = found != std::string::npos;
+  text = held_.substr(0, stops ? found : safe);
+  held_.erase(0, safe);
+  return stops;
 }
 
-void Sequence::step(const StepShape& shape) {
-  const std::string key = str(shape.width, ' ', shape.span, ' ', shape.is_long, stages_.key());
-  JitCache::Results results = programs_.call(take_arguments(), key, body(shape));
-  for (auto result = results.tensors.begin(); Tensor* tensor : state()) *tensor = std::move(*result++);
+std::optional<StopReason> Sequence::take(TokenId token, std::string& text) {
+  if (token == no_token) fail_on_logits();
+  text_.push_back(token);
+  std::optional<StopReason> reason;
+  if (std::ranges::count(request_.eos, token) > 0) {
+    reason = StopReason::eos;
+  } else {
+    if (request_.decoder) held_ += request_.decoder->push(token);
+    if (length() == request_.limit) reason = request_.reason_at_limit;
+    if (std::optional<GrammarMatcher>& matcher = request_.matcher) {
+      if (!matcher->accept(token)) tegula::fail(ErrorCode::internal, "token ", token, " was drawn against its mask");
+      if (matcher->is_complete()) reason = StopReason::eos;
+    }
+  }
+  if (reason && request_.decoder) held_ += request_.decoder->finish();
+  if (release_text(text, reason.has_value())) return StopReason::stop_string;
+  return reason;
 }
 
-Explanation Sequence::explain(const StepShape& shape, const ExplainOptions& options) && {
-  start_ = index(0);
-  return JitCache::explain(take_arguments(), body(shape), options);
+void Sequence::append(TokenId token, std::optional<Logprobs> logprobs) {
+  if (admitted_at_ && text_.size() == request_.prompt.size()) {
+    const auto fresh = static_cast<double>(length() - news_.figures.cached_tokens);
+    news_.figures.prefill_tokens_per_s = fresh / seconds_since(*admitted_at_);
+  }
+  try {
+    Delivery::Piece piece{.token = token, .logprobs = std::move(logprobs)};
+    news_.stop_reason = take(token, piece.text);
+    news_.pieces.push_back(std::move(piece));
+    has_ended_ = news_.stop_reason.has_value();
+    if (!has_ended_) update_mask();
+  } catch (...) {
+    fail(std::current_exception());
+  }
+}
+
+void Sequence::fail(std::exception_ptr error) {
+  news_.error = std::move(error);
+  has_ended_ = true;
+}
+
+void Sequence::deliver() {
+  if (news_.pieces.empty() && !news_.error) return;
+  channel_->send(std::exchange(news_, {.figures = news_.figures}));
+}
+
+bool Sequence::note_admission(std::int64_t cached_tokens) {
+  if (admitted_at_) return false;
+  admitted_at_ = std::chrono::steady_clock::now();
+  news_.figures.cached_tokens = cached_tokens;
+  return true;
+}
+
+void Sequence::note_decoding(std::int64_t steps, double seconds) {
+  const bool is_first = decoded_steps_ == 0;
+  decoded_steps_ += steps;
+  if (!is_first) decoding_seconds_ += seconds;
+  news_.figures.decode_tokens_per_s =
+      is_first ? static_cast<double>(steps) / seconds : static_cast<double>(decoded_steps_ - 1) / decoding_seconds_;
 }
 
 }  // namespace tegula::llm

@@ -1,69 +1,72 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
-#include <span>
+#include <memory>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "llm/engine/cache.h"
-#include "llm/engine/sampling.h"
-#include "llm/layers/decoder.h"
-#include "tegula/jit.h"
-#include "tegula/tokenizer.h"
+#include "llm/engine/channel.h"
+#include "llm/engine/request.h"
 
 namespace tegula::llm {
 
-/// What a step appends where the logits are not finite. The host finds it as it reads the text, so no step waits.
+/// What a step gives where the logits are not finite. The host finds it as it reads the tokens, so no step waits.
 inline constexpr TokenId no_token = -1;
 
-/// The sizes that a step's program is planned for. Other sizes give other kernels, which round differently.
-struct StepShape {
-  std::int64_t width = 1;  ///< The tokens that it runs.
-  std::int64_t span = 0;   ///< See `Batch`. At most the capacity.
-  bool is_long = false;
-};
-
-/// A text on the device: its tokens, its length and its cache. A step takes all that it needs from these, so steps
-/// follow each other with no word from the host.
+/// A request under way, as the host knows it: its text, what may follow, and whether it has ended.
 class Sequence {
  public:
-  /// `decoder` must outlive it. Sequences of one decoder may share `programs`.
-  Sequence(const Decoder& decoder, JitCache programs)
-      : decoder_(&decoder), programs_(std::move(programs)), cache_(decoder.states, decoder.device) {}
+  /// `decoder` must outlive it.
+  Sequence(Request request, const Decoder& decoder);
 
-  const Decoder& decoder() const { return *decoder_; }
-  /// Once it has grown, the sequence needs `assign`. Clearing it is the way to recover from an error.
-  Cache& cache() { return cache_; }
-  const Cache& cache() const { return cache_; }
+  const Request& request() const { return request_; }
+  const std::shared_ptr<Channel>& channel() const { return channel_; }
+  /// The prompt and the output.
+  const std::vector<TokenId>& text() const { return text_; }
+  std::int64_t length() const { return std::ssize(text_); }
+  /// A bit for each token that may come next, or empty if any may. The host makes it for each token.
+  const std::vector<std::uint32_t>& mask() const { return mask_; }
+  bool has_ended() const { return has_ended_ || channel_->is_closed(); }
 
-  void set_sampling(const Sampling& sampling, std::uint64_t seed);
-  /// Replaces the tokens, with fewer than the capacity, and leaves the cache as it is.
-  void assign(std::span<const TokenId> tokens);
-  /// Enqueues running the last token through the decoder, and appending the one that follows. Those before it must be
-  /// in the cache.
-  void step(const StepShape& shape);
-  /// The same for the tokens from `start` on, which are padded to the width.
-  void step(std::int64_t start, const StepShape& shape);
-  /// Waits for the steps, and gives `capacity` tokens, of which the text is the first.
-  std::vector<TokenId> read() const { return tokens_.to_vector<TokenId>(); }
+  /// Adds a token, or with `no_token` fails.
+  void append(TokenId token, std::optional<Logprobs> logprobs);
+  void fail(std::exception_ptr error);
+  /// Sends the reader what is new.
+  void deliver();
 
-  /// The program of `step(shape)`, which takes the tensors with it.
-  Explanation explain(const StepShape& shape, const ExplainOptions& options) &&;
+  /// Whether this is the first time that it gets a lease.
+  bool note_admission(std::int64_t cached_tokens);
+  void note_decoding(std::int64_t steps, double seconds);
+
+  /// While it runs.
+  std::optional<Cache::Lease> lease;
 
  private:
-  Tensor index(std::int64_t value) const;
-  /// The tensors that a step changes.
-  std::vector<Tensor*> state();
-  std::vector<JitCache::Argument> take_arguments();
-  JitCache::Body body(const StepShape& shape) const;
-  void advance(const StepShape& shape);
+  [[noreturn]] void fail_on_logits() const;
+  /// Nothing if the text goes on.
+  std::optional<StopReason> take(TokenId token, std::string& text);
+  /// Moves from `held_` to `text` what can no longer become a stop string, and tells if it came to one.
+  bool release_text(std::string& text, bool is_last);
+  void update_mask();
 
+  Request request_;
   const Decoder* decoder_;
-  JitCache programs_;
-  SamplingStages stages_{Sampling{}};
-  SamplingInputs sampling_;
-  Tensor tokens_, length_;
-  Tensor start_;  ///< Of a step that is wider than one token.
-  Cache cache_;
+  std::shared_ptr<Channel> channel_;
+  std::vector<TokenId> text_;
+  std::vector<std::uint32_t> mask_;
+  std::string held_;
+  bool has_ended_ = false;
+  Delivery news_;
+
+  std::optional<std::chrono::steady_clock::time_point> admitted_at_;
+  std::int64_t decoded_steps_ = 0;
+  double decoding_seconds_ = 0;  ///< Of all steps but the first.
 };
+
+/// Never 0.
+double seconds_since(std::chrono::steady_clock::time_point start);
 
 }  // namespace tegula::llm

@@ -70,14 +70,12 @@ Tensor Attention::operator()(const Tensor& x, Step& step) const {
   q = turn(q);
   if (query_factor) q = astype(q * expand_dims(expand_dims(query_factor(step.positions()), 1), -1), q.dtype());
   if (!settings.shared) {
-    step.append(slots.keys, turn(k));
     const Tensor v = split_heads(parts.back(), head_size);
-    step.append(slots.values, value_norm ? (*value_norm)(v) : v);
+    step.append({slots.keys, slots.values}, {turn(k), value_norm ? (*value_norm)(v) : v});
   }
 
-  AttentionOptions options{.scale = settings.scale, .softcap = settings.softcap, .sinks = sinks};
-  step.mask(slots.keys, options);
-  const Tensor mixed = attention(q, step.visible(slots.keys), step.visible(slots.values), options);
+  const Tensor mixed =
+      step.attend(q, slots.keys, slots.values, {.scale = settings.scale, .softcap = settings.softcap, .sinks = sinks});
   if (!settings.gated) return output(join_heads(mixed));
   const Tensor gates = swapaxes(slice(split_heads(parts[0], head_size), 1, {.start = 1, .step = 2}), 1, 2);
   return output(reshape(swapaxes(mixed, 1, 2) * sigmoid(gates), {x.shape(0), x.shape(1), heads * head_size}));

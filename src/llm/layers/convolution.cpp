@@ -10,8 +10,9 @@ namespace tegula::llm {
 Tensor ShortConvolution::operator()(const Tensor& x, Step& step) const {
   const kernels::ShortConvolution plan(x.shape(), weights.shape(0), silu, x.device().target());
   Tensor& history = step.recurrent(slot);
-  const auto [later, result] = launch({.name = "short_convolution"}, kernels::short_convolution, plan.grid, plan, x,
-                                      weights, step.batch().counts, inout(history), out(x.shape(), x.dtype()));
+  const auto [later, result] =
+      launch({.name = "short_convolution"}, kernels::short_convolution, plan.grid, plan, x, weights,
+             step.batch().counts, step.rows(), inout(history), out(x.shape(), x.dtype()));
   history = later;
   return result;
 }

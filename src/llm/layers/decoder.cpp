@@ -14,8 +14,7 @@ Tensor Residual::change(const Tensor& x, Step& step) const {
   return scaled(after ? (*after)(result) : result, scale);
 }
 
-Tensor Decoder::hidden_states(Batch batch, std::span<Tensor> tensors) const {
-  Step step(std::move(batch), states, tensors);
+Tensor Decoder::hidden_states(Step step) const {
   Tensor x = scaled(look_up(embedding, step.batch().ids, dtype), embedding_scale);
   if (position_embedding) x = x + take(*position_embedding, step.positions(), {.axis = 0});
   step.embeddings = x;

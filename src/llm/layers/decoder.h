@@ -52,8 +52,8 @@ struct Decoder {
 
   void add(Residual residual) { layers.emplace_back(std::move(residual)); }
 
-  /// The last layer's output [batch, width, hidden]. `tensors` are as for a `Step`.
-  Tensor hidden_states(Batch batch, std::span<Tensor> tensors = {}) const;
+  /// The last layer's output [batch, width, hidden].
+  Tensor hidden_states(Step step) const;
   /// In float32.
   Tensor logits(const Tensor& hidden) const;
 

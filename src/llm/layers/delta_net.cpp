@@ -9,19 +9,31 @@
 namespace tegula::llm {
 namespace {
 
-/// The operands are as kernels/delta_rule.h describes them. It replaces `state`.
-Tensor delta_rule(const Tensor& q, const Tensor& k, const Tensor& v, const Tensor& log_decays, const Tensor& strengths,
-                  bool heads_in_turn, Tensor& state) {
-  const kernels::DeltaRule plan(k.shape(), v.shape(), v.dtype(), heads_in_turn, v.device().target());
+/// From the convolved queries, keys and values, and the two gates, all [batch, width, ...], to [batch, width, heads,
+/// value size].
+Tensor delta_rule(const DeltaNet& net, const Tensor& qkv, const Tensor& writing, const Tensor& forgetting, Step& step) {
+  const DeltaNetSettings& settings = net.settings;
+  const std::int64_t keys = settings.key_heads * settings.key_size;
+  const std::vector<Tensor> parts = split(qkv, {keys, 2 * keys}, -1);
+  const Tensor q = split_heads(parts[0], settings.key_size), k = split_heads(parts[1], settings.key_size);
+  const Tensor v = split_heads(parts[2], settings.value_size);
+  const kernels::DeltaRule plan(k.shape(), v.shape(), v.dtype(), net.heads_in_turn, v.device().target());
   const Out results = out({v.shape(0), v.shape(2), v.shape(1), v.shape(3)}, v.dtype());
+  Tensor& state = step.recurrent(net.slot);
   std::array<Tensor, 2> outputs;
-  if (v.shape(2) == 1) {
-    outputs = launch({.name = "delta_rule_step"}, kernels::delta_rule_step, plan.state_grid, plan, q, k, v, log_decays,
-                     strengths, inout(state), results);
+  if (step.width() == 1) {
+    outputs = launch({.name = "delta_rule_step"}, kernels::delta_rule_step, plan.state_grid, plan, squeeze(qkv, 1),
+                     squeeze(writing, 1), squeeze(forgetting, 1), net.decay, step.rows(), inout(state), results);
   } else {
-    const auto [matrices, factors] =
-        launch({.name = "delta_rule_chunks"}, kernels::delta_rule_chunks, plan.chunk_grid, plan, q, k, log_decays,
-               strengths, out(plan.matrices_shape(), v.dtype()), out(plan.factors_shape(), float32));
+    // Padding neither writes nor forgets.
+    const auto by_head = [&](const Tensor& x) {
+      return matrix_transpose(where(expand_dims(step.is_token(), -1), x, 0));
+    };
+    const std::vector<Tensor> decay = split(net.decay, 2);
+    const Tensor log_decays = by_head(decay[0] * logaddexp(astype(forgetting, float32) + decay[1], 0));
+    const auto [matrices, factors] = launch({.name = "delta_rule_chunks"}, kernels::delta_rule_chunks, plan.chunk_grid,
+                                            plan, q, k, log_decays, by_head(sigmoid(astype(writing, float32))),
+                                            out(plan.matrices_shape(), v.dtype()), out(plan.factors_shape(), float32));
     outputs = launch({.name = "delta_rule_scan"}, kernels::delta_rule_scan, plan.state_grid, plan, q, k, v, matrices,
                      factors, inout(state), results);
   }
@@ -40,16 +52,7 @@ std::vector<Projection> apart_or_joined(const Loader& layer, const Projection& f
 
 Tensor DeltaNet::operator()(const Tensor& x, Step& step) const {
   const std::vector<Tensor> parts = inputs(x);
-  const std::int64_t keys = settings.key_heads * settings.key_size;
-  const std::vector<Tensor> qkv = split(convolution(parts[0], step), {keys, 2 * keys}, -1);
-
-  // Padding neither writes nor forgets.
-  const Tensor is_token = expand_dims(step.is_token(), -1);
-  const Tensor strengths = where(is_token, sigmoid(astype(parts[2], float32)), 0);
-  const Tensor log_decays = where(is_token, decay_rates * logaddexp(astype(parts[3], float32) + decay_bias, 0), 0);
-  const Tensor heads = delta_rule(split_heads(qkv[0], settings.key_size), split_heads(qkv[1], settings.key_size),
-                                  split_heads(qkv[2], settings.value_size), matrix_transpose(log_decays),
-                                  matrix_transpose(strengths), heads_in_turn, step.recurrent(slot));
+  const Tensor heads = delta_rule(*this, convolution(parts[0], step), parts[2], parts[3], step);
   return output(reshape(norm(heads) * silu(reshape(parts[1], heads.shape())), parts[1].shape()));
 }
 
@@ -78,8 +81,7 @@ DeltaNet load_delta_net(const Loader& layer, const Config& config, const DeltaNe
       .settings = settings,
       .inputs = load_projections(layer, projections, config.hidden_size),
       .convolution = load_short_convolution(layer, {"linear_attn.conv1d", "ssm_conv1d"}, channels, taps),
-      .decay_rates = layer.tensor({rates}, float32),
-      .decay_bias = layer.tensor({{{"linear_attn.dt_bias", "ssm_dt.bias"}, {heads}}}, float32),
+      .decay = reshape(layer.tensor({rates, {{"linear_attn.dt_bias", "ssm_dt.bias"}, {heads}}}, float32), {2, heads}),
       .norm = {config.norm_eps,
                layer.tensor({{{"linear_attn.norm.weight", "ssm_norm.weight"}, {value_size}}}, float32)},
       .output = load_linear(layer, {{"linear_attn.out_proj", "ssm_out"}, config.hidden_size}, values),

@@ -18,7 +18,7 @@ struct DeltaNet {
   /// The queries, keys and values; the gate of the result; how strongly a token writes; how much it forgets.
   Projections inputs;
   ShortConvolution convolution;
-  Tensor decay_rates, decay_bias;  ///< float32 [heads]
+  Tensor decay;  ///< float32 [2, heads]: the rates, and the biases.
   Norm norm;
   Linear output;
   int slot = 0;

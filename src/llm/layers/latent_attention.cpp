@@ -10,13 +10,10 @@ Tensor LatentAttention::operator()(const Tensor& x, Step& step) const {
   const std::vector<Tensor> q =
       split(split_heads(queries, settings.key_size + settings.rope_size), {settings.key_size}, -1);
   const std::vector<Tensor> k = split(expand_dims(parts[1], 1), {settings.rank}, -1);
-  step.append(slot, concat({latent_norm(k[0]), settings.rope(k[1], step)}, -1));
+  step.append({slot}, {concat({latent_norm(k[0]), settings.rope(k[1], step)}, -1)});
 
-  AttentionOptions options{.scale = settings.scale};
-  step.mask(slot, options);
-  const Tensor& keys = step.visible(slot);
-  const Tensor mixed = attention(concat({matmul(q[0], matrix_transpose(to_latent)), settings.rope(q[1], step)}, -1),
-                                 keys, slice(keys, -1, {.stop = settings.rank}), options);
+  const Tensor mixed = step.attend(concat({matmul(q[0], matrix_transpose(to_latent)), settings.rope(q[1], step)}, -1),
+                                   slot, slot, {.scale = settings.scale}, settings.rank);
   return output(join_heads(matmul(mixed, matrix_transpose(from_latent))));
 }
 

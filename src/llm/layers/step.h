@@ -3,7 +3,9 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
+#include <vector>
 
 #include "llm/state.h"
 #include "tegula/ops/nn.h"
@@ -21,13 +23,19 @@ struct Batch {
   std::int64_t span = 0;
   /// The texts are longer than `Decoder::short_context`.
   bool is_long = false;
+
+  // Without these, each sequence has the row of its own number in every state.
+  /// int32 [batch, pages for `span`]: where each sequence's history lies, in pools of pages.
+  std::optional<Tensor> pages;
+  /// int32 [batch], for a width of 1: each sequence's row of the other states, or -1 if it has no token.
+  std::optional<Tensor> rows;
 };
 
 class Step {
  public:
   /// `tensors` has one for each of `states`, and the step replaces them. With none, each sequence starts here and
   /// nothing is kept.
-  Step(Batch batch, std::span<const State> states, std::span<Tensor> tensors);
+  Step(Batch batch, std::span<const State> states, std::span<Tensor> tensors = {});
 
   const Batch& batch() const { return batch_; }
   std::int64_t sequences() const { return batch_.ids.shape(0); }
@@ -37,27 +45,32 @@ class Step {
   /// Whether each is a token rather than padding: [batch, width].
   Tensor is_token() const;
 
-  /// Adds `entries` [batch, heads, width, size] to a history or a window.
-  void append(int slot, const Tensor& entries);
-  /// The entries that this step's tokens may see, their own included, once those are appended.
-  const Tensor& visible(int slot) const { return visible_.at(slot); }
-  /// Has attention to `visible(slot)` show each token the right ones.
-  void mask(int slot, AttentionOptions& options) const;
+  /// Adds `entries`, each [batch, heads, width, size], to histories or windows that are all alike.
+  void append(const std::vector<int>& slots, const std::vector<Tensor>& entries);
+  /// Causal attention to the entries of two slots, once this step's are appended. Only the first `value_size` elements
+  /// of a value count.
+  Tensor attend(const Tensor& queries, int keys, int values, AttentionOptions options,
+                std::optional<std::int64_t> value_size = {}) const;
 
-  /// [batch, ...]. A layer assigns what it has become after each sequence's last token.
+  /// [rows, ...]. A layer updates each sequence's row to what it has become after its last token.
   Tensor& recurrent(int slot);
+  /// int32 [batch]: each sequence's row of a recurrent state, or -1 if it has no token.
+  const Tensor& rows() const { return rows_; }
 
   /// The model's input [batch, width, hidden], for the layers that look at it again.
   Tensor embeddings;
 
  private:
+  /// The table of the slot's pages, if the sequences do not simply have its first rows.
+  std::optional<Tensor> pages_of(const State& state) const;
+  void append_to_rows(int slot, const Tensor& entries);
   /// Until the text outgrows a window, its ring is a plain history.
   bool wraps(const State& state) const;
 
   Batch batch_;
   std::span<const State> states_;
   std::span<Tensor> tensors_;
-  Tensor positions_, ends_;
+  Tensor positions_, ends_, rows_;
   std::map<int, Tensor> visible_, unkept_;
 };
 

@@ -296,7 +296,19 @@ def test_state_that_cannot_be_rewound_goes_on_from_a_snapshot(family, name):
     folder, reference = family(name)
     model = tg.llm.load(folder, device="cpu")
     session, text = tg.llm.Session(model), random_ids(1030).tolist()
-    steps = [(70, 0), (70, 69), (100, 70), (90, 0), (300, 0), (330, 300), (310, 256), (600, 256), (1020, 512), (1, 0)]
+    steps = [
+        (70, 0),
+        (70, 69),
+        (100, 70),
+        (90, 89),
+        (40, 0),
+        (300, 0),
+        (330, 300),
+        (310, 256),
+        (600, 256),
+        (1020, 512),
+        (1, 0),
+    ]
     for length, cached in steps:
         completion = session.generate(text[:length], max_tokens=9).finish()
         assert completion.cached_tokens == cached

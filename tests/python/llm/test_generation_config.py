@@ -21,7 +21,7 @@ def generate(zoo, tmp_path):
 @pytest.mark.parametrize(
     ("settings", "refused", "allowed"),
     [
-        ({"min_p": 0.1}, SAMPLED, {}),
+        ({"min_p": 2}, SAMPLED, {}),
         ({"typical_p": 0.5, "do_sample": True}, {}, {"temperature": 0}),
         ({"top_p": 2}, SAMPLED, {}),
         ({"top_p": 2}, SAMPLED, SAMPLED | {"top_p": 0.9}),

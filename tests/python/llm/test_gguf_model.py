@@ -187,8 +187,9 @@ def test_sampling_that_the_file_asks_for(llama, tmp_path):
     assert generate({"temp": 4.0, "top_k": 9}) == generate({}, temperature=4.0, top_k=9) != generate({})
     assert generate({"temp": 99.0}) == generate({}, temperature=99.0, top_k=40) != generate({}, temperature=99.0)
     assert generate({"min_p": 0.1, "penalty_last_n": 64}) == generate({"temp": 1.0, "min_p": 0.1}, temperature=0)
-    with raises("unsupported", r"general\.sampling\.min_p is 0\.1.*temperature of 0"):
-        generate({"min_p": 0.1}, temperature=1.0)
+    assert generate({"min_p": 0.9}, temperature=1.0) == generate({}, min_p=0.9) != generate({}, temperature=1.0)
+    with raises("unsupported", r"general\.sampling\.mirostat is 1.*temperature of 0"):
+        generate({"mirostat": 1}, temperature=1.0)
     with raises("unsupported", r"general\.sampling\.penalty_last_n is 64"):
         generate({"penalty_last_n": 64}, repetition_penalty=1.1)
 

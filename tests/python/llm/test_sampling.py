@@ -26,11 +26,12 @@ def folder(logits, tmp_path_factory):
     return folder
 
 
-def probabilities(logits, temperature=1.0, top_k=0, top_p=1.0):
+def probabilities(logits, temperature=1.0, top_k=0, top_p=1.0, min_p=0.0):
     scores = logits.double()[None] / temperature
     if top_k:
         scores = transformers.TopKLogitsWarper(top_k)(None, scores)
-    return transformers.TopPLogitsWarper(top_p)(None, scores).softmax(-1)[0].numpy()
+    scores = transformers.TopPLogitsWarper(top_p)(None, scores)
+    return transformers.MinPLogitsWarper(min_p)(None, scores).softmax(-1)[0].numpy()
 
 
 def assert_drawn_from(tokens, want):
@@ -47,6 +48,7 @@ def assert_drawn_from(tokens, want):
     [
         {"temperature": 1.2},
         {"top_k": 5},
+        {"temperature": 1.5, "min_p": 0.4},
         {"temperature": 0.7, "top_p": 0.8},
         {"temperature": 2.0, "top_k": 7, "top_p": 0.55},
     ],
