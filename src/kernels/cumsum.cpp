@@ -1,9 +1,8 @@
 #include "kernels/cumsum.h"
 
-#include <algorithm>
-
 #include "core/extent.h"
 #include "kernels/axes.h"
+#include "kernels/schedule/rows.h"
 
 namespace tegula::kernels {
 
@@ -12,36 +11,28 @@ using lang::Tile;
 
 namespace {
 
-/// The most tiles whose totals a block adds up in turn. The rest of a sum is a tree.
-constexpr std::int64_t longest_run = 128;
-/// Up to this many tiles, one block is quicker than two more launches.
-constexpr std::int64_t few_tiles = 4;
-
-/// As much of the axis as rows that are wide enough for memory leave room for.
-Shape choose_extent(const Shape& shape, const Target& target) {
-  const bool alone = !target.has_threads();
-  const std::int64_t room = target.tile_elements() * (target.hides_latency() ? 2 : 1);
-  const std::int64_t length = std::max<std::int64_t>(ceil_pow2(shape[1]), alone ? 1 : 16);
-  const std::int64_t columns = std::min(ceil_pow2(shape[2]), std::max<std::int64_t>(alone ? 256 : 16, room / length));
-  const std::int64_t rows = shape[0] == 1 && !alone ? room / columns : std::min(length, room / columns);
-  return {alone ? std::min(ceil_pow2(shape[0]), room / columns / rows) : room / columns / rows, rows, columns};
-}
+/// Without a last axis of extent 1, beside which the compiler would not see that the one before is contiguous.
+Operand squeezed(const Operand& array) { return array.shape[2] == 1 ? regroup(array, {{0}, {1}}) : array; }
 
 /// The tiles of one block: a split of the axis, at one place on the others.
 class Walk {
  public:
   explicit Walk(const Cumsum& cumsum)
-      : input_(lang::input(cumsum.input)),
+      : input_(lang::input(squeezed(cumsum.input))),
         dtype_(cumsum.dtype),
-        extent_(choose_extent(cumsum.input.shape, lang::target())),
+        extent_(choose_scan_tile(cumsum.input.shape, lang::target())),
         grid_{ceil_div(cumsum.input.shape[2], extent_[2]), cumsum.splits, ceil_div(cumsum.input.shape[0], extent_[0])},
-        span_(round_up(ceil_div(cumsum.input.shape[1], cumsum.splits), extent_[1])) {}
+        span_(round_up(ceil_div(cumsum.input.shape[1], cumsum.splits), extent_[1])) {
+    extent_.resize(input_.ndim());
+  }
 
   Grid grid() const { return grid_; }
   const Shape& extent() const { return extent_; }
   static Tile split() { return lang::block_id(1); }
   std::vector<Tile> origin(const Tile& position) const {
-    return {lang::block_id(2) * extent_[0], position, lang::block_id(0) * extent_[2]};
+    std::vector<Tile> origin{lang::block_id(2) * extent_[0], position};
+    if (extent_.size() > 2) origin.push_back(lang::block_id(0) * extent_[2]);
+    return origin;
   }
   lang::Range positions() const {
     const Tile span = lang::index_parameter(span_ / extent_[1]) * extent_[1];
@@ -60,32 +51,23 @@ class Walk {
 
 }  // namespace
 
-std::int64_t choose_splits(const Cumsum& cumsum, const Target& target) {
-  const Shape& shape = cumsum.input.shape;
-  const Shape extent = choose_extent(shape, target);
-  const std::int64_t tiles = ceil_div(shape[1], extent[1]);
-  const std::int64_t blocks = tile_count(shape, extent) / tiles;
-  const int units = is_floating(cumsum.dtype) ? summing_units(target) : target.compute_units;
-  const bool fills = tiles <= few_tiles || blocks >= std::int64_t{units} * (target.has_threads() ? 2 : 1);
-  const std::int64_t to_fill = fills ? 1 : std::min(ceil_div(std::int64_t{16} * units, blocks), tiles);
-  return ceil_div(tiles, ceil_div(tiles, std::max(to_fill, ceil_div(tiles, longest_run))));
-}
-
 Grid sum_splits(const Cumsum& cumsum, const Operand& totals) {
   const Walk walk(cumsum);
   Tile total = lang::zeros(walk.extent(), cumsum.dtype);
   for (const Tile& position : walk.positions()) total += walk.load(position);
-  store(lang::output(totals), walk.origin(Walk::split()), sum(total, {.axis = 1, .keepdims = true}));
+  store(lang::output(squeezed(totals)), walk.origin(Walk::split()), sum(total, {.axis = 1, .keepdims = true}));
   return walk.grid();
 }
 
 Grid cumsum(const Cumsum& cumsum, const std::optional<Operand>& offsets, const Operand& output) {
   const Walk walk(cumsum);
-  const lang::View sums = lang::output(output);
-  const Shape row{walk.extent()[0], 1, walk.extent()[2]};
+  const lang::View sums = lang::output(squeezed(output));
+  Shape row = walk.extent();
+  row[1] = 1;
   // Adding a negative zero changes nothing, not even another.
   const Tile nothing = lang::full(row, -0.0, cumsum.dtype);
-  Tile before = offsets ? load(lang::input(*offsets), walk.origin(Walk::split() - 1), row, {.fill = nothing}) : nothing;
+  Tile before =
+      offsets ? load(lang::input(squeezed(*offsets)), walk.origin(Walk::split() - 1), row, {.fill = nothing}) : nothing;
   for (const Tile& position : walk.positions()) {
     const Tile terms = walk.load(position);
     store(sums, walk.origin(position), before + lang::cumsum(terms, 1));

@@ -16,8 +16,6 @@ struct Cumsum {
   std::int64_t splits = 1;
 };
 
-std::int64_t choose_splits(const Cumsum& cumsum, const Target& target);
-
 /// `totals` has an element for each split in place of the axis.
 Grid sum_splits(const Cumsum& cumsum, const lang::Operand& totals);
 Grid cumsum(const Cumsum& cumsum, const std::optional<lang::Operand>& offsets, const lang::Operand& output);

@@ -5,6 +5,7 @@
 #include "core/extent.h"
 #include "kernels/axes.h"
 #include "kernels/edges.h"
+#include "kernels/schedule/rows.h"
 
 namespace tegula::kernels {
 
@@ -12,12 +13,6 @@ using lang::Operand;
 using lang::Tile;
 
 namespace {
-
-/// A row up to this long stays on chip between its reductions and its results.
-std::int64_t longest_resident_row(const Target& target) {
-  if (!target.has_threads()) return 16384;
-  return target.tile_elements() * (compiles_slowly(target) ? 1 : 4);
-}
 
 /// Regroups a map that reduces rows, and gives its tile.
 Shape arrange_rows(Map& map, const Target& target) {
@@ -27,18 +22,9 @@ Shape arrange_rows(Map& map, const Target& target) {
   groups.push_back({last});
   map.regroup(groups);
 
-  const std::int64_t rows = map.formula.shape[groups.size() - 2];
-  const std::int64_t length = map.formula.shape.back();
-  const std::int64_t elements = target.tile_elements();
-  // A very long row takes wide passes even on a small target, which keeps the running totals short.
-  std::int64_t pass = length > 64 * elements ? std::max<std::int64_t>(elements, 256) : elements;
-  // A block that has a compute unit to itself waits for each of its passes, so it takes few.
-  if (target.hides_latency() && element_count(map.formula.shape) <= length * target.compute_units) {
-    pass = longest_resident_row(target);
-  }
-  const std::int64_t width = length <= longest_resident_row(target) ? ceil_pow2(length) : pass;
-  const std::int64_t height = std::max<std::int64_t>(elements / width, 1);
-  return {target.has_threads() ? height : std::min(height, ceil_pow2(rows)), width};
+  const RowBlocking blocking = choose_row_blocking(map.formula, target);
+  lang::hint(blocking.hints);
+  return blocking.extent;
 }
 
 /// Regroups any other map so that its last axis runs along the outputs' memory, and gives its tile.

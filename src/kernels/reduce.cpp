@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "core/extent.h"
+#include "kernels/schedule/rows.h"
 
 namespace tegula::kernels {
 
@@ -11,14 +12,6 @@ using lang::Operand;
 using lang::Tile;
 
 namespace {
-
-/// The most terms that one element of a tile adds up in turn. The rest of a sum is a tree.
-constexpr std::int64_t longest_run = 64;
-/// Up to this many tiles, one block is quicker than a second launch.
-constexpr std::int64_t few_chunks = 8;
-
-/// An interpreter's memory idles between tiles, so a large array gets tiles this many times as large.
-constexpr std::int64_t host_enlargement = 8;
 
 /// Some of the input's axes, in the order of its memory, and what a tile spans of the last of them.
 struct Side {
@@ -88,12 +81,8 @@ Blocking choose_blocking(Reduction& reduction, const Target& target) {
     blocking.is_reduced.push_back(group < reduced_groups);
   }
   blocking.shape = regroup(shape, blocking.axes);
-  std::int64_t elements = target.tile_elements();
-  if (folds_chunks(blocking, reduction.reducer, target) && element_count(shape) >= 64 * host_enlargement * elements)
-    elements *= host_enlargement;
-  // Narrow tiles of columns leave fewer partial results. A host wants long runs of memory more.
-  const std::int64_t columns = elements / (target.has_threads() ? 16 : 8);
-  blocking.extent = choose_tile(target, blocking.shape, blocking.is_reduced.back() ? elements : columns, elements);
+  blocking.extent = choose_reduction_tile(blocking.shape, blocking.is_reduced.back(),
+                                          folds_chunks(blocking, reduction.reducer, target), target);
   const std::size_t first_spanned = order.size() - blocking.extent.size();
   for (std::size_t axis = 0; axis < order.size(); ++axis) {
     Side& side = blocking.is_reduced[axis] ? blocking.reduced : blocking.kept;
@@ -113,13 +102,7 @@ Blocking choose_blocking(Reduction& reduction, const Target& target) {
 std::int64_t choose_splits(const Reduction& reduction, const Target& target) {
   Reduction alone{.input = reduction.input, .kept_axes = reduction.kept_axes, .reducer = reduction.reducer};
   const Blocking blocking = choose_blocking(alone, target);
-  const std::int64_t blocks = blocking.kept.tiles();
-  const std::int64_t chunks = blocking.reduced.tiles();
-  const std::int64_t wanted = std::int64_t{8} * summing_units(target);
-  const bool fills = chunks <= few_chunks || 2 * blocks >= wanted;
-  const std::int64_t to_fill = fills ? 1 : std::min(ceil_div(wanted, blocks), chunks / 2);
-  const std::int64_t splits = std::max(to_fill, ceil_div(chunks, longest_run));
-  return ceil_div(chunks, ceil_div(chunks, splits));
+  return choose_reduction_splits(blocking.kept.tiles(), blocking.reduced.tiles(), target);
 }
 
 Grid reduce(Reduction reduction) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/extent.h"
+#include "kernels/schedule/sort.h"
 #include "lang/ordering.h"
 
 namespace tegula::kernels {
@@ -11,18 +12,6 @@ using lang::Operand;
 using lang::Tile;
 
 namespace {
-
-/// Few elements to a thread keep a small sort's chain of instructions short.
-void hint_threads(std::int64_t elements, std::int64_t most = 512) {
-  lang::hint({.threads = static_cast<int>(std::clamp<std::int64_t>(ceil_pow2(elements) / 4, 32, most))});
-}
-
-/// Smaller blocks let a short pass run in one wave. Shaders, which test every access, need the threads more.
-void hint_threads_of_pass(const Sort& sort, std::int64_t length) {
-  const Target& target = lang::target();
-  const bool few = sort.shape[0] * ceil_div(sort.shape[1], length) <= std::int64_t{2} * target.compute_units;
-  hint_threads(length, few && !target.typed_shared_memory ? 256 : 512);
-}
 
 /// One tile of the keys.
 class Keys {
@@ -59,23 +48,11 @@ Tile digit_of(const Tile& keys, const Sort& sort, Digit digit) {
 
 }  // namespace
 
-std::int64_t tile_length(const Sort& sort, const Target& target) {
-  if (!target.has_threads()) return 16384;
-  // Typed memory may hold a tile twice, once in each of its arrays.
-  return std::min<std::int64_t>(
-      2 * target.tile_elements(),
-      floor_pow2(target.local_bytes / (target.typed_shared_memory ? 2 : 1) / std::max(sort.itemsize, 4)));
-}
-
 Grid sort_tiles(const Sort& sort, std::int64_t kept) {
-  const Target& target = lang::target();
   const auto [rows, length] = std::pair(sort.shape[0], sort.shape[1]);
-  const std::int64_t longest = tile_length(sort, target);
-  const bool alone = !target.has_threads();
-  const std::int64_t columns = std::min(alone ? length : std::max<std::int64_t>(ceil_pow2(length), 16), longest);
-  const Shape extent{
-      alone ? std::min(rows, longest / columns) : ceil_div(std::min<std::int64_t>(longest, 512), columns), columns};
-  hint_threads(element_count(extent));
+  const auto [extent, hints] = choose_tile_blocking(sort, lang::target());
+  const std::int64_t columns = extent[1];
+  lang::hint(hints);
 
   const Keys keys(sort, lang::block_id(1) * extent[0], lang::block_id(0) * columns, extent);
   const Tile ordered = lang::ordered_bits(keys.tile(), sort.descending);
@@ -90,19 +67,18 @@ Grid sort_tiles(const Sort& sort, std::int64_t kept) {
   return {ceil_div(length, columns), ceil_div(rows, extent[0])};
 }
 
-// A wider digit saves passes, but leaves shorter runs to store and more counts to sum.
-std::vector<Digit> choose_digits(const Sort& sort, const Target& target) {
-  const int widest = std::max(exact_log2(tile_length(sort, target)) - 2, 6);
-  const auto passes = static_cast<int>(ceil_div(sort.bits, widest));
-  const int bits = std::max(static_cast<int>(ceil_div(sort.bits, passes)), std::min(widest, 8));
-  std::vector<Digit> digits;
-  for (int shift = 0; shift < sort.bits; shift += bits) digits.push_back({shift, bits});
-  return digits;
+Grid find_leaders(const Sort& sort, std::int64_t run, const Operand& leaders) {
+  const std::int64_t runs = std::max<std::int64_t>(2 * lang::target().tile_elements() / run, 1);
+  const Keys keys(sort, lang::block_id(1), lang::block_id(0) * (runs * run), {runs * run});
+  const Tile ordered = lang::ordered_bits(keys.tile(), sort.descending);
+  const Tile in_runs = reshape(where(keys.inside(), ordered, ~lang::zeros({}, ordered.dtype())), {runs, run});
+  store(lang::output(leaders), {lang::block_id(1), lang::block_id(0) * runs}, min(in_runs, {.axis = 1}));
+  return {ceil_div(leaders.shape[1], runs), leaders.shape[0]};
 }
 
 Grid count_digits(const Sort& sort, Digit digit, const Operand& counts) {
   const std::int64_t length = tile_length(sort, lang::target());
-  hint_threads_of_pass(sort, length);
+  lang::hint(choose_pass_hints(sort, lang::target()));
   const Keys keys(sort, lang::block_id(1), lang::block_id(0) * length, {length});
   const Tile digits = where(keys.inside(), digit_of(keys.tile(), sort, digit), -1);
   store(lang::output(counts), {lang::block_id(1), lang::block_id(0), 0},
@@ -112,7 +88,7 @@ Grid count_digits(const Sort& sort, Digit digit, const Operand& counts) {
 
 Grid sort_by_digit(const Sort& sort, Digit digit, const Operand& running_counts) {
   const std::int64_t length = tile_length(sort, lang::target());
-  hint_threads_of_pass(sort, length);
+  lang::hint(choose_pass_hints(sort, lang::target()));
   const Tile row = lang::block_id(1);
   const Tile tile = lang::block_id(0);
   const Keys keys(sort, row, tile * length, {length});

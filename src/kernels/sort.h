@@ -22,11 +22,11 @@ struct Sort {
   int itemsize = 4;
 };
 
-/// The longest row that `sort_tiles` takes whole, and the tile of the other two.
-std::int64_t tile_length(const Sort& sort, const Target& target);
-
 /// Sorts each tile of a row by itself. Of several, the first `kept` elements of each are put side by side.
 Grid sort_tiles(const Sort& sort, std::int64_t kept);
+
+/// Fills `leaders` [rows, runs] with the `lang::ordered_bits` of the key that would come first in each `run` of a row.
+Grid find_leaders(const Sort& sort, std::int64_t run, const lang::Operand& leaders);
 
 struct Digit {
   int shift = 0;
@@ -34,8 +34,6 @@ struct Digit {
 
   std::int64_t values() const { return std::int64_t{1} << bits; }
 };
-/// From the lowest.
-std::vector<Digit> choose_digits(const Sort& sort, const Target& target);
 
 /// Fills `counts` [rows, tiles, values of the digit].
 Grid count_digits(const Sort& sort, Digit digit, const lang::Operand& counts);

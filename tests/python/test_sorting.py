@@ -66,6 +66,21 @@ def test_top_k(device, shape, k, axis):
     assert_equal(best, np.take_along_axis(values, order, axis), tg.float32)
 
 
+@cases("dtype, largest", [(tg.float32, True), (tg.bfloat16, False)])
+def test_top_k_of_many_long_rows_sorts_only_the_runs_that_lead(device, dtype, largest):
+    need_hardware(device)
+    values = generator().standard_normal((max(4, device.target.compute_units), 100_001)).round(1)
+    # Ties everywhere, and in the short run at the end the first key and the last.
+    values[0], values[1], values[2, -1], values[3, -2:] = -np.inf, np.nan, np.nan, (-np.inf, np.inf)
+    x, values = put(values, dtype, device)
+    first = tg.jit(lambda x: tg.top_k(x, 50, largest=largest))
+    order = stable_order(values, 1, largest)[:, :50]
+    best, indices = first(x)
+    assert_equal(indices, order)
+    assert_equal(best, np.take_along_axis(values, order, 1), dtype)
+    assert "sort_leaders" in first.explain(x).graph
+
+
 def test_the_smallest_of_a_short_row_take_one_launch(device):
     x, values = with_ties((9, 64), tg.bfloat16, device)
     smallest = tg.jit(lambda x: tg.top_k(x, 8, largest=False))

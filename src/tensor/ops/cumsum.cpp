@@ -1,6 +1,7 @@
 #include "tensor/ops/cumsum.h"
 
 #include "kernels/cumsum.h"
+#include "kernels/schedule/rows.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"

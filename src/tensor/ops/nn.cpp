@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cmath>
 #include <functional>
+#include <numbers>
 
 #include "tegula/ops.h"
 #include "tegula/transforms.h"
@@ -30,15 +31,25 @@ void require_rows(const char* name, const Tensor& x) {
 
 Tensor wide(const Tensor& x) { return astype(x, widened(x.dtype())); }
 
-/// `finish` gets rows whose largest element is 0, and `pull_back` the result and its cotangent.
-Tensor over_shifted_rows(const char* name, const Tensor& x, int axis, Tensor (*finish)(const Tensor&),
+/// Of numbers up to 0, for a result of `dtype`. Half precision has no use for the last digits, which take most of the
+/// time.
+Tensor exponential(const Tensor& x, Dtype dtype) {
+  if (!is_half(dtype)) return exp(x);
+  const auto compute = [](const std::vector<Tile>& tiles) { return lang::fast_exp2(tiles[0] * std::numbers::log2e); };
+  return elementwise("fast_exp", {x}, x.dtype(), {compute, graph::expensive},
+                     [](const Point& at) { return at.g * at.y; });
+}
+
+/// `finish` gets rows whose largest element is 0 and their exponentials, and `pull_back` the result and its cotangent.
+Tensor over_shifted_rows(const char* name, const Tensor& x, int axis,
+                         Tensor (*finish)(const Tensor& shifted, const Tensor& weights),
                          Tensor (*pull_back)(const Tensor& y, const Tensor& g)) {
   axis = resolve_axis(name, axis, x.ndim());
   require_rows(name, x);
   if (x.size() == 0) return x;
   const auto forward = [&](const std::vector<Tensor>& inputs) {
-    const Tensor values = wide(inputs[0]);
-    return std::vector{astype(finish(values - max(values, rows)), x.dtype())};
+    const Tensor values = wide(inputs[0]), shifted = values - max(values, rows);
+    return std::vector{astype(finish(shifted, exponential(shifted, x.dtype())), x.dtype())};
   };
   const auto backward = [pull_back](const Backward& call) {
     return std::vector{pull_back(widen_saved(call.results[0]), widen_saved(call.cotangents[0]))};
@@ -189,16 +200,13 @@ Tensor rope_table(const char* name, Tile (*function)(const Tile&), Slope slope, 
 }  // namespace
 
 Tensor softmax(const Tensor& x, int axis) {
-  const auto finish = [](const Tensor& shifted) {
-    const Tensor weights = exp(shifted);
-    return weights * reciprocal(sum(weights, rows));
-  };
+  const auto finish = [](const Tensor&, const Tensor& weights) { return weights * reciprocal(sum(weights, rows)); };
   const auto pull_back = [](const Tensor& y, const Tensor& g) { return y * (g - sum(g * y, rows)); };
   return over_shifted_rows("softmax", x, axis, finish, pull_back);
 }
 
 Tensor log_softmax(const Tensor& x, int axis) {
-  const auto finish = [](const Tensor& shifted) { return shifted - log(sum(exp(shifted), rows)); };
+  const auto finish = [](const Tensor& shifted, const Tensor& weights) { return shifted - log(sum(weights, rows)); };
   const auto pull_back = [](const Tensor& y, const Tensor& g) { return g - exp(y) * sum(g, rows); };
   return over_shifted_rows("log_softmax", x, axis, finish, pull_back);
 }

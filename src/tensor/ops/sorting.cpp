@@ -1,9 +1,12 @@
 #include "tensor/ops/sorting.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 
+#include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/schedule/sort.h"
 #include "lang/ordering.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
@@ -65,6 +68,34 @@ void tensor::add_sort(Launches& launches, kernels::Sort sort, Dtype key_dtype, D
 
 namespace {
 
+/// The first `kept` of a sorted row lie in the `kept` runs whose own first keys come first. This adds the launches that
+/// find those runs, and makes them, in their order, the rows of `sort`.
+void select_runs(Launches& launches, kernels::Sort& sort, const lang::Operand& keys, std::int64_t kept,
+                 std::int64_t run) {
+  const Shape few{keys.shape[0], kept};
+  const Dtype bits = itemsize(keys.dtype) == 8 ? uint64 : uint32;
+  const lang::Operand leaders = launches.scratch(bits, {few[0], ceil_div(keys.shape[1], run)});
+  const lang::Operand best = launches.scratch(int32, few), in_order = launches.scratch(int32, few);
+  launches.add("sort_leaders", [&] { return find_leaders(sort, run, leaders); });
+  add_sort(launches, {.shape = leaders.shape, .keys = source_of(leaders), .bits = sort.bits, .sorted_payload = best},
+           bits, int32);
+  add_sort(launches, {.shape = few, .keys = source_of(best), .bits = 32, .sorted_keys = in_order}, int32, int32);
+
+  sort.shape[1] = kept * run;
+  sort.payload = [=](const kernels::Window& window) {
+    const lang::Tile place = window.origin[1] + lang::iota(window.extent, -1);
+    return load(lang::input(in_order), {window.origin[0], place >> exact_log2(run)}, window.extent) * run +
+           (place & (run - 1));
+  };
+  // The last run of a row may be short. What fills it up sorts last.
+  const Scalar last = sort.descending           ? lowest(keys.dtype)
+                      : is_floating(keys.dtype) ? Scalar(NAN)
+                                                : highest(keys.dtype);
+  sort.keys = [=, columns = sort.payload](const kernels::Window& window) {
+    return load(lang::input(keys), {window.origin[0], columns(window)}, window.extent, {.fill = last});
+  };
+}
+
 /// Its results are the first values of each sorted row of a matrix, and their positions.
 class SortRows : public graph::Primitive {
  public:
@@ -79,14 +110,17 @@ class SortRows : public graph::Primitive {
       return scheduler.facts(value).stored ? std::optional(launches.result(value)) : std::nullopt;
     };
     const lang::Operand keys = launches.input(op.inputs[0]);
-    add_sort(launches,
-             {.shape = keys.shape,
-              .keys = source_of(keys),
-              .bits = lang::ordered_bit_count(keys.dtype),
-              .descending = descending_,
-              .sorted_keys = if_needed(op.results[0]),
-              .sorted_payload = if_needed(op.results[1])},
-             keys.dtype, position_dtype(keys.shape[1]));
+    kernels::Sort sort{.shape = keys.shape,
+                       .keys = source_of(keys),
+                       .bits = lang::ordered_bit_count(keys.dtype),
+                       .descending = descending_,
+                       .sorted_keys = if_needed(op.results[0]),
+                       .sorted_payload = if_needed(op.results[1])};
+    const std::int64_t kept = scheduler.type(op.results[0]).shape[1];
+    if (const std::int64_t run = choose_selection_run(sort, kept, scheduler.target()); run > 0) {
+      select_runs(launches, sort, keys, kept, run);
+    }
+    add_sort(launches, sort, keys.dtype, position_dtype(keys.shape[1]));
   }
 
   std::vector<Tensor> vjp(const Backward& call) const override {
