@@ -25,6 +25,9 @@ struct ProductSizes {
   std::int64_t splits = 1;
   bool reads_in_epilogue = false;  ///< What follows the product loads a tile of its own.
   bool in_strips = false;          ///< The kernel cuts its tile by `strip_widths`.
+  /// If it is not 0, k is runs of this length, as a window's taps are, and no step lies in two.
+  std::int64_t k_run = 0;
+  std::int64_t left_reuse = 1;  ///< How often each element of the left operand's memory stands in its matrix.
 };
 
 /// A block sums an [m, n] tile, `k` terms a step.

@@ -16,13 +16,9 @@ struct Convolution {
   /// How many blocks share each sum. With more than one, the output has one more axis, at its end, and is given the
   /// parts of the sums, unrounded.
   std::int64_t splits = 1;
+  /// Each group is so many smaller ones, whose weights lie along the diagonal of its own. The rest are zeros.
+  std::int64_t merged_groups = 1;
 };
-
-/// Whether it is faster if the padding across is already in `x`, for a group's `channels`.
-bool prefers_padded_rows(const Sweep& sweep, std::int64_t channels, std::int64_t groups);
-
-/// Whether it is faster on `x` with its places adjacent, `width` to a row, and weights with their channels adjacent.
-bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int64_t width, const Target& target);
 
 /// Enough to fill the device, where the result is small and its sums are long.
 std::int64_t choose_splits(Convolution problem, Target target);

@@ -16,6 +16,8 @@ struct Slide {
   std::int64_t span() const { return (taps - 1) * dilation + 1; }
   /// How much of the padded axis the window covers from its first `places`.
   std::int64_t reach(std::int64_t places) const { return (places - 1) * stride + span(); }
+  /// Whether each place sees only the element at that place.
+  bool is_pointwise() const { return taps == 1 && stride == 1 && padding == 0; }
 };
 
 /// A window's way over an image. A signal is an image of one row.

@@ -5,40 +5,16 @@
 
 #include "core/bits.h"
 #include "core/extent.h"
+#include "kernels/divisor.h"
+#include "kernels/schedule/stencil.h"
 
 namespace tegula::kernels {
 namespace {
 
 using namespace lang;
 
-/// Up to this many taps are unrolled, so that all their loads are under way at once.
-constexpr std::int64_t few_taps = 9;
 /// A sum of more taps than this is made of shorter ones, or its rounding errors would pile up.
 constexpr std::int64_t many_taps = 256;
-/// Each thread works out where its block lies, which takes as long as a few results do.
-constexpr int threads = 64;
-constexpr std::int64_t results_a_thread = 16;
-/// Longer runs of a row gain nothing, and leave more of a last tile idle.
-constexpr std::int64_t longest_run = 512;
-
-/// A tile of [channels, height, width].
-Shape choose_extent(const Stencil& problem, const Target& target) {
-  const Shape& shape = problem.output.formula.shape;
-  std::int64_t room = target.hides_latency() ? threads * results_a_thread : target.tile_elements();
-  const auto take = [&](std::int64_t size, std::int64_t most) {
-    const std::int64_t side = std::min({ceil_pow2(size), most, room});
-    room /= side;
-    return side;
-  };
-  const bool channels_adjacent = problem.x.strides[1] == 1 || problem.output.outputs.front().strides[1] == 1;
-  const std::int64_t channels = take(shape[1], channels_adjacent ? std::min<std::int64_t>(32, room / 8) : 1);
-  const std::int64_t width = take(shape[4], longest_run);
-  const std::int64_t height = take(shape[3], room);
-  // An interpreter pays for every element of a tile. Signals come in too many lengths for a kernel each.
-  const bool exact = !target.has_threads() && shape[3] > 1;
-  return {channels * take(ceil_div(shape[1], channels), room), exact ? std::min(height, shape[3]) : height,
-          exact ? std::min(width, shape[4]) : width};
-}
 
 /// Where a tap falls on one axis of the input, for each result of a tile: as the first of a run, if they are one.
 Tile tap_positions(const Slide& slide, bool transposed, const Tile& origin, const Shape& extent, int axis,
@@ -48,14 +24,12 @@ Tile tap_positions(const Slide& slide, bool transposed, const Tile& origin, cons
   if (slide.stride == 1) return transposed ? origin - offset : origin + offset;
   Shape line(extent.size(), 1);
   line[axis] = extent[axis];
-  const Tile results = origin + iota(line, axis);
+  const Tile results = extent[axis] == 1 && axis == 1 ? origin : origin + iota(line, axis);
   const Tile stride = index_parameter(slide.stride);
   if (!transposed) return results * stride + offset;
   const Tile place = (results - offset) / stride;
   return where(place * stride == results - offset, place, -1);
 }
-
-bool unrolls(std::int64_t taps) { return taps <= few_taps && target().hides_latency(); }
 
 void repeat(std::int64_t taps, bool unrolled, const std::function<void(const Tile&)>& body) {
   if (unrolled) {
@@ -69,17 +43,25 @@ void repeat(std::int64_t taps, bool unrolled, const std::function<void(const Til
 
 Grid stencil(Stencil problem) {
   const auto& [down, across, transposed] = problem.sweep;
-  const Shape extent = choose_extent(problem, target());
+  const StencilBlocking blocking = choose_blocking(problem, target());
+  const Shape& extent = blocking.extent;
+  const Shape block{extent[0], extent[1] * blocking.rows, extent[2]};
   problem.output.regroup({{0}, {2}, {1}, {3}, {4}});
   const Shape& shape = problem.output.formula.shape;
-  if (target().hides_latency()) hint({.threads = threads});
+  hint(blocking.hints);
   // Positions in the padding may need wider indices than any operand does.
-  index_parameter(std::max(down.reach(shape[3]), across.reach(shape[4])));
+  index_parameter(std::max(down.reach(shape[3] + blocking.rows - 1), across.reach(shape[4])));
 
   const Writer output(problem.output);
   const View x = input(problem.x);
   const auto w = problem.w ? std::optional(input(regroup(*problem.w, {{1}, {2}, {3}, {0}}))) : std::nullopt;
-  const std::vector<Tile> origin = Tiling(shape, extent).origin(block_id(0));
+  std::vector<Tile> origin =
+      blocking.shares_rows ? tile_origin(block_id(0), shape, block) : Tiling(shape, block).origin(block_id(0));
+  if (blocking.shares_rows) {
+    // A thread gets the longest vector that is known to be aligned, so no longer one may be known than is its share.
+    const std::int64_t vector = std::min(element_count(extent) / blocking.hints.threads, extent[0]);
+    origin[2] = assume_multiple(origin[2] + index_parameter(0), vector);
+  }
   const Tile &image = origin[0], &filter = origin[1], &channel = origin[2];
 
   const Dtype dtype = is_narrow_float(problem.x.dtype) ? float32 : problem.x.dtype;
@@ -98,17 +80,11 @@ Grid stencil(Stencil problem) {
   };
 
   const auto rows_of = [&](const Tile& i) { return tap_positions(down, transposed, origin[3], extent, 1, i); };
-  const auto with_tap = [&](const Tile& so_far, const Tile& rows, const Tile& i, const Tile& j) {
-    const Tile values = astype(load_tap(x, rows, j), dtype);
-    if (problem.choices) {
-      const View choices = input(*problem.choices);
-      const Tile chosen =
-          transposed ? load_tap(choices, rows, j) : load(choices, {image, channel, origin[3], origin[4]}, extent);
-      return so_far + where(chosen == i * index_parameter(across.taps) + j, values, 0);
-    }
-    if (!w) return problem.pooling == Pooling::max ? maximum(so_far, values) : so_far + values;
-    const Tile weights = reshape(astype(load(*w, {filter, i, j, channel}, {extent[0]}), dtype), {extent[0], 1, 1});
-    const Tile sum = so_far + values * weights;
+  const auto weights_at = [&](const Tile& i, const Tile& j) {
+    return reshape(astype(load(*w, {filter, i, j, channel}, {extent[0]}), dtype), {extent[0], 1, 1});
+  };
+  const auto with_product = [&](const Tile& so_far, const Tile& product, const Tile& rows, const Tile& j) {
+    const Tile sum = so_far + product;
     if (!transposed) return sum;
     // A tap that falls between the elements or beside them adds nothing, even if its weight is infinite.
     const auto meets = [&](const Tile& positions, int axis) {
@@ -119,6 +95,39 @@ Grid stencil(Stencil problem) {
     };
     return where(meets(rows, 1) && meets(tap_positions(across, true, origin[4], extent, 2, j), 2), sum, so_far);
   };
+  const auto with_tap = [&](const Tile& so_far, const Tile& rows, const Tile& i, const Tile& j) {
+    const Tile values = astype(load_tap(x, rows, j), dtype);
+    if (problem.choices) {
+      const View choices = input(*problem.choices);
+      const Tile chosen =
+          transposed ? load_tap(choices, rows, j) : load(choices, {image, channel, origin[3], origin[4]}, extent);
+      return so_far + where(chosen == i * index_parameter(across.taps) + j, values, 0);
+    }
+    if (!w) return problem.pooling == Pooling::max ? maximum(so_far, values) : so_far + values;
+    return with_product(so_far, values * weights_at(i, j), rows, j);
+  };
+
+  const Grid grid{tile_count(shape, block)};
+  if (blocking.shares_rows) {
+    // For each column of taps, a row of the input is loaded once, and goes to all the results that see it.
+    std::vector<Tile> totals(blocking.rows, zeros(extent, dtype));
+    const Tile top = rows_of(transposed ? down.taps - 1 : 0);
+    repeat(across.taps, blocking.unrolls_across, [&](const Tile& j) {
+      std::vector<Tile> weights;
+      weights.reserve(down.taps);
+      for (std::int64_t i = 0; i < down.taps; ++i) weights.push_back(weights_at(transposed ? down.taps - 1 - i : i, j));
+      for (std::int64_t distance = 0; distance < down.reach(blocking.rows); ++distance) {
+        const Tile rows = top + distance, values = astype(load_tap(x, rows, j), dtype);
+        for (std::int64_t row = 0, i = distance; row < blocking.rows && i >= 0; ++row, i -= down.stride) {
+          if (i < down.taps) totals[row] = with_product(totals[row], values * weights[i], rows, j);
+        }
+      }
+    });
+    for (std::int64_t row = 0; row < blocking.rows; ++row) {
+      output({{image, filter, channel, origin[3] + row, origin[4]}, extent}, {astype(totals[row], problem.dtype)});
+    }
+    return grid;
+  }
 
   const std::int64_t taps = down.taps * across.taps;
   Tile total = full(extent, identity, dtype);
@@ -134,13 +143,13 @@ Grid stencil(Stencil problem) {
       total += part;
     }
   } else {
-    repeat(down.taps, down.taps == 1 || unrolls(taps), [&](const Tile& i) {
+    repeat(down.taps, blocking.unrolls_down, [&](const Tile& i) {
       const Tile rows = rows_of(i);
-      repeat(across.taps, unrolls(across.taps), [&](const Tile& j) { total = with_tap(total, rows, i, j); });
+      repeat(across.taps, blocking.unrolls_across, [&](const Tile& j) { total = with_tap(total, rows, i, j); });
     });
   }
   output({origin, extent}, {astype(total, problem.dtype)});
-  return {tile_count(shape, extent)};
+  return grid;
 }
 
 }  // namespace tegula::kernels

@@ -7,7 +7,7 @@
 
 namespace tegula::kernels {
 
-/// Of a convolution's weights, as [groups, taps down, taps across, channels, filters].
+/// Of a convolution's weights, as [groups, filters, taps down, taps across, channels].
 struct FilterGradient {
   lang::Operand images;  ///< [batch, groups, height, width, channels], on which the taps fall
   lang::Operand places;  ///< [batch, groups, places down, places across, filters]
@@ -22,8 +22,8 @@ struct ExpertGradient {
   lang::Operand groups;  ///< [experts, 2]: where an expert's rows start in that order, and how many they are.
 };
 
-std::int64_t choose_splits(FilterGradient problem, const Target& target);
-std::int64_t choose_splits(const ExpertGradient& problem, const Target& target);
+std::int64_t choose_splits(FilterGradient problem, Target target);
+std::int64_t choose_splits(const ExpertGradient& problem, Target target);
 
 // The kernels, within `lang::trace`. `parts` is row-major, and has an axis for the splits before those of the gradient.
 

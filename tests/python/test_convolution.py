@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 import torch
@@ -126,6 +128,76 @@ def test_small_images_with_their_channels_last(device, images, height, width, fi
     assert_close(layer(x, w), want.movedim(1, 3).flatten().numpy(), tg.float16)
     if device.target.bulk_copy:
         assert "cp.async.cg" not in str(layer.explain(x, w, emit="cuda"))
+
+
+def both_ways(**options):
+    """A layer whose arrays all have their channels last, with its gradients: ours, and PyTorch's."""
+
+    def layer(x, w):
+        y = tg.conv2d(*(tg.permute_dims(v, (0, 3, 1, 2)) for v in (x, w)), **options)
+        return tg.reshape(tg.permute_dims(y, (0, 2, 3, 1)), (-1,))
+
+    def ours(x, w, cotangent):
+        y, pull_back = tg.vjp(layer, x, w)
+        return [y, *pull_back(cotangent)]
+
+    def theirs(a, b, cotangent):
+        leaves = [torch.tensor(v, requires_grad=True) for v in (a, b)]
+        y = F.conv2d(*(v.movedim(3, 1) for v in leaves), **options).movedim(1, 3).flatten()
+        return [v.detach().numpy() for v in (y, *torch.autograd.grad(y, leaves, torch.tensor(cotangent)))]
+
+    return tg.jit(ours), theirs
+
+
+@cases(
+    "images, side, channels, filters, taps, stride, groups",
+    [
+        (3, 7, 72, 136, 1, 1, 1),  # Plain products.
+        (8, 12, 64, 72, 3, 2, 1),  # A tap sees one phase of the stride.
+        (4, 8, 32, 160, 3, 1, 1),  # Taps share the blocks of the weights' gradient.
+        (1, 7, 64, 64, 3, 1, 1),  # Boxes overhang the image.
+        (1, 7, 24, 64, 3, 2, 1),
+        (8, 12, 96, 96, 3, 2, 16),  # Groups are merged.
+        (1, 9, 40, 40, 7, 1, 40),  # Rows share their loads.
+        (2, 15, 24, 24, 5, 2, 24),
+    ],
+)
+def test_gradients_with_the_channels_last(device, images, side, channels, filters, taps, stride, groups):
+    if device.target.emulated:
+        pytest.skip("a GPU in software takes none of these tiles")
+    results = images * ((side - 1) // stride + 1) ** 2 * filters
+    shapes = [(images, side, side, channels), (filters, taps, taps, channels // groups), (results,)]
+    tensors, arrays = zip(*(normal(shape, tg.float16, device) for shape in shapes), strict=True)
+    ours, theirs = both_ways(stride=stride, padding=taps // 2, groups=groups)
+    for got, want in zip(ours(*tensors), theirs(*arrays), strict=True):
+        assert_close(got, want, tg.float16)
+    if groups == 1 and device.target.max_threads > 1:
+        assert not re.search(r"launch \d+: copy", ours.explain(*tensors).graph)
+
+
+@cases("height, width, padding", [(7, 7, 1), (7, 7, 0), (1, 127, 1), (3, 127, 0)])
+def test_what_is_not_finite_reaches_only_the_gradients_of_taps_that_see_it(device, height, width, padding):
+    if device.target.emulated and (height, padding) != (1, 1):
+        pytest.skip("one case is enough for a GPU in software")
+    a = np.ones((1, height, width, 32))
+    a[0, 0, 0, 1], a[0, -1, -1, 2], a[0, -1, -2, 3] = np.inf, np.nan, np.inf
+    c = np.ones((height + 2 * padding - 2) * (width + 2 * padding - 2) * 32)
+    tensors, arrays = zip(*(put(v, tg.float16, device) for v in (a, np.ones((32, 3, 3, 32)), c)), strict=True)
+    ours, theirs = both_ways(padding=padding)
+    assert_close(tg.jit(lambda *operands: ours(*operands)[2])(*tensors), theirs(*arrays)[2], tg.float16)
+
+
+def test_what_is_not_finite_stays_in_its_group(device):
+    if device.target.emulated:
+        pytest.skip("a GPU in software merges no groups")
+    a, b, c = np.ones((2, 7, 7, 64)), np.ones((64, 3, 3, 4)), np.ones((2, 7, 7, 64))
+    a[0, 3, 3, 5], a[1, 6, 6, 22], c[0, 5, 5, 9], c[1, 1, 1, 63] = np.nan, np.inf, np.nan, -np.inf
+    tensors, arrays = zip(*(put(v, tg.float16, device) for v in (a, b, c.flatten())), strict=True)
+    ours, theirs = both_ways(padding=1, groups=16)
+    for got, want in zip(ours(*tensors), theirs(*arrays), strict=True):
+        assert_close(got, want, tg.float16)
+    if device.target.bulk_copy:
+        assert "merged_groups" in ours.explain(*tensors).graph
 
 
 def test_each_batch_row_meets_each_filter(device):

@@ -353,7 +353,8 @@ class Pipeliner {
       for (const ir::Region& inner : op.regions) remark(inner, in_loop || is_loop(op.code), remarks);
       if (op.code != Opcode::stage) continue;
       const std::string tile = ir::to_string(original_.type(op.result()));
-      const ir::Op* load = facts_.widened_load(op.operands[0]);
+      const ir::Op* box = outcomes_[op.result()].means.empty() ? nullptr : box_load(op, region);
+      const ir::Op* load = box != nullptr ? box : facts_.widened_load(op.operands[0]);
       if (load == nullptr) {
         remarks.push_back({op.location, str(tile, " is computed, and stored in shared memory")});
         for (const Value source :
@@ -366,7 +367,7 @@ class Pipeliner {
       const std::string means = outcomes_[op.result()].means;
       remarks.push_back(
           {load->location, str(tile, " arrives by ", means.empty() ? "registers, when it is needed" : means)});
-      if (const std::string why = in_loop ? obstacle(op) : ""; !why.empty()) {
+      if (const std::string why = in_loop && box == nullptr ? obstacle(op) : ""; !why.empty()) {
         remarks.push_back({load->location, str("a faster way for ", tile, ", since ", why), true});
       }
     }

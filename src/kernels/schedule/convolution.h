@@ -42,4 +42,23 @@ struct ConvolutionBlocking {
 /// With `problem.splits` of 0, it chooses those too.
 ConvolutionBlocking choose_blocking(const Convolution& problem, const Target& target);
 
+/// Whether it is faster if the padding across is already in `x`, for a group's `channels`.
+bool prefers_padded_rows(const Sweep& sweep, std::int64_t channels, std::int64_t groups);
+
+/// Whether it is faster on `x` with its places adjacent, `width` to a row, and weights with their channels adjacent.
+bool prefers_channels_first(const Sweep& sweep, std::int64_t channels, std::int64_t width, const Target& target);
+
+/// Whether groups of so many channels and filters are faster as a stencil than as products.
+bool prefers_stencil(std::int64_t channels, std::int64_t filters);
+
+/// Of one group, but for `groups`.
+struct ConvolutionSizes {
+  Shape places;  ///< [batch, height, width]
+  std::int64_t groups = 1, taps = 1, channels = 1, filters = 1;
+  Dtype dtype = float32;
+};
+
+/// How many groups are fastest as one, with their weights along its diagonal. It divides their number.
+std::int64_t choose_merged_groups(const ConvolutionSizes& sizes, const Target& target);
+
 }  // namespace tegula::kernels

@@ -68,8 +68,11 @@ class Candidates {
 
   /// The same for the lengths of a step, from `shortest` on. Operands that pass through registers take only that.
   void for_each_step(std::int64_t shortest, const auto& add) const {
-    add(shortest);
-    for (std::int64_t k = 2 * shortest; sizes_.aligned && k <= 4 * shortest && 2 * k <= sizes_.k; k *= 2) add(k);
+    const std::int64_t run = sizes_.k_run > 0 ? ceil_pow2(sizes_.k_run) : INT64_MAX;
+    const std::int64_t least = std::max(mma_ != nullptr ? mma_->k : 1, 16);
+    add(shortest = std::min(shortest, std::max(run, least)));
+    for (std::int64_t k = 2 * shortest; sizes_.aligned && k <= std::min(4 * shortest, run) && 2 * k <= sizes_.k; k *= 2)
+      add(k);
   }
 
   Work work_of(const ProductBlocking& tile) const {
@@ -102,13 +105,14 @@ class Candidates {
   void add(ProductBlocking tile, Work work) {
     if (resident_blocks(work, target_) == 0) return;
     const std::int64_t tiles = sizes_.batch * ceil_div(sizes_.m, tile.m) * ceil_div(sizes_.n, tile.n);
-    const std::int64_t steps = std::max<std::int64_t>(ceil_div(sizes_.k, tile.k), 1);
+    const std::int64_t run = std::max<std::int64_t>(sizes_.k_run > 0 ? sizes_.k_run : sizes_.k, 1);
+    const std::int64_t steps = std::max<std::int64_t>(ceil_div(sizes_.k, run) * ceil_div(run, tile.k), 1);
     const auto batch = static_cast<double>(sizes_.batch), depth = static_cast<double>(sizes_.k);
     const double results = batch * static_cast<double>(sizes_.m * sizes_.n * sizes_.products);
-    work.memory_bytes =
-        batch * depth *
-            static_cast<double>(sizes_.m * itemsize(sizes_.dtype) + sizes_.n * sizes_.products * right_bytes()) +
-        results * itemsize(sizes_.dtype);
+    work.memory_bytes = batch * depth *
+                            static_cast<double>(sizes_.m * itemsize(sizes_.dtype) / sizes_.left_reuse +
+                                                sizes_.n * sizes_.products * right_bytes()) +
+                        results * itemsize(sizes_.dtype);
     // Memory is slower to give short runs.
     const std::int64_t run_bytes = (sizes_.k_is_contiguous ? tile.k : tile.n) * right_bytes();
     work.memory_bytes *= 1 + static_cast<double>(sector_bytes) / static_cast<double>(run_bytes);

@@ -4,6 +4,7 @@
 
 #include "core/extent.h"
 #include "graph/scheduler.h"
+#include "kernels/schedule/convolution.h"
 #include "kernels/weight_gradient.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
@@ -20,29 +21,41 @@ using kernels::Sweep;
 
 namespace {
 
-/// With one channel to a group, it takes more filters than this for a matrix product to pay.
-constexpr std::int64_t most_depthwise_filters = 8;
+// Where `merged` is more than 1, each group is so many smaller ones, as in `kernels::Convolution`.
 
 /// From `x` [batch, groups, channels, height, width] and `w` [groups, filters, channels, taps down, taps across].
-Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Shape& shape);
-/// For `images` and `places` with the axes of that `x`. It gives the result of `kernels::FilterGradient`.
-Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep);
+Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, std::int64_t merged, const Shape& shape);
+/// For `images` and `places` with the axes of that `x`. Its result has the axes of that `w`.
+Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep, std::int64_t merged);
 
 // Between the order of the axes that those take, and that of the kernels.
 Tensor channels_first(const Tensor& x) { return permute_dims(x, {0, 1, 4, 2, 3}); }
 Tensor channels_last(const Tensor& x) { return permute_dims(x, {0, 1, 3, 4, 2}); }
 Tensor taps_last(const Tensor& w) { return permute_dims(w, {0, 3, 4, 1, 2}); }
+Tensor taps_first(const Tensor& w) { return permute_dims(w, {0, 3, 4, 1, 2}); }
+
+/// The cotangent `d_x` of a kernel's input `x`, with its channels adjacent if those of `x` are. The kernel that
+/// computes it then writes whole vectors.
+Tensor laid_like(const Tensor& x, const Tensor& d_x) {
+  if (x.node()->layout.strides.back() != 1) return channels_last(d_x);
+  return permute_dims(contiguous(permute_dims(d_x, {0, 3, 4, 1, 2})), {0, 3, 1, 2, 4});
+}
+
+std::string describe(const Sweep& sweep, std::int64_t merged) {
+  return to_string(sweep) + (merged > 1 ? str(", merged_groups=", merged) : "");
+}
 
 /// Its inputs and its result are those of `kernels::Convolution`.
 class Convolution : public graph::Primitive {
  public:
-  explicit Convolution(Sweep sweep) : sweep_(sweep) {}
+  Convolution(Sweep sweep, std::int64_t merged) : sweep_(sweep), merged_(merged) {}
 
   std::string name() const override { return "convolution"; }
-  std::string parameters() const override { return to_string(sweep_); }
+  std::string parameters() const override { return describe(sweep_, merged_); }
 
   void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
     kernels::Convolution problem{scheduler.operand(op.inputs[0]), scheduler.operand(op.inputs[1]), sweep_};
+    problem.merged_groups = merged_;
     const Shape shape = scheduler.type(op.results.front()).shape;
     graph::Step last = scheduler.take_epilogue(op.results, shape, scheduler.bindings_left({problem.x, problem.w}));
     problem.output = last.maps.front();
@@ -63,15 +76,17 @@ class Convolution : public graph::Primitive {
   std::vector<Tensor> vjp(const Backward& call) const override {
     const Tensor x = channels_first(call.inputs[0]);
     const Tensor d_out = cotangent(call);
-    const Tensor d_x = multiply_patches(d_out, swapaxes(taps_last(call.inputs[1]), 1, 2), adjoint(sweep_), x.shape());
-    return {channels_last(d_x), sweep_.transposed ? filter_gradient(d_out, x, adjoint(sweep_))
-                                                  : swapaxes(filter_gradient(x, d_out, sweep_), 3, 4)};
+    const Tensor w = swapaxes(taps_last(call.inputs[1]), 1, 2);
+    const Tensor d_w = sweep_.transposed ? swapaxes(filter_gradient(d_out, x, adjoint(sweep_), merged_), 1, 2)
+                                         : filter_gradient(x, d_out, sweep_, merged_);
+    return {laid_like(call.inputs[0], multiply_patches(d_out, w, adjoint(sweep_), merged_, x.shape())),
+            taps_first(d_w)};
   }
 
   std::vector<Tensor> batch(const Batch& call) const override {
     const WindowBatch batch(call, call.batched[1]);
     const Tensor w = taps_last(batch.weights(1));
-    return {batch.result(multiply_patches(channels_first(batch.images(0)), w, sweep_, batch.result_shape()))};
+    return {batch.result(multiply_patches(channels_first(batch.images(0)), w, sweep_, merged_, batch.result_shape()))};
   }
 
  private:
@@ -85,15 +100,16 @@ class Convolution : public graph::Primitive {
   }
 
   Sweep sweep_;
+  std::int64_t merged_;
 };
 
 /// Its inputs and its result are those of `kernels::FilterGradient`.
 class FilterGradient : public graph::Primitive {
  public:
-  explicit FilterGradient(Sweep sweep) : sweep_(sweep) {}
+  FilterGradient(Sweep sweep, std::int64_t merged) : sweep_(sweep), merged_(merged) {}
 
   std::string name() const override { return "filter_gradient"; }
-  std::string parameters() const override { return to_string(sweep_); }
+  std::string parameters() const override { return describe(sweep_, merged_); }
 
   void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
     const kernels::FilterGradient problem{scheduler.operand(op.inputs[0]), scheduler.operand(op.inputs[1]), sweep_.down,
@@ -105,18 +121,20 @@ class FilterGradient : public graph::Primitive {
 
   std::vector<Tensor> vjp(const Backward& call) const override {
     const Tensor images = channels_first(call.inputs[0]), places = channels_first(call.inputs[1]);
-    const Tensor w = taps_last(cotangent(call));
-    return {channels_last(multiply_patches(places, w, adjoint(sweep_), images.shape())),
-            channels_last(multiply_patches(images, swapaxes(w, 1, 2), sweep_, places.shape()))};
+    const Tensor w = channels_first(cotangent(call));
+    return {channels_last(multiply_patches(places, swapaxes(w, 1, 2), adjoint(sweep_), merged_, images.shape())),
+            channels_last(multiply_patches(images, w, sweep_, merged_, places.shape()))};
   }
 
   std::vector<Tensor> batch(const Batch& call) const override {
     const WindowBatch batch(call, true);
-    return {unfolded(call, filter_gradient(channels_first(batch.images(0)), channels_first(batch.images(1)), sweep_))};
+    const Tensor images = channels_first(batch.images(0)), places = channels_first(batch.images(1));
+    return {unfolded(call, channels_last(filter_gradient(images, places, sweep_, merged_)))};
   }
 
  private:
   Sweep sweep_;
+  std::int64_t merged_;
 };
 
 /// `x` in row-major memory, between zeros along `axis`.
@@ -165,7 +183,7 @@ Tensor pack_weights(const Tensor& w, std::int64_t spare, bool channels_adjacent)
   return permute_dims(between_zeros(ordered, 4, 0, spare), {0, 2, 3, 1, 4});
 }
 
-Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Shape& shape) {
+Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, std::int64_t merged, const Shape& shape) {
   const std::int64_t channels = x.shape(2);
   const std::optional<Device>& device = x.node()->value->device;
   std::vector<Tensor> operands;
@@ -175,22 +193,41 @@ Tensor multiply_patches(const Tensor& x, const Tensor& w, Sweep sweep, const Sha
     const std::int64_t vector = 16 / itemsize(x.dtype());
     const std::int64_t spare = channels > vector ? round_up(channels, vector) - channels : 0;
     // Multiply-adds are fastest with the filters adjacent. Matrix units take either order, and need aligned rows.
-    operands = {pack_images(x, spare, sweep, shape.back()), pack_weights(w, spare, is_half(w.dtype()))};
+    // So the weights of a convolution serve the gradient of its input as they lie.
+    const bool as_they_lie = sweep.transposed && is_half(w.dtype()) && spare == 0 && w.shape(1) % vector == 0 &&
+                             permute_dims(w, {0, 2, 3, 4, 1}).node()->layout.is_row_major();
+    operands = {pack_images(x, spare, sweep, shape.back()),
+                as_they_lie ? taps_first(w) : pack_weights(w, spare, is_half(w.dtype()))};
   }
-  return apply(std::make_shared<Convolution>(sweep), operands, {{x.dtype(), shape}}).front();
+  return apply(std::make_shared<Convolution>(sweep, merged), operands, {{x.dtype(), shape}}).front();
 }
 
-Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep) {
+Tensor filter_gradient(const Tensor& images, const Tensor& places, Sweep sweep, std::int64_t merged) {
   const std::optional<Device> device = common_device("filter_gradient", {images, places});
   const std::int64_t channels = images.shape(2), width = places.shape(4);
   std::vector operands{channels_last(images), channels_last(places)};
-  if (!device || !kernels::prefers_channels_first(sweep, channels, width, ExportScope::target_for(*device))) {
+  // Where the taps see elements beyond the last place, the kernel gathers rows of channels.
+  const bool in_runs = width + 1 >= images.shape(4);
+  if (!device || !in_runs ||
+      !kernels::prefers_channels_first(sweep, channels, width, ExportScope::target_for(*device))) {
     // As a rule the convolutions on both sides have made the same copies, and they are shared.
     Sweep unmoved;
     operands = {pack_images(images, 0, sweep, width), pack_images(places, 0, unmoved, width)};
   }
-  const Shape shape{images.shape(1), sweep.down.taps, sweep.across.taps, channels, places.shape(2)};
-  return apply(std::make_shared<FilterGradient>(sweep), operands, {{images.dtype(), shape}}).front();
+  const Shape shape{images.shape(1), places.shape(2), sweep.down.taps, sweep.across.taps, channels};
+  const auto primitive = std::make_shared<FilterGradient>(sweep, merged);
+  return channels_first(apply(primitive, operands, {{images.dtype(), shape}}).front());
+}
+
+/// `w` [groups, filters, channels, taps down, taps across], with each `count` groups along the diagonal of one.
+Tensor merge_groups(const Tensor& w, std::int64_t count) {
+  if (count == 1) return w;
+  const std::int64_t groups = w.shape(0) / count, filters = w.shape(1), channels = w.shape(2);
+  const std::int64_t down = w.shape(3), across = w.shape(4);
+  const std::optional<Device>& device = w.node()->value->device;
+  const Tensor own = positions({count, 1, 1, 1, 1, 1}, device) == positions({count, 1}, device);
+  const Tensor rows = where(own, reshape(channels_last(w), {groups, count, filters, down, across, 1, channels}), 0);
+  return channels_first(reshape(rows, {groups, count * filters, down, across, count * channels}));
 }
 
 /// The result is [batch, groups, filters, height, width].
@@ -199,13 +236,19 @@ Tensor convolve_groups(const Tensor& x, const Tensor& w, const Sweep& sweep, con
   const std::int64_t groups = shape[1];
   const std::int64_t filters = shape[2];
   const std::int64_t channels = x.shape(1) / groups;
-  if (channels == 1 && filters <= most_depthwise_filters) {
+  if (kernels::prefers_stencil(channels, filters)) {
     const Tensor factors = reshape(w, {groups, filters, w.shape(2), w.shape(3)});
     return stencil(x, factors, sweep, kernels::Pooling::sum, x.dtype(), shape);
   }
+  const std::optional<Device>& device = x.node()->value->device;
+  const kernels::ConvolutionSizes sizes{
+      {shape[0], shape[3], shape[4]}, groups, w.shape(2) * w.shape(3), channels, filters, x.dtype()};
+  const std::int64_t merged = device && groups > 1 ? choose_merged_groups(sizes, ExportScope::target_for(*device)) : 1;
   const Tensor grouped = reshape(w, {groups, w.shape(0) / groups, w.shape(1), w.shape(2), w.shape(3)});
-  return multiply_patches(reshape(x, {shape[0], groups, channels, x.shape(2), x.shape(3)}),
-                          sweep.transposed ? swapaxes(grouped, 1, 2) : grouped, sweep, shape);
+  const Tensor images = reshape(x, {shape[0], groups / merged, merged * channels, x.shape(2), x.shape(3)});
+  const Tensor weights = merge_groups(sweep.transposed ? swapaxes(grouped, 1, 2) : grouped, merged);
+  const Shape of_merged{shape[0], groups / merged, merged * filters, shape[3], shape[4]};
+  return reshape(multiply_patches(images, weights, sweep, merged, of_merged), shape);
 }
 
 Tensor convolve(const SlidingCall& call, const Tensor& x, const Tensor& w, const ConvTranspose2dOptions& options,

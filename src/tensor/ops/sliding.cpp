@@ -5,6 +5,7 @@
 
 #include "core/extent.h"
 #include "graph/scheduler.h"
+#include "kernels/schedule/stencil.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
@@ -56,6 +57,17 @@ Tensor weight_gradient(const Tensor& x, const Tensor& d_out, const Sweep& sweep)
   return astype(sum(products, {.axis = {0, 5, 6}}), x.dtype());
 }
 
+/// Adds the launch that copies a stencil's weights so.
+lang::Operand with_adjacent_channels(const graph::Use& w, graph::Scheduler& scheduler) {
+  const Shape& shape = w.layout.shape;
+  const Strides strides{1, shape[0] * shape[2] * shape[3], shape[0] * shape[3], shape[0]};
+  const graph::Use copy{scheduler.add_scratch({scheduler.type(w.value).dtype, shape}), Layout::of(shape, strides)};
+  graph::Step step = scheduler.write(w, copy);
+  step.name = "copy";
+  scheduler.add(std::move(step));
+  return scheduler.operand(copy);
+}
+
 class Stencil : public graph::Primitive {
  public:
   Stencil(Sweep sweep, Pooling pooling, Companion companion)
@@ -82,6 +94,9 @@ class Stencil : public graph::Primitive {
     }
     graph::Step step = scheduler.take_epilogue(op.results, type.shape, scheduler.bindings_left(inputs));
     problem.output = step.maps.front();
+    if (prefers_copied_weights(problem, scheduler.target())) {
+      problem.w = inputs.back() = with_adjacent_channels(op.inputs[1], scheduler);
+    }
     if (problem.w) {
       const std::int64_t places =
           sweep_.transposed ? element_count(problem.x.shape) * type.shape[2] : element_count(type.shape);
