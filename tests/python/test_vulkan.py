@@ -1,5 +1,6 @@
 """The SPIR-V of a card that the tests' devices are unlike: it has 32 lanes, 48 KiB, and matrices of both halves."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -37,3 +38,22 @@ def test_half_precision_takes_cooperative_matrices_in_valid_spirv(case, dtype):
         options = ["--target-env", "vulkan1.3", "-"]
         words = subprocess.check_output([TOOLS / "spirv-as", "-o", "-", *options], input=kernel.source.encode())
         subprocess.run([TOOLS / "spirv-val", *options], input=words, check=True)
+
+
+def loop_of(case):
+    """The thread IR of the case's one kernel, from its loop on."""
+    function, shapes = CASES[case]
+    operands = [tg.zeros(shape, dtype=tg.float16, device="cpu") for shape in shapes]
+    (kernel,) = tg.jit(function).explain(*operands, emit="spirv", after="lower").kernels
+    return kernel.source.partition("loop {")[2]
+
+
+def test_attention_takes_one_barrier_for_each_product():
+    assert len(re.findall(r"^ *barrier$", loop_of("attention"), re.MULTILINE)) == 2
+
+
+def test_a_product_loads_whole_tiles_without_guards_and_after_its_barriers():
+    loop = loop_of("product")
+    guards = re.findall(r"load_global \w+, (\w+)", loop)
+    assert guards.count("1") == len(guards) / 2 > 0
+    assert loop.rindex("barrier") < loop.index("load_global")

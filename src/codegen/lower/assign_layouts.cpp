@@ -86,6 +86,19 @@ class Assigner {
     }
   }
 
+  /// Eight lanes store at once. Where rows are padded and those span several, the rows must lie far enough apart to
+  /// fall in different banks: of 64 bytes four, and of 32 two.
+  Layout in_vectors(Value tile) const {
+    const auto& [dtype, shape] = kernel_.type(tile);
+    Layout layout = row_major(tile, 16 / itemsize(dtype));
+    if (block_.instructions.empty() || block_.instructions.front().has_matrix_loads || shape.size() != 2) return layout;
+    const AxisBits rows(shape, 0);
+    const auto first = std::ranges::find(layout.threads, rows[0]);
+    const bool spans_rows = first - layout.threads.begin() < 3 && layout.threads.end() - first >= 3 && rows.count >= 3;
+    if (spans_rows) std::swap(first[0], first[2]);
+    return layout;
+  }
+
   /// Whole vectors to a thread. Of a transposed tile it holds squares, so that it loads whole vectors too.
   Layout staging_layout(Value tile) const {
     const auto& [dtype, shape] = kernel_.type(tile);
@@ -93,8 +106,7 @@ class Assigner {
       return in_groups(shape);
     const ir::Op* cast = facts_.defined_by(tile, Opcode::cast);
     const ir::Op* transpose = facts_.defined_by(cast != nullptr ? cast->operands[0] : tile, Opcode::transpose);
-    if (transpose == nullptr || itemsize(dtype) == 2 || itemsize(dtype) == 8)
-      return row_major(tile, 16 / itemsize(dtype));
+    if (transpose == nullptr || itemsize(dtype) == 2 || itemsize(dtype) == 8) return in_vectors(tile);
 
     // Neighbouring threads take turns between the axes, so as to read whole sectors and write to different banks.
     const AxisBits rows(shape, 0);

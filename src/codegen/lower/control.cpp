@@ -167,6 +167,7 @@ void Lowering::lower_for(const ir::Op& op) {
   const ir::Region& body = op.regions[0];
   producing_ ? hoist_indices(op) : convert_invariants(body);
   const std::vector<Carrier> carriers = open_carriers(op, std::span(op.operands).subspan(3));
+  const std::vector<Allocation> places = place_stages(body);
   cross_edge();
   count(op, [&] {
     in_scope(op, [&] {
@@ -176,6 +177,7 @@ void Lowering::lower_for(const ir::Op& op) {
     });
   });
 
+  for (const Allocation& place : places) memory_.release(place);
   await_last_fetches(carriers);
   read_carriers(carriers, op.results);
 }

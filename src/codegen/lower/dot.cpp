@@ -20,6 +20,35 @@ std::optional<SharedTile> Lowering::find_shared(Value value) const {
   return tile;
 }
 
+// A tile is read after a barrier, and may be written again only after another. Where a step stages tiles in several
+// turns, the first barrier of each turn is the second of the one before.
+std::vector<Allocation> Lowering::place_stages(const ir::Region& body) {
+  if (!block_.chained) return {};  // Elsewhere the memory is better spent on more blocks.
+  std::vector<Value> staged;
+  std::int64_t bytes = 0;
+  int turns = 0;
+  for (auto op = body.ops.begin(); op != body.ops.end(); ++op) {
+    if (op->code != Opcode::stage) continue;
+    const Arrangement arrangement = arrangement_of(op->result());
+    if (!op->text.empty() || arrangement.padded_row_bytes == 0) return {};
+    const auto reads_earlier = [&](const ir::Op& later) {
+      return std::ranges::any_of(staged, [&](Value tile) { return facts_.reads(later, tile); });
+    };
+    turns += std::none_of(op, body.ops.end(), reads_earlier) ? 1 : 0;
+    staged.push_back(op->result());
+    bytes += arrangement.bytes();
+  }
+  if (turns < 2 || 8 * bytes > 7 * memory_.room()) return {};
+  std::vector<Allocation> places;
+  for (const Value tile : staged) {
+    const Arrangement arrangement = arrangement_of(tile);
+    memory_.before_write(places.emplace_back(memory_.allocate(arrangement.bytes())));
+    shared_[tile] = {arrangement, places.back(), out_.constant(0)};
+    placed_.insert(tile);
+  }
+  return places;
+}
+
 void Lowering::lower_stage(const ir::Op& op) {
   const ir::Type& tile = type(op.result());
   const Value source = op.operands[0];
@@ -27,6 +56,7 @@ void Lowering::lower_stage(const ir::Op& op) {
                             ? Layout::blocked(tile.shape, 1, 16 / itemsize(tile.dtype), block_.threads)
                             : layouts_[source.id];
   const Fragment fragment = get(source, writer);
+  if (placed_.contains(op.result())) return memory_.put_in(shared_.at(op.result()), fragment);
   if (op.text.empty()) {
     shared_[op.result()] = memory_.put(fragment, arrangement_of(op.result()));
     return memory_.publish();

@@ -123,7 +123,7 @@ void Lowering::lower(const ir::Region& region) {
   // A staged tile keeps its memory until the last operation of its own region that uses it.
   std::map<Value, const ir::Op*> last_uses;
   for (const ir::Op& op : region.ops) {
-    if (op.code == Opcode::stage && op.text.empty()) last_uses[op.result()] = &op;
+    if (op.code == Opcode::stage && op.text.empty() && !placed_.contains(op.result())) last_uses[op.result()] = &op;
     for (auto& [staged, last] : last_uses) {
       if (facts_.reads(op, staged)) last = &op;
     }

@@ -79,7 +79,15 @@ class Lowering {
     Reg offset, guard;
     std::int64_t immediate = 0;
   };
-  std::vector<Transfer> plan_transfers(const ir::Access& access, const ir::Type& tile, const Layout& layout);
+  /// Their guards leave out what `lies_inside` tests, if the caller knows that it holds.
+  std::vector<Transfer> plan_transfers(const ir::Access& access, const ir::Type& tile, const Layout& layout,
+                                       bool inside = false);
+  /// Whether the tile passes the tests that are the same for all its elements.
+  Reg lies_inside(const ir::Access& access, const ir::Type& tile);
+  Regs load_words(const ir::Access& access, Dtype dtype, const Transfer& transfer);
+  bool takes_two_paths(const ir::Op& load, const Layout& layout) const;
+  /// One is for a tile that `lies_inside`, and the other for the rest.
+  Fragment load_by_two_paths(const ir::Op& op, const Layout& layout);
   Reg address_of(const Transfer& transfer, const ir::Access& access, Dtype dtype);
   Reg is_below(Reg position, Reg size);
   void note_accesses(const ir::Op& op);
@@ -119,6 +127,8 @@ class Lowering {
 
   // dot.cpp: products, and the shared tiles that feed them.
   std::optional<SharedTile> find_shared(ir::Value value) const;
+  /// Gives the tiles that a loop's `body` stages places of their own, if that spares barriers. They are released after.
+  std::vector<Allocation> place_stages(const ir::Region& body);
   void lower_stage(const ir::Op& op);
   void lower_unstage(const ir::Op& op);
   /// Of a ring that the block's own threads fill.
@@ -163,6 +173,7 @@ class Lowering {
   Reg warpgroup_;    // This thread's, where warpgroups multiply.
   std::vector<std::map<ir::Value, std::vector<Fragment>>> scopes_;
   std::map<ir::Value, SharedTile> shared_;
+  std::set<ir::Value> placed_;                    // By `place_stages`.
   std::map<ir::Value, Regs> accumulators_;        // Their variables.
   std::set<int> buffers_read_, buffers_written_;  // Writable ones, since the last barrier that orders them.
 

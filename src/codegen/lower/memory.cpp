@@ -58,7 +58,8 @@ Reg Lowering::is_below(Reg position, Reg size) {
 }
 
 std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& access, const ir::Type& tile,
-                                                         const Layout& layout) {
+                                                         const Layout& layout, bool inside) {
+  const auto is_tested = [&](ir::Value value) { return inside && type(value).shape.empty(); };
   const Regs masks = get_each(access.mask, layout);
   std::vector<Regs> indices;
   indices.reserve(access.axes.size());
@@ -87,6 +88,7 @@ std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& acces
     const std::int64_t element = layout.element(index);
     if (run.to_inner(element) != 0) continue;
     Transfer& transfer = transfers.emplace_back(Transfer{.offset = scalar(access.offset), .guard = masks[index]});
+    if (is_tested(access.mask)) transfer.guard = out_.constant(true, bool_);
     for (int i = 0; i < 1 << run.places.size(); ++i)
       transfer.registers.push_back(layout.register_of(element | run.to_outer(i)));
 
@@ -101,8 +103,10 @@ std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& acces
         beyond = bits.position(element);
       }
       const Reg stride = scalar(axis.stride);
-      transfer.guard =
-          out_.both(transfer.guard, is_below(out_.compute(Opcode::add, position, beyond), scalar(axis.size)));
+      if (!is_tested(axis.index)) {
+        transfer.guard =
+            out_.both(transfer.guard, is_below(out_.compute(Opcode::add, position, beyond), scalar(axis.size)));
+      }
       transfer.offset = out_.add(transfer.offset, out_.compute(Opcode::multiply, {position, stride}));
       if (out_.bits(stride) == 1) {
         transfer.immediate += beyond;
@@ -145,23 +149,71 @@ void Lowering::order_access(const ir::Op& op) {
   note_accesses(op);
 }
 
+Reg Lowering::lies_inside(const ir::Access& access, const ir::Type& tile) {
+  Reg inside = type(access.mask).shape.empty() ? scalar(access.mask) : out_.constant(true, bool_);
+  for (const ir::Access::Axis& axis : access.axes) {
+    if (!type(axis.index).shape.empty()) continue;
+    const Reg first = scalar(axis.index), size = scalar(axis.size);
+    const Reg last = out_.compute(Opcode::add, first, axis.tile_axis < 0 ? 0 : tile.shape[axis.tile_axis] - 1);
+    inside = out_.both(inside, out_.both(is_below(first, size), is_below(last, size)));
+  }
+  return inside;
+}
+
+Regs Lowering::load_words(const ir::Access& access, Dtype dtype, const Transfer& transfer) {
+  const int bytes = static_cast<int>(transfer.registers.size()) * itemsize(dtype);
+  return out_.effect({.kind = Kind::load_global,
+                      .arguments = {transfer.offset, transfer.guard},
+                      .immediate = transfer.immediate,
+                      .format = dtype,
+                      .bytes = bytes,
+                      .space = access.buffer},
+                     std::max(bytes / 4, 1));
+}
+
+// Threads that load a loop's tiles for themselves spend more on the guards than on the loads. Where products feed each
+// other, the guards hide behind those, and a branch would be in the way.
+bool Lowering::takes_two_paths(const ir::Op& load, const Layout& layout) const {
+  constexpr int least_bytes = 32;  // Of each thread.
+  return target_.has_addresses && !target_.async_copy && target_.hides_latency() && !block_.chained &&
+         scopes_.size() > 1 && facts_.constant(ir::Access::of(load).data) == 0 &&
+         layout.register_count() * itemsize(type(load.result()).dtype) >= least_bytes;
+}
+
+Fragment Lowering::load_by_two_paths(const ir::Op& op, const Layout& layout) {
+  const ir::Access access = ir::Access::of(op);
+  const ir::Type& tile = type(op.result());
+  const std::vector<Transfer> transfers = plan_transfers(access, tile, layout, true);
+  const int count = static_cast<int>(transfers[0].registers.size());
+  const int words = std::max(count * itemsize(tile.dtype) / 4, 1);
+  Regs variables(transfers.size() * words);
+  for (Reg& variable : variables) variable = out_.variable(out_.constant(0, uint32));
+  const auto load_all = [&](const std::vector<Transfer>& path) {
+    for (auto variable = variables.begin(); const Transfer& transfer : path) {
+      for (const Reg word : load_words(access, tile.dtype, transfer)) out_.assign(*variable++, word);
+    }
+  };
+  out_.if_(
+      lies_inside(access, tile), [&] { load_all(transfers); }, [&] { load_all(plan_transfers(access, tile, layout)); });
+  for (Reg& variable : variables) variable = out_.read(variable);
+  Fragment result{layout, Regs(layout.register_count())};
+  for (std::size_t i = 0; i < transfers.size(); ++i) {
+    const Regs elements = from_words(out_, std::span(variables).subspan(i * words, words), tile.dtype, count);
+    for (int j = 0; j < count; ++j) result.regs[transfers[i].registers[j]] = elements[j];
+  }
+  return result;
+}
+
 Fragment Lowering::load(const ir::Op& op, const Layout& layout) {
   const ir::Access access = ir::Access::of(op);
   const ir::Type& tile = type(op.result());
   Fragment result{layout};
   result.regs = get_each(access.data, result.layout);
   order_access(op);
+  if (takes_two_paths(op, layout)) return load_by_two_paths(op, layout);
   for (const Transfer& transfer : plan_transfers(access, tile, result.layout)) {
     const int count = static_cast<int>(transfer.registers.size());
-    const int bytes = count * itemsize(tile.dtype);
-    const Regs loaded = out_.effect({.kind = Kind::load_global,
-                                     .arguments = {transfer.offset, transfer.guard},
-                                     .immediate = transfer.immediate,
-                                     .format = tile.dtype,
-                                     .bytes = bytes,
-                                     .space = access.buffer},
-                                    std::max(bytes / 4, 1));
-    const Regs elements = from_words(out_, loaded, tile.dtype, count);
+    const Regs elements = from_words(out_, load_words(access, tile.dtype, transfer), tile.dtype, count);
     for (int i = 0; i < count; ++i) {
       Reg& reg = result.regs[transfer.registers[i]];
       reg = out_.bits(reg) == 0 ? elements[i] : out_.select(transfer.guard, elements[i], reg);

@@ -222,9 +222,13 @@ SharedTile SharedMemory::put(const Fragment& fragment, const Arrangement& arrang
   SharedTile tile{arrangement, allocate(arrangement.bytes(), space_for(arrangement, fragment.layout)),
                   out_.constant(0)};
   before_write(tile.allocation);
+  put_in(tile, fragment, owner);
+  return tile;
+}
+
+void SharedMemory::put_in(const SharedTile& tile, const Fragment& fragment, std::optional<Reg> owner) {
   out_.if_(owner ? *owner : is_owner(out_, fragment.layout), [&] { write(tile, fragment); });
   writes_.push_back(tile.allocation);
-  return tile;
 }
 
 void SharedMemory::write(const SharedTile& tile, const Fragment& fragment) {

@@ -93,6 +93,8 @@ class SharedMemory {
 
   /// Allocates room for the tile, and writes it there: by default from the first of the threads that hold copies.
   SharedTile put(const Fragment& fragment, const Arrangement& arrangement, std::optional<Reg> owner = {});
+  /// Writes it to `tile`, of which the caller knows that no thread still reads it.
+  void put_in(const SharedTile& tile, const Fragment& fragment, std::optional<Reg> owner = {});
   /// Writes from every thread, and leaves the ordering to the caller.
   void write(const SharedTile& tile, const Fragment& fragment);
   /// Reads elements on demand, a vector at a time. The caller has announced that with `before_read`.

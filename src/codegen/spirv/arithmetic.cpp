@@ -184,7 +184,8 @@ Id Registers::extreme(const Instruction& it, Dtype dtype) {
     const Reg reg = it.arguments[place];
     const auto found = extremes_.find(reg);
     if (found != extremes_.end()) return found->second;
-    return Extreme{ids_[reg.id], module_.value(Op::OpIsNan, bool_, {ids_[reg.id]})};
+    // NVIDIA's driver takes two instructions for each `OpIsNan`, and one for two of these.
+    return Extreme{ids_[reg.id], module_.value(Op::OpFUnordNotEqual, bool_, {ids_[reg.id], ids_[reg.id]})};
   };
   const Extreme a = operand(0), b = operand(1);
   const Extreme both{module_.standard(float_function(it.opcode), module_.type(dtype), {a.number, b.number}),

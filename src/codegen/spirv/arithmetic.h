@@ -37,6 +37,8 @@ class Registers {
 
   Id read(Reg variable);
   void assign(Reg variable, Id value) { module_.statement(Op::OpStore, {ids_[variable.id], value}); }
+  /// The same word, in a way that the driver cannot see through.
+  Id hide(Id word);
   /// Words as one value, and back.
   Id compose(std::span<const Reg> words);
   void decompose(Id vector, std::span<const Reg> words);
@@ -57,7 +59,6 @@ class Registers {
   Id as_written(Op op, Dtype dtype, const Operands& operands);
   std::optional<Id> contract(const Instruction& sum, Dtype dtype);
   Id extreme(const Instruction& it, Dtype dtype);
-  Id hide(Id word);
   Id pack(const Instruction& it);
   Id unpack(const Instruction& it);
   Id call(const Function& function, Operands arguments);

@@ -298,7 +298,9 @@ Id SharedMemory::pointer(const Place& place, Id type, int bytes) {
   // The constant stays outside, where it can become part of the instruction.
   const auto index = [&](int size) {
     const Id own = apply(Op::OpIAdd, place.address, place.offset % size);
-    return apply(Op::OpIAdd, apply(Op::OpShiftRightLogical, own, exact_log2(size)), place.offset / size);
+    // NVIDIA's driver would turn the shift and the scaling that follows it into a mask, after adding the constant.
+    const Id first = registers_.hide(apply(Op::OpShiftRightLogical, own, exact_log2(size)));
+    return apply(Op::OpIAdd, first, place.offset / size);
   };
   const auto at = [&](const Operands& path) { return module_.element(StorageClass::Workgroup, type, path); };
   if (!typed_) return at({array(vectors, type, bytes), module_.word(0), index(bytes)});

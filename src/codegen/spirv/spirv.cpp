@@ -229,7 +229,7 @@ const Target& typical_vulkan_target() {
     const FragmentLayout by_rows{{column(1), column(2), row(0), row(1), row(2)}, {column(0), column(3), row(3)}};
     const FragmentLayout by_columns{{row(1), row(2), column(0), column(1), column(2)}, {row(0), row(3), column(3)}};
     MatrixInstruction half{
-        .m = 16, .n = 16, .k = 16, .a = by_rows, .b = by_columns, .c = by_rows, .flops = 4 * rates.flops};
+        .m = 16, .n = 16, .k = 16, .a = by_rows, .b = by_columns, .c = by_rows, .flops = 6 * rates.flops};
     MatrixInstruction brain = half;
     brain.left = brain.right = bfloat16;
     return Target{.execution = Execution::threads,

@@ -1,6 +1,7 @@
 #include "device/vulkan/device.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstdlib>
 
@@ -29,6 +30,17 @@ Features features_for(const Adapter& adapter, const DeviceOptions& options) {
   return features;
 }
 
+/// Vulkan tells no rates, and timing them would let a run choose other tiles than the last, and so round otherwise.
+Rates rates_of(const Adapter& adapter, int compute_units) {
+  constexpr std::array with_stacked_memory = {"A100", "A800", "H100", "H200", "H800", "GH200", "B200", "GB200"};
+  std::string name = str(' ', adapter.properties.deviceName, ' ');
+  std::ranges::replace(name, '-', ' ');
+  const auto is_named = [&](const char* card) { return name.find(str(' ', card, ' ')) != std::string::npos; };
+  Rates rates = typical_gpu_rates(compute_units);
+  if (std::ranges::any_of(with_stacked_memory, is_named)) rates.bandwidth *= 2;
+  return rates;
+}
+
 Target describe(const Context& context, bool baseline) {
   const Adapter& adapter = context.adapter();
   const Features& features = context.features();
@@ -48,7 +60,7 @@ Target describe(const Context& context, bool baseline) {
       .resident_threads = 1536,
       .lanes = context.lanes(),
       .local_bytes = std::min<std::int64_t>(limits.maxComputeSharedMemorySize, baseline ? 16 << 10 : INT32_MAX),
-      .rates = typical_gpu_rates(compute_units),
+      .rates = rates_of(adapter, compute_units),
       .typed_shared_memory = !features.aliased_shared_memory,
       .float_atomics = features.float32_atomics,
       .int64_atomics = features.int64_atomics,

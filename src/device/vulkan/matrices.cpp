@@ -49,7 +49,7 @@ std::vector<MatrixInstruction> offered_instructions(const Context& context, cons
         !suits(offer.KSize) || std::ranges::any_of(found, is_same)) {
       continue;
     }
-    // Vulkan tells no rates. Matrix units are usually about four times as fast as multiply-adds.
+    // Vulkan tells no rates. Matrix units are from two to ten times as fast as multiply-adds.
     found.push_back({.m = static_cast<int>(offer.MSize),
                      .n = static_cast<int>(offer.NSize),
                      .k = static_cast<int>(offer.KSize),
@@ -57,7 +57,7 @@ std::vector<MatrixInstruction> offered_instructions(const Context& context, cons
                      .right = *right,
                      .accumulator = is_integer(*left) ? int32 : float32,
                      .needs_k_contiguous = itemsize(*left) == 1,  // Hardware transposes only 16 bits at a time.
-                     .flops = 8 * target.rates.flops / itemsize(*left)});
+                     .flops = 12 * target.rates.flops / itemsize(*left)});
   }
   return found;
 }

@@ -16,6 +16,8 @@ namespace {
 constexpr int spare_registers = 32;
 /// The time that a thread takes to find, check and store what it loads, where no asynchronous copy does that.
 constexpr double flops_a_staged_byte = 6;
+/// Loads into registers start only after a step's operands have been stored, between two barriers.
+constexpr double share_of_step_under_way = 0.66;
 /// The cache serves runs of this many bytes, so no step takes fewer of a row.
 constexpr std::int64_t sector_bytes = 32;
 /// A tile that takes longer than this, against the best, has lost more than a last wave.
@@ -202,6 +204,7 @@ class Candidates {
           const std::int64_t edge_bytes = (side + own / side) * element_bytes_;
           // Without such loads, rows are padded rather than swizzled.
           if (!mma.has_matrix_loads) work.shared_bytes += 16 * (std::max(m, k) + std::max(n, k) * sizes_.products);
+          if (!target_.async_copy) work.steps_ahead = share_of_step_under_way;
           work.matrix_seconds = flops_of(tile) / mma.flops;
           work.shared_traffic = static_cast<double>(subgroups * k * edge_bytes) + work.loaded_bytes;
           // Fragments are loaded one instruction ahead, as far as operands on their way leave registers for that.
