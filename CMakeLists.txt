@@ -19,7 +19,7 @@ include(Components)
 
 # In order: a folder includes only those before it.
 foreach(folder src/core src/lang src/codegen src/device src/kernels src/graph src/runtime src/tensor src/formats
-               src/text src/llm src/hub src/export src/onnx src/embed cli examples)
+               src/text src/llm src/hub src/export src/onnx src/embed src/serve cli examples)
   add_subdirectory(${folder})
 endforeach()
 
@@ -27,7 +27,7 @@ endforeach()
 add_library(tegula INTERFACE)
 add_library(Tegula::tegula ALIAS tegula)
 target_compile_features(tegula INTERFACE cxx_std_20)
-target_link_libraries(tegula INTERFACE tegula_export tegula_llm tegula_embed tegula_onnx tegula_hub tegula_formats tegula_tensor)
+target_link_libraries(tegula INTERFACE tegula_serve tegula_export tegula_llm tegula_embed tegula_onnx tegula_hub tegula_formats tegula_tensor)
 
 if(TEGULA_PYTHON)
   add_subdirectory(python)

@@ -88,6 +88,7 @@ bench: configure-tests  ## Measure speed; ARGS goes to the benchmark
 	$(if $(ARGS),,.deps/bin/python bench/host_time.py)
 	$(if $(ARGS),,.deps/bin/python bench/decode.py)
 	$(if $(ARGS),,.deps/bin/python bench/batch.py)
+	$(if $(ARGS),,.deps/bin/python bench/serve.py)
 
 clean:  ## Remove what was built; .deps stays
 	rm -rf build dist

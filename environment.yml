@@ -27,6 +27,7 @@ dependencies:
   - pcre2
   - libutf8proc
   - libcurl
+  - cpp-httplib>=0.43
   - cli11
   - indicators
   - libedit

@@ -40,10 +40,15 @@ class Family:
         heads = int(self.settings["attention.head_count"] * self.settings["attention.key_length"])
         return 2 * weights * length + 4 * pairs * heads
 
-    def write(self, path: Path, kind: str) -> None:
+    def write(self, path: Path, kind: str, with_tokenizer: bool = False) -> None:
         gguf = importlib.import_module("gguf")
         writer = gguf.GGUFWriter(path, self.architecture)
-        writer.add_tokenizer_model("no_vocab")
+        writer.add_tokenizer_model("llama" if with_tokenizer else "no_vocab")
+        if with_tokenizer:
+            ids = range(self.tensors["token_embd.weight"][0])
+            writer.add_token_list([f"<0x{i:02X}>" if i < 256 else f"▁{chr(0x20000 + i)}" for i in ids])
+            writer.add_token_scores([0.0] * len(ids))
+            writer.add_add_bos_token(False)
         for key, value in self.settings.items():
             stored = gguf.GGUFValueType.UINT32 if isinstance(value, int) else gguf.GGUFValueType.get_type(value)
             writer.add_key_value(f"{self.architecture}.{key}", value, stored)

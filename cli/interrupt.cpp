@@ -11,9 +11,10 @@ namespace {
 /// A signal handler may not request a stop, so every thread blocks the signal and one waits for it.
 class Listener {
  public:
-  Listener() {
+  explicit Listener(bool and_termination) {
     sigemptyset(&signals_);
     sigaddset(&signals_, SIGINT);
+    if (and_termination) sigaddset(&signals_, SIGTERM);
     pthread_sigmask(SIG_BLOCK, &signals_, nullptr);
     std::thread(&Listener::listen, this).detach();
   }
@@ -39,8 +40,8 @@ class Listener {
 
 }  // namespace
 
-std::stop_token stop_on_interrupt() {
-  static auto* const listener = new Listener;  // Its thread outlives main.
+std::stop_token stop_on_interrupt(bool and_termination) {
+  static auto* const listener = new Listener(and_termination);  // Its thread outlives main.
   return listener->renew();
 }
 

@@ -8,7 +8,7 @@ namespace tegula::cli {
 inline constexpr int interrupted_status = 130;
 
 /// Turns the first Ctrl-C into a stop request; the second ends the program. Call it before any thread starts.
-/// A later call starts that count again, with a new token.
-std::stop_token stop_on_interrupt();
+/// A later call starts that count again, with a new token. The first call says whether SIGTERM counts too.
+std::stop_token stop_on_interrupt(bool and_termination = false);
 
 }  // namespace tegula::cli

@@ -14,6 +14,7 @@
 #include "interrupt.h"
 #include "perplexity.h"
 #include "run.h"
+#include "serve.h"
 
 namespace tegula::cli {
 namespace {
@@ -112,6 +113,38 @@ void add_perplexity_options(CLI::App& command, ModelArguments& model, Perplexity
   command.add_flag("--json", arguments.json, "Print the result as one JSON object");
 }
 
+void add_serve_options(CLI::App& command, ModelArguments& model, ServeArguments& arguments) {
+  add_model(command, model, "A language model or an embedding model: a folder, a GGUF file, or a name on the hub");
+  add_load_options(command, model);
+  command.add_option("--name", arguments.name, "What requests call the model; by default MODEL");
+  command.add_option("--embedding-model", arguments.embedding_model, "One to serve beside a language model");
+
+  serve::Options& server = arguments.server;
+  command.add_option("--host", server.host, "Any address but loopback needs an API key")->capture_default_str();
+  command.add_option("--port", server.port, "0 takes a free one")
+      ->check(number("from 0 to 65535", 0, 65535))
+      ->capture_default_str();
+  command.add_option("--api-key", server.api_key, "What requests must bear; other users can read a command line")
+      ->envname("TEGULA_API_KEY");
+  command.add_option("--allow-host", server.allowed_hosts, "A name by which clients reach the server")
+      ->allow_extra_args(false);
+  command
+      .add_option("--allow-origin", server.allowed_origins, "A site whose pages may call it, as https://app.example")
+      ->allow_extra_args(false);
+
+  llm::EngineOptions& engine = arguments.engine;
+  command.add_option("--context", engine.context, "The most tokens of a request; by default the model's")
+      ->check(number("2 or more", 2));
+  command.add_option("--cache-tokens", engine.cache_tokens, "The size of the shared KV cache; by default it grows")
+      ->check(number("2 or more", 2));
+  command.add_option("--max-sequences", engine.max_sequences, "How many requests run at once")
+      ->check(number("from 1 to 4096", 1, 4096))
+      ->capture_default_str();
+  command.add_option("--max-waiting", engine.max_waiting, "How many more may wait; the rest get 429")
+      ->check(number("from 0 to 16384", 0, 16384))
+      ->capture_default_str();
+}
+
 /// Reads each NAME=1,128. A scalar is NAME=.
 std::map<std::string, Shape> parse_shapes(const std::vector<std::string>& arguments) {
   std::map<std::string, Shape> shapes;
@@ -176,6 +209,11 @@ int run(int argc, char** argv, std::stop_token& stop) {
   CLI::App& perplexity_command = *app.add_subcommand("perplexity", "Measure how well a language model predicts a text");
   add_perplexity_options(perplexity_command, model, scoring);
   perplexity_command.callback([&] { perplexity(model, scoring, stop = stop_on_interrupt()); });
+
+  ServeArguments serving;
+  CLI::App& serve_command = *app.add_subcommand("serve", "Serve a model over OpenAI's HTTP API");
+  add_serve_options(serve_command, model, serving);
+  serve_command.callback([&] { serve_models(model, serving); });
 
   RunArguments run_arguments;
   CLI::App& run_command = *app.add_subcommand("run", "Run an ONNX model, or without --input list its inputs");

@@ -11,8 +11,9 @@ install(CODE "set(TEGULA_PATCHELF \"${TEGULA_PATCHELF}\")
 # Ours, and those of the packages whose code we ship. scripts/install-deps puts theirs under share/licenses.
 function(tegula_install_licenses folder)
   install(FILES LICENSE NOTICE DESTINATION ${folder} ${ARGN})
-  foreach(package cli11 dlpack indicators libdeflate libedit libhwy libprotobuf libstdc++ libutf8proc libvulkan-headers
-                  nanobind ncurses nlohmann_json spirv-headers vulkan-memory-allocator webgpu-headers wgpu-native xxhash)
+  foreach(package cli11 dlpack httplib indicators libdeflate libedit libhwy libprotobuf libstdc++ libutf8proc
+                  libvulkan-headers nanobind ncurses nlohmann_json spirv-headers vulkan-memory-allocator webgpu-headers
+                  wgpu-native xxhash)
     list(TRANSFORM CMAKE_PREFIX_PATH APPEND /share/licenses/${package} OUTPUT_VARIABLE texts)
     install(DIRECTORY ${texts} DESTINATION ${folder} OPTIONAL ${ARGN})
   endforeach()
@@ -20,7 +21,7 @@ function(tegula_install_licenses folder)
   install(FILES ${texts} DESTINATION ${folder}/pcre2 OPTIONAL ${ARGN})
 endfunction()
 
-set(libraries tegula_shared_core tegula_shared_onnx tegula_shared_hub)
+set(libraries tegula_shared_core tegula_shared_onnx tegula_shared_hub tegula_shared_serve)
 install(TARGETS ${libraries} tegula_shared EXPORT Tegula INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS tegula_cli)
 install(DIRECTORY include/ TYPE INCLUDE)

@@ -47,18 +47,19 @@ set_target_properties(tegula_shared PROPERTIES EXPORT_NAME tegula)
 string(APPEND CMAKE_CXX_CREATE_SHARED_LIBRARY " ${private_libstdcxx}")
 
 get_property(core GLOBAL PROPERTY TEGULA_VISIBLE_COMPONENTS)
-list(REMOVE_ITEM core tegula_onnx tegula_embed tegula_hub)
+list(REMOVE_ITEM core tegula_onnx tegula_embed tegula_hub tegula_serve)
 tegula_library(core tegula COMPONENTS ${core} LINK ${core})
 
-# These two reach tensors through the public interface alone. Beyond it they get only copies of helpers that keep no
+# The others reach tensors through the public interface alone. Beyond it they get only copies of helpers that keep no
 # state, so the use of any other private function fails to link. The core comes again after them, for what they need.
 set(helpers $<TARGET_FILE:tegula_formats> $<TARGET_FILE:tegula_core> $<TARGET_FILE:tegula_shared_core> Threads::Threads
             ${CMAKE_DL_LIBS})
 set(within_onnx tegula_embed)
-foreach(name onnx hub)
+foreach(name onnx hub serve)
   tegula_library(${name} tegula_${name} COMPONENTS tegula_${name} ${within_${name}} LINK tegula_shared_core ${helpers})
   target_link_libraries(tegula_shared_${name} INTERFACE tegula_shared_core)
 endforeach()
 target_link_libraries(tegula_shared_onnx PRIVATE tegula_onnx_schema)
+target_link_libraries(tegula_shared_serve PUBLIC tegula_shared_onnx)
 
-add_custom_target(tegula_libraries DEPENDS tegula_shared_core tegula_shared_onnx tegula_shared_hub)
+add_custom_target(tegula_libraries DEPENDS tegula_shared_core tegula_shared_onnx tegula_shared_hub tegula_shared_serve)

@@ -138,7 +138,7 @@ void bind_start(nb::class_<Source>& source, const char* name, const char* parame
               Real presence_penalty, Real frequency_penalty, const std::optional<std::map<TokenId, double>>& logit_bias,
               Integer no_repeat_ngram_size, const std::optional<Strings>& stop_strings, Integer logprobs,
               const std::optional<Schema>& json_schema, const std::optional<std::string>& regex,
-              bool keep_special_tokens) {
+              const std::optional<llm::Grammar>& grammar, bool keep_special_tokens) {
         GenerateOptions options{max_tokens, repetition_penalty, temperature, top_k, top_p, seed, ignore_eos};
         options.min_p = min_p;
         options.presence_penalty = presence_penalty;
@@ -149,6 +149,7 @@ void bind_start(nb::class_<Source>& source, const char* name, const char* parame
         options.logprobs = logprobs;
         options.json_schema = to_text(json_schema);
         options.regex = regex;
+        options.grammar = grammar;
         options.keep_special_tokens = keep_special_tokens;
         return start(self, prompt, options);
       },
@@ -157,7 +158,7 @@ void bind_start(nb::class_<Source>& source, const char* name, const char* parame
       "ignore_eos"_a = false, "min_p"_a = nb::none(), "presence_penalty"_a = nb::none(),
       "frequency_penalty"_a = nb::none(), "logit_bias"_a = nb::none(), "no_repeat_ngram_size"_a = nb::none(),
       "stop_strings"_a = nb::none(), "logprobs"_a = nb::none(), "json_schema"_a = nb::none(), "regex"_a = nb::none(),
-      "keep_special_tokens"_a = false, WithoutGil(), doc);
+      "grammar"_a = nb::none(), "keep_special_tokens"_a = false, WithoutGil(), doc);
 }
 
 /// For callers that have released the GIL.

@@ -7,6 +7,7 @@ dependencies:
   - gtest
   - jsonschema
   - matplotlib-base
+  - openai
   - ruff
   - mypy
   - pytest

@@ -52,10 +52,13 @@ class ReplyFormat {
   std::shared_ptr<const Markup> markup_;
 };
 
-/// Reads one reply as it is generated.
+/// Reads one reply as it is generated. A copy goes on by itself.
 class ReplyReader {
  public:
   ReplyReader(const ReplyFormat& format, std::span<const TokenId> prompt, const ReplyOptions& options = {});
+  ReplyReader(const ReplyReader& other);
+  ReplyReader& operator=(const ReplyReader& other);
+  ~ReplyReader();
 
   /// What `token` adds. Text that may be the start of markup comes once it is known not to be.
   Reply push(TokenId token);
@@ -69,7 +72,7 @@ class ReplyReader {
  private:
   class State;
 
-  std::shared_ptr<State> state_;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace tegula::llm

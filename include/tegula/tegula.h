@@ -27,6 +27,7 @@
 #include "tegula/quantized.h"
 #include "tegula/random.h"
 #include "tegula/reply.h"
+#include "tegula/serve.h"
 #include "tegula/tensor.h"
 #include "tegula/tokenizer.h"
 #include "tegula/transforms.h"

@@ -1,7 +1,7 @@
 option(TEGULA_FUZZ "Build fuzz_readers, with Clang" OFF)
 
 # Nothing builds this. It gives the linter the file's flags.
-add_library(fuzz_readers_lint OBJECT EXCLUDE_FROM_ALL readers/readers.cpp)
+add_library(fuzz_readers_lint OBJECT EXCLUDE_FROM_ALL readers/readers.cpp readers/requests.cpp)
 target_include_directories(fuzz_readers_lint PRIVATE ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(fuzz_readers_lint PRIVATE tegula_options tegula_core)
 
@@ -13,10 +13,10 @@ endif()
 # libraries' own. All else is linked as the usual compiler built it.
 find_program(TEGULA_CLANG clang REQUIRED)
 set(source ${PROJECT_SOURCE_DIR}/src)
-file(GLOB sources CONFIGURE_DEPENDS readers/readers.cpp ${source}/core/utf8.cpp ${source}/formats/*.cpp
+file(GLOB sources CONFIGURE_DEPENDS readers/*.cpp ${source}/core/utf8.cpp ${source}/formats/*.cpp
      ${source}/llm/*config.cpp ${source}/llm/settings.cpp ${source}/llm/checkpoint.cpp ${source}/llm/layers/rope.cpp
      ${source}/llm/quantization.cpp ${source}/llm/models/*.cpp ${source}/text/*.cpp ${source}/text/jinja/*.cpp ${source}/onnx/*.cpp
-     ${source}/onnx/operators/*.cpp)
+     ${source}/onnx/operators/*.cpp ${source}/text/grammar/*.cpp ${source}/serve/request.cpp)
 set(includes "$<TARGET_PROPERTY:tegula_onnx,INCLUDE_DIRECTORIES>;$<TARGET_PROPERTY:tegula_text,INCLUDE_DIRECTORIES>")
 
 foreach(file ${sources})

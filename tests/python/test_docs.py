@@ -18,6 +18,7 @@ import torch
 import tegula as tg
 from manual import BUILD, PAGES, ROOT, blocks, furnish
 from oracle import assert_close, cases, normal, put
+from serving import Served
 
 
 def commands(page):
@@ -27,7 +28,7 @@ def commands(page):
 
 @pytest.fixture
 def run_python(tmp_path, monkeypatch):
-    def run(page):
+    def run(page, edit=str):
         script = ""
         for block in blocks(page, "python"):
             # An error then gives the page's own line.
@@ -36,15 +37,22 @@ def run_python(tmp_path, monkeypatch):
             monkeypatch.setenv(name, value)
         monkeypatch.chdir(tmp_path)
         path = tmp_path / f"{page}.md.py"
-        path.write_text(script)
+        path.write_text(edit(script))
         return runpy.run_path(str(path), run_name="__main__")
 
     return run
 
 
-@cases("page", [page for page in PAGES if blocks(page, "python") and page != "kernel-guide"])
+@cases("page", [page for page in PAGES if blocks(page, "python") and page not in ("kernel-guide", "serving")])
 def test_python(page, run_python):
     run_python(page)
+
+
+def test_the_server_and_its_clients(run_python, tmp_path_factory, monkeypatch):
+    [command], folder = commands("serving"), tmp_path_factory.mktemp("served")
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with Served(*shlex.split(command)[2:], environment=os.environ | furnish(folder, command)) as server:
+        run_python("serving", lambda script: script.replace("http://127.0.0.1:8000", server.address))["client"].close()
 
 
 def test_the_kernel_guide_on_every_device(device, run_python, monkeypatch):
@@ -69,7 +77,7 @@ def test_the_kernel_guide_on_every_device(device, run_python, monkeypatch):
         assert_close(guide["attention"](q, k[:, :keys], v[:, :keys], causal), want, tg.float16)
 
 
-@cases("page", [page for page in PAGES if commands(page)])
+@cases("page", [page for page in PAGES if commands(page) and page != "serving"])
 def test_commands(page, tmp_path):
     environment = os.environ | furnish(tmp_path, "\n".join(commands(page)))
     for command in commands(page):

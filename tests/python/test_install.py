@@ -14,6 +14,7 @@ import numpy as np
 
 import tegula as tg
 from manual import BUILD, CHAT_MODEL, PAGES, ROOT, X, blocks, furnish
+from serving import Served
 
 TOOLS = Path(sysconfig.get_path("scripts"))
 SYSTEM_CXX = shutil.which("g++", path=os.defpath) or TOOLS / "x86_64-conda-linux-gnu-g++"
@@ -56,6 +57,12 @@ def assert_does_the_main_job(program, folder):
     reply = json.loads(run(program, "generate", CHAT_MODEL, "--prompt", "Hi", "--json", cwd=folder, env=environment))
     model = tg.llm.load(next(folder.glob("hub/*/snapshots/*")), device="cpu")
     assert reply["tokens"] == tg.llm.Session(model).generate("Hi").finish().tokens
+
+    with Served(CHAT_MODEL, program=program, environment=environment, cwd=folder) as server:
+        assert (
+            server.fetch("/v1/completions", {"prompt": "Hi", "max_tokens": 8})[1]["choices"][0]["text"] == reply["text"]
+        )
+        assert "<title>Tegula" in server.fetch("/")[1]
 
     run(program, "run", "model.onnx", "--input", "x=x.npy", "--output", "out", cwd=folder, env=environment)
     np.testing.assert_allclose(np.load(folder / "out" / "y.npy"), np.exp(X) / np.exp(X).sum(1, keepdims=True), 1e-5)

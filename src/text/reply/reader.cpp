@@ -42,7 +42,7 @@ class ReplyReader::State {
  public:
   State(std::shared_ptr<const ReplyFormat::Markup> markup, std::span<const TokenId> prompt, const ReplyOptions& options)
       : markup_(std::move(markup)),
-        tools_(markup_->read_tools(options)),
+        tools_(std::make_shared<const std::vector<Tool>>(markup_->read_tools(options))),
         stop_strings_(options.stop_strings),
         parallel_calls_(options.parallel_calls),
         has_fixed_answer_(options.answer.has_value()),
@@ -73,7 +73,7 @@ class ReplyReader::State {
     unread_ += decoder_.finish();
     if (phase_ == Phase::calls) {
       Reply found;
-      read_calls(unread_, *markup_, tools_, found);
+      read_calls(unread_, *markup_, *tools_, found);
       reply_.tool_calls = std::move(found.tool_calls);
       if (!parallel_calls_ && reply_.tool_calls.size() > 1) reply_.tool_calls.resize(1);
       if (!found.content.empty()) add_content(space_before_calls_ + found.content);
@@ -134,7 +134,7 @@ class ReplyReader::State {
     const std::size_t end = unread_.find(message_start_);
     if (end == npos) return;
     const std::string_view header = std::string_view(unread_).substr(0, end);
-    if (header.find("to=functions.") != npos && !tools_.empty()) {
+    if (header.find("to=functions.") != npos && !tools_->empty()) {
       phase_ = Phase::calls;
       return;
     }
@@ -157,7 +157,7 @@ class ReplyReader::State {
   void read_answer_start() {
     if (follows_reasoning_) unread_.erase(0, unread_.find_first_not_of('\n'));
     const std::string_view text = after_space();
-    if (tools_.empty()) {
+    if (tools_->empty()) {
       if (!unread_.empty()) phase_ = Phase::answer;
     } else if (text.starts_with(markup_->call_start) ||
                (markup_->calls == CallFormat::llama && text.starts_with('{'))) {
@@ -168,7 +168,7 @@ class ReplyReader::State {
   }
 
   void read_answer() {
-    const bool may_call = !tools_.empty() && !has_fixed_answer_ && !is_harmony();
+    const bool may_call = !tools_->empty() && !has_fixed_answer_ && !is_harmony();
     const std::string ending = is_harmony() ? reasoning_end_ : may_call ? markup_->call_start : "";
     const auto [at, marker] = find_first(unread_, {&ending, 1});
     const std::size_t size = may_call ? without_trailing_space(std::string_view(unread_).substr(0, at)) : at;
@@ -194,7 +194,7 @@ class ReplyReader::State {
   }
 
   std::shared_ptr<const ReplyFormat::Markup> markup_;
-  std::vector<Tool> tools_;
+  std::shared_ptr<const std::vector<Tool>> tools_;
   std::vector<std::string> stop_strings_;
   bool parallel_calls_, has_fixed_answer_;
   DecodeStream decoder_;
@@ -209,7 +209,14 @@ class ReplyReader::State {
 };
 
 ReplyReader::ReplyReader(const ReplyFormat& format, std::span<const TokenId> prompt, const ReplyOptions& options)
-    : state_(std::make_shared<State>(format.markup_, prompt, options)) {}
+    : state_(std::make_unique<State>(format.markup_, prompt, options)) {}
+ReplyReader::ReplyReader(const ReplyReader& other) : state_(std::make_unique<State>(*other.state_)) {}
+ReplyReader::~ReplyReader() = default;
+
+ReplyReader& ReplyReader::operator=(const ReplyReader& other) {
+  if (this != &other) *state_ = *other.state_;
+  return *this;
+}
 
 Reply ReplyReader::push(TokenId token) { return state_->push(token); }
 Reply ReplyReader::finish() { return state_->finish(); }

@@ -13,6 +13,7 @@
 #include "formats/gguf.h"
 #include "llm/generation_config.h"
 #include "llm/models/families.h"
+#include "requests.h"
 #include "tegula/io.h"
 #include "tegula/onnx.h"
 #include "tegula/tokenizer.h"
@@ -114,6 +115,9 @@ const std::map<std::string_view, Reader> readers{
     {"tokenizer", read_tokenizer},
     {"template", read_template},
     {"config", read_config},
+    {"request", read_request},
+    {"schema", read_schema},
+    {"regex", read_regex},
 };
 
 Reader chosen = nullptr;

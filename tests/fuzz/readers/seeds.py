@@ -90,6 +90,49 @@ def config(scratch):
         yield json.dumps({"model_type": model_type, "dtype": "float16", **settings, **sampling}).encode()
 
 
+def request(scratch):
+    from reply_formats import TOOLS
+
+    shared = {
+        "model": "m",
+        "n": 2,
+        "seed": -1,
+        "stop": ["a"],
+        "stream": True,
+        "stream_options": {"include_usage": True},
+    }
+    shared |= {"temperature": 0.5, "top_k": 5, "top_p": 1, "min_p": 0, "logit_bias": {"1": -2}, "max_tokens": 9}
+    shared |= {"presence_penalty": 1, "frequency_penalty": 1, "repetition_penalty": 1, "no_repeat_ngram_size": 2}
+    call = {"id": "a", "type": "function", "function": {"name": "now", "arguments": "{}"}}
+    messages = [
+        {"role": "developer", "content": [{"type": "text", "text": "瓦"}], "name": "a"},
+        {"role": "assistant", "content": None, "tool_calls": [call], "reasoning_content": "a", "refusal": "a"},
+        {"role": "tool", "content": "a", "tool_call_id": "a"},
+    ]
+    bodies = [
+        {"messages": messages, "logprobs": True, "top_logprobs": 2, "modalities": ["text"], **shared},
+        {"messages": messages, "tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "now"}}},
+        {"messages": messages[2:], "tool_choice": "none", "reasoning_effort": "low", "chat_template_kwargs": {"a": 1}},
+        {"prompt": ["a", [1, 2]], "echo": True, "best_of": 2, "suffix": "", **shared},
+        {"prompt": [1], "logprobs": 1, "response_format": {"type": "regex", "regex": "a+"}},
+        {"prompt": "a", "response_format": {"type": "json_schema", "json_schema": {"schema": {"type": "null"}}}},
+        {"input": ["a"], "dimensions": 2, "encoding_format": "base64", "prompt_name": "query", "user": "a"},
+    ]
+    return [json.dumps(body).encode() for body in bodies]
+
+
+def schema(scratch):
+    from schemas import SCHEMAS
+
+    older = {"items": [{"minimum": 1, "exclusiveMinimum": True}], "additionalItems": False, "uniqueItems": False}
+    return [json.dumps(each).encode() for each in [*SCHEMAS.values(), older]]
+
+
+def regex(scratch):
+    patterns = [r"^(?:a|瓦){2,5}?[^\d\-x-z]*$", r"(?<n>\p{Lu}\P{N})+\S?", r"\x41\u{1F600}\ud83d\ude00[\w\s\b]{3,}|.\0"]
+    return [pattern.encode() for pattern in patterns]
+
+
 def onnx(scratch):
     """ONNX's node tests with their inputs as constants, which loading folds; and each with one number gone wrong."""
     import onnx
@@ -140,4 +183,5 @@ def _spoiled(original, rng):
     return model
 
 
-SEEDS = {seeds.__name__: seeds for seeds in [safetensors, numpy, gguf, gguf_model, tokenizer, template, config, onnx]}
+READERS = [safetensors, numpy, gguf, gguf_model, tokenizer, template, config, onnx, request, schema, regex]
+SEEDS = {seeds.__name__: seeds for seeds in READERS}
