@@ -17,10 +17,12 @@ struct Plan {
   bool pipelined;
   bool in_pieces;
   bool by_multiply_adds = false;  ///< Even where a matrix instruction would serve.
+  bool may_fill_memory = false;
 };
 
 /// Each is slower than the one before, and takes less shared memory.
-constexpr std::array<Plan, 4> plans = {{{true, false}, {false, false}, {false, true}, {false, true, true}}};
+constexpr std::array<Plan, 5> plans = {
+    {{true, false, false, true}, {true, false}, {false, false}, {false, true}, {false, true, true}}};
 
 /// The last plan is only for targets that pad their operands. These have so little shared memory that they would
 /// otherwise refuse kernels which the same card runs without its matrix instructions.
@@ -77,11 +79,13 @@ constexpr auto passes = std::to_array<Pass>({
     {"choose_thread_block", choose_thread_block},
     {"stage_operands",      [](State& it) { stage_operands(it.kernel, it.block, it.plan.in_pieces); }, true},
     {"stage_packed_loads",  [](State& it) { if (it.plan.pipelined) stage_packed_loads(it.kernel, it.block); }},
+    {"stage_row_loads",     [](State& it) { if (it.plan.pipelined) stage_row_loads(it.kernel, it.block, it.target); }},
     {"pipeline_loads",      [](State& it) {
-       if (it.plan.pipelined) it.rings = pipeline_loads(it.kernel, it.block, it.target, it.remarks);
+       if (it.plan.pipelined) it.rings = pipeline_loads(it.kernel, it.block, it.target, it.plan.may_fill_memory, it.remarks);
      }},
     {"specialise_warps",    [](State& it) { specialise_warps(it.kernel, it.rings); }},
     {"rotate_loops",        [](State& it) { rotate_loops(it.kernel, it.block, it.rings, it.remarks); }},
+    {"defer_waits",         [](State& it) { defer_waits(it.kernel, it.block, it.rings, it.remarks); }},
     {"overlap_steps",       [](State& it) { overlap_steps(it.kernel, it.block, it.rings, it.remarks); }},
     {"multicast_loads",     [](State& it) { multicast_loads(it.kernel, it.target, it.rings, it.remarks); }},
     {"prefetch_loads",      [](State& it) { prefetch_loads(it.kernel, it.block, it.target); }},
@@ -112,6 +116,7 @@ State compile(const ir::Kernel& kernel, const Target& target) {
     State state = run(passes, kernel, target, *plan);
     state.remarks.insert(state.remarks.end(), failures.begin(), failures.end());
     if (!state.overflow) return state;
+    if (plan->may_fill_memory) continue;
     const std::int64_t bytes = state.program.shared_bytes[vectors] + state.program.shared_bytes[words];
     const char* lost = plan->pipelined   ? "all pipelining"
                        : plan->in_pieces ? "every matrix instruction"

@@ -30,6 +30,9 @@ struct Ring {
   std::string describe_means() const;
 };
 
+/// Whether a tile is one row that TMA can bring as it is, with no swizzle.
+bool is_plain_row(const ir::Type& tile);
+
 using Rings = std::map<std::string, Ring>;
 
 /// Gives its name.

@@ -205,6 +205,43 @@ def test_weights_that_are_dequantised(device, rows):
 
 
 @tl.kernel
+def gated_products(x, w, u, shifts, out, *, rows, regroups):
+    """As in attention's derivative, two products and a row of numbers make the left operand of a third."""
+    held, total = x[:rows, :32], tl.zeros((rows, 32), tg.float32)
+    for j in range(0, w.shape[0], 32):
+        step = w[j : j + 32, :32]
+        gate, up = tl.dot(held, step.T), tl.dot(held, u[j : j + 32, :32].T)
+        total = tl.dot(((gate - shifts[:1, j : j + 32]) * up).astype(x.dtype), step, total)
+        if regroups:  # Which takes a barrier while a warpgroup has its turn.
+            total -= tl.sum(total, axis=0, keepdims=True) / rows
+    out[:rows, :32] = total / 64
+
+
+@cases("rows, regroups", [(64, False), (128, False), (128, True)])
+def test_products_run_on_until_they_are_needed(device, rows, regroups):
+    need_hardware(device)
+    (x, x64), (w, w64), (u, u64) = (normal((n, 32), HALF, device, seed) for seed, n in enumerate((rows, 140, 140)))
+    shifts, shifts64 = normal((2, 140), tg.float32, device)
+    want = ((x64 @ w64.T - shifts64[0]) * (x64 @ u64.T)) @ w64 / 64
+    says = ["float32[1, 32] arrives by TMA", "runs on until its result is needed"]
+    want -= want.mean(0) * regroups
+    check(device, gated_products, 1, (x, w, u, shifts), want, says, rows=rows, regroups=regroups)
+
+
+@tl.kernel
+def product_of_long_rows(a, b, c):
+    held, total = a[:64, :512], tl.zeros((64, 64), tg.float32)
+    for j in range(0, b.shape[0], 64):
+        total = tl.dot(held, b[j : j + 64, :512].T, total)
+    c[:64, :64] = total
+
+
+def test_a_second_stage_may_fill_shared_memory():
+    a = tg.zeros((128, 512), dtype=HALF, device="cpu")
+    assert "float16[64, 512] arrives by TMA, 2 stages" in report(product_of_long_rows, 1, a, a, tg.out((64, 64), HALF))
+
+
+@tl.kernel
 def product_in_clusters(a, b, c, *, triangular):
     tl.hint(cluster=2)
     i = tl.block_id(0) * 64

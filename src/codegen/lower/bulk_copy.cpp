@@ -121,7 +121,7 @@ TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Fac
   extents.back() = Arrangement::panel_columns(box);
   TensorMap map{.buffer = access.buffer,
                 .dtype = box.dtype,
-                .swizzle_bytes = static_cast<int>(extents.back()) * itemsize(box.dtype)};
+                .swizzle_bytes = is_plain_row(box) ? 16 : static_cast<int>(extents.back()) * itemsize(box.dtype)};
   for (int tile_axis = static_cast<int>(extents.size()) - 1; tile_axis >= -1; --tile_axis) {
     const int extent = tile_axis < 0 ? 1 : static_cast<int>(extents[tile_axis]);
     for (int i = static_cast<int>(access.axes.size()) - 1; i >= 0; --i) {

@@ -233,4 +233,20 @@ void Lowering::lower_turn(const ir::Op& op) {
       [&] { meet(Kind::named_arrive, out_.compute(Opcode::bit_xor, warpgroup_, 1)); });
 }
 
+// A warpgroup that came to a barrier in its turn would wait there for the other, which waits for the turn. Only now is
+// it known where the barriers stand.
+void Lowering::drop_blocked_turns() {
+  bool has_turn = false, is_blocked = false;
+  walk(program_.body, [&](const Instruction& it) {
+    if (it.kind == Kind::named_barrier || it.kind == Kind::named_arrive) has_turn = it.kind == Kind::named_barrier;
+    is_blocked |= has_turn && it.kind == Kind::barrier;
+  });
+  const std::function<void(Block&)> drop = [&](Block& block) {
+    std::erase_if(block,
+                  [](const auto& it) { return it.kind == Kind::named_barrier || it.kind == Kind::named_arrive; });
+    for (Instruction& it : block) std::ranges::for_each(it.blocks, drop);
+  };
+  if (is_blocked) drop(program_.body);
+}
+
 }  // namespace tegula::codegen

@@ -27,9 +27,12 @@ std::optional<Reg> unpacked_from(const Emitter& out, Reg element, int half, Dtyp
 
 /// Packing rounds, so an element that was rounded just before need not have been.
 Reg before_rounding(const Emitter& out, Reg element, Dtype format) {
-  const std::optional<Reg> word = unpacked_from(out, element, 0, format);
-  const Instruction* packed = word ? out.made_by(*word, Kind::pack) : nullptr;
-  return packed != nullptr && packed->format == format ? packed->arguments[0] : element;
+  for (const int half : {0, 1}) {
+    const std::optional<Reg> word = unpacked_from(out, element, half, format);
+    const Instruction* packed = word ? out.made_by(*word, Kind::pack) : nullptr;
+    if (packed != nullptr && packed->format == format) return packed->arguments[half];
+  }
+  return element;
 }
 
 Reg pack(Emitter& out, Reg low, Reg high, Dtype format) {

@@ -4,6 +4,7 @@
 
 #include "codegen/concurrency.h"
 #include "codegen/lower/elements.h"
+#include "core/bits.h"
 #include "core/extent.h"
 #include "core/text.h"
 
@@ -60,6 +61,7 @@ Program Lowering::run() {
   }
   program_.shared_bytes = {memory_.peak(vectors), memory_.peak(words)};
   out_.finish();
+  drop_blocked_turns();
   return std::move(program_);
 }
 
@@ -254,6 +256,11 @@ Fragment Lowering::evaluate(const ir::Op& op, const Layout& layout) {
   if (op.code == Opcode::load) return load(op, layout);
   const ir::Type& result = type(op.result());
   Fragment fragment{layout};
+  const auto rounds_and_widens = [&](const ir::Op& cast) {
+    return cast.code == Opcode::cast && result.dtype == float32 && is_half(type(cast.operands[0]).dtype) &&
+           facts_.defined_by(cast.operands[0], Opcode::cast) != nullptr && facts_.uses(cast.operands[0]) > 1 &&
+           facts_.follows_dot(cast.result()) && target_.converts_half;
+  };
   const auto fill = [&](const std::function<Reg(int)>& element) {
     for (int index = 0; index < layout.register_count(); ++index) fragment.regs.push_back(element(index));
   };
@@ -268,6 +275,11 @@ Fragment Lowering::evaluate(const ir::Op& op, const Layout& layout) {
     const Embedding embedding = view_embedding(kernel_, op);
     const Fragment inner = get(op.operands[0], layout.to_inner(embedding));
     fill([&](int index) { return inner.at(embedding.to_inner(layout.element(index))); });
+  } else if (rounds_and_widens(op) && layout.register_count() > 1) {
+    // In the pairs that a matrix unit takes, so that one instruction serves both.
+    const Dtype narrow = type(op.operands[0]).dtype;
+    fragment.regs =
+        from_words(out_, to_words(out_, get(op.operands[0], layout).regs, narrow), narrow, layout.register_count());
   } else {
     std::vector<Regs> operands;
     operands.reserve(op.operands.size());

@@ -145,6 +145,7 @@ class Lowering {
   void lower_start_dot(const ir::Op& op);
   void lower_await_dots(const ir::Op& op);
   void lower_turn(const ir::Op& op);
+  void drop_blocked_turns();
 
   // producer.cpp
   void split_roles(const ir::Region& produced);

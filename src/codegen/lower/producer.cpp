@@ -10,7 +10,9 @@ using ir::Opcode;
 using ir::Value;
 
 void Lowering::split_roles(const ir::Region& produced) {
-  program_.threads += producer_threads;
+  // The producer takes as many registers a thread as the others, so beside a few subgroups one more drives TMA.
+  const bool is_small = block_.threads < warpgroup_threads && !producer_gathers();
+  program_.threads += is_small ? warp_threads : producer_threads;
   program_.persistent = kernel_.hints.persistent && !program_.ticketed;
   out_.if_(out_.compute(Opcode::equal, out_.thread_index(), 0), [&] {
     for (const auto& [name, ring] : bulk_rings_) ring.initialise(block_.threads / warp_threads);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/lower/elements.h"
+#include "codegen/ring.h"
 #include "core/extent.h"
 
 namespace tegula::codegen {
@@ -112,11 +113,13 @@ Arrangement Arrangement::for_reader(Dtype dtype, const Layout& reader) {
 }
 
 std::int64_t Arrangement::panel_columns(const ir::Type& matrix) {
+  if (is_plain_row(matrix)) return matrix.shape.back();
   return std::min(matrix.shape.back(), bank_row_bytes / itemsize(matrix.dtype));
 }
 
 Arrangement Arrangement::panels(const ir::Type& matrix) {
   Arrangement arrangement = row_major(matrix.dtype, index_bits(matrix.shape));
+  if (is_plain_row(matrix)) return arrangement;
   const int row_bits = exact_log2(matrix.shape[0]);
   const auto beyond_panel = arrangement.steps.begin() + exact_log2(panel_columns(matrix));
   std::rotate(beyond_panel, beyond_panel + row_bits, arrangement.steps.end());

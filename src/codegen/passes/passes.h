@@ -37,9 +37,15 @@ void stage_operands(ir::Kernel& kernel, const ThreadBlock& block, bool in_pieces
 /// are pipelined as operands are.
 void stage_packed_loads(ir::Kernel& kernel, const ThreadBlock& block);
 
+/// In a loop of warpgroups' products, does the same for single rows that a left operand is computed from, such as a
+/// number for each column of the scores. The threads then need no registers for them while they are on their way.
+void stage_row_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target);
+
 /// Starts the loads that feed a `dot` ahead of their use: in a producer warpgroup where there is TMA, some
 /// steps early where there are asynchronous copies, and one step early, into registers, elsewhere.
-Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, Remarks& remarks);
+/// If it `may_fill_memory`, a second stage can take the room that would be left for other tiles.
+Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, bool may_fill_memory,
+                     Remarks& remarks);
 
 /// Moves the producer's fetches to a region of its own, with a copy of the control flow and the maths that they need.
 /// The rest of the kernel awaits each tile, and releases it after its last use.
@@ -48,6 +54,10 @@ void specialise_warps(ir::Kernel& kernel, const Rings& rings);
 /// In a loop where one product feeds another, as in attention, puts off each step's second product until the next
 /// step's first has started. The threads then work on the one's result while the matrix unit makes the other's.
 void rotate_loops(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings, Remarks& remarks);
+
+/// In any other loop of several products with maths between them, as in attention's derivative, starts each where it
+/// stands and waits for it only where its result is needed.
+void defer_waits(ir::Kernel& kernel, const ThreadBlock& block, const Rings& rings, Remarks& remarks);
 
 /// In a loop that only accumulates, lets each step's products run on into the next step. An operand that the threads
 /// compute gets a ring of two slots, so that they make the next while the matrix unit reads the last.

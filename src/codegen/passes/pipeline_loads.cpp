@@ -55,7 +55,7 @@ class StepAhead {
 
 class Pipeliner {
  public:
-  Pipeliner(ir::Kernel& kernel, const ThreadBlock& block, const Target& target)
+  Pipeliner(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, bool may_fill_memory)
       : kernel_(kernel), original_(kernel), facts_(original_), block_(block), target_(target) {
     Values packed;
     bool has_warpgroups = false;
@@ -71,7 +71,10 @@ class Pipeliner {
     });
     for (const Value staged : packed) readers_[staged] = has_warpgroups ? MatrixUnit::warpgroup : MatrixUnit::none;
     packed_.insert(packed.begin(), packed.end());
-    stages_ = count_stages();
+    const int hinted = original_.hints.stages;
+    // Without a hint, leave some room for the tiles that change layout, unless that would leave a producer idle.
+    count_stages(hinted > 0 ? hinted : 3, hinted > 0 ? target.local_bytes - 1024 : target.local_bytes * 3 / 4, true);
+    if (may_fill_memory && hinted == 0 && stages_ == 1 && has_warpgroups) count_stages(2, target.local_bytes, false);
   }
 
   Rings run(Remarks& remarks) {
@@ -102,24 +105,43 @@ class Pipeliner {
     std::string means, obstacle;
   };
 
-  int count_stages() const {
-    // Without a hint, leave some room for the tiles that change layout.
-    const int hinted = original_.hints.stages;
-    std::int64_t room = hinted > 0 ? target_.local_bytes - 1024 : target_.local_bytes * 3 / 4;
-    std::int64_t each_stage = 0;
+  void count_stages(int wanted, std::int64_t room, bool counts_computed_tiles) {
+    std::int64_t each_stage = 0, each_outer_stage = 0;
+    ir::walk(original_.body, [&](const ir::Op& loop) {
+      if (!is_loop(loop.code)) return;
+      for (const ir::Op& op : loop.regions.back().ops) {
+        if (op.code == Opcode::stage && is_held(op, loop.regions.back())) held_.insert(op.result());
+      }
+    });
     for (const ir::Op& op : original_.body.ops) {
       // What is staged outside all loops is there only once.
       if (op.code == Opcode::stage) room -= bytes_of(original_.type(op.result()));
       for (const ir::Region& region : op.regions) {
         ir::walk(region, [&](const ir::Op& inner) {
-          const bool takes_room = inner.code == Opcode::stage &&
-                                  (!packed_.contains(inner.result()) || (target_.async_copy && direct_load(inner)));
-          if (takes_room) each_stage += bytes_of(original_.type(inner.result()));
+          const bool takes_room =
+              inner.code == Opcode::stage && ((counts_computed_tiles && !packed_.contains(inner.result())) ||
+                                              (target_.async_copy && direct_load(inner)));
+          if (takes_room)
+            (held_.contains(inner.result()) ? each_outer_stage : each_stage) +=
+                bytes_of(original_.type(inner.result()));
         });
       }
     }
-    return static_cast<int>(
-        std::clamp<std::int64_t>(room / std::max<std::int64_t>(each_stage, 1), 1, hinted > 0 ? hinted : 3));
+    // A tile that an inner loop holds is needed seldom, so it gives up its stages first.
+    for (held_stages_ = wanted;; --held_stages_) {
+      const std::int64_t fitting = (room - held_stages_ * each_outer_stage) / std::max<std::int64_t>(each_stage, 1);
+      stages_ = static_cast<int>(std::clamp<std::int64_t>(fitting, 1, wanted));
+      if (held_stages_ == 1 || fitting >= (held_stages_ == 2 ? 2 : wanted)) return;
+    }
+  }
+
+  /// Whether the producer could bring the tile that `stage` takes, and a loop within `region` reads it.
+  bool is_held(const ir::Op& stage, const ir::Region& region) const {
+    const ir::Op* load = direct_load(stage);
+    return load != nullptr && target_.bulk_copy && readers_.at(stage.result()) == MatrixUnit::warpgroup &&
+           facts_.is_independent(load->result()) && facts_.suits_tensor_map(ir::Access::of(*load)) &&
+           std::ranges::any_of(region.ops,
+                               [&](const ir::Op& op) { return is_loop(op.code) && facts_.reads(op, stage.result()); });
   }
 
   /// Only the first obstacle is kept.
@@ -152,6 +174,7 @@ class Pipeliner {
   bool is_small(const ir::Op& stage) const {
     const auto& [dtype, shape] = original_.type(stage.result());
     if (!packed_.contains(stage.result())) return shape[1] * itemsize(dtype) < 16;
+    if (is_plain_row({dtype, shape})) return false;
     return dtype == bool_ || shape.size() != 2 || shape[0] < 8 || shape[1] * itemsize(dtype) < 32;
   }
 
@@ -239,8 +262,8 @@ class Pipeliner {
       const bool by_threads = packed_.contains(op.result()) || readers_.at(op.result()) != MatrixUnit::warpgroup;
       fetch.code = Opcode::fetch;
       op.code = Opcode::await;
-      op.text = fetch.text =
-          add_ring(op, {.means = *means, .slots = place.in_loop ? stages_ : 1, .read_by_threads = by_threads});
+      const int slots = held_.contains(op.result()) ? held_stages_ : place.in_loop ? stages_ : 1;
+      op.text = fetch.text = add_ring(op, {.means = *means, .slots = slots, .read_by_threads = by_threads});
     }
     std::erase_if(region.ops,
                   [&](const ir::Op& op) { return op.code == Opcode::reshape && flattened.contains(op.result()); });
@@ -397,15 +420,17 @@ class Pipeliner {
   std::map<Value, MatrixUnit> readers_;  // Of each staged tile, the narrowest.
   std::set<Value> packed_;               // The staged tiles that threads unpack.
   std::map<Value, Outcome> outcomes_;
-  int stages_ = 1;
+  std::set<Value> held_;  // Those that an inner loop reads.
+  int stages_ = 1, held_stages_ = 1;
   bool loads_ahead_ = false;
   Rings rings_;
 };
 
 }  // namespace
 
-Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, Remarks& remarks) {
-  return Pipeliner(kernel, block, target).run(remarks);
+Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, bool may_fill_memory,
+                     Remarks& remarks) {
+  return Pipeliner(kernel, block, target, may_fill_memory).run(remarks);
 }
 
 }  // namespace tegula::codegen

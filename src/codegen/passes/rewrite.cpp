@@ -119,4 +119,13 @@ void rewrite(ir::Kernel& kernel, ir::Region& region, const std::function<void(Re
   }
 }
 
+void route_through_shared_memory(ir::Kernel& kernel, const std::set<Value>& loads) {
+  rewrite(kernel, kernel.body, [&](Rewriter& out, ir::Op& op) {
+    if (op.code != Opcode::load || !loads.contains(op.result())) return out.keep(std::move(op));
+    const ir::Type type = out.type(op.result());
+    const Value staged = out.make(Opcode::stage, type, {out.make(Opcode::load, type, op.operands, op.attributes)});
+    out.keep({.code = Opcode::unstage, .operands = {staged}, .results = op.results, .location = op.location});
+  });
+}
+
 }  // namespace tegula::codegen

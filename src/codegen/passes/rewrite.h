@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 #include "lang/ir.h"
@@ -71,6 +72,9 @@ class Cloner {
 
 /// Makes a loop carry one more value, which is `argument` in its body, and gives its result.
 ir::Value add_carried(ir::Kernel& kernel, ir::Op& loop, ir::Value initial, ir::Value argument, ir::Value next);
+
+/// Puts a `stage` and an `unstage` after each of `loads`, so that they are pipelined as operands are.
+void route_through_shared_memory(ir::Kernel& kernel, const std::set<ir::Value>& loads);
 
 /// Hands each operation to `replace`, which emits it or what stands for it. Regions come before their operation.
 void rewrite(ir::Kernel& kernel, ir::Region& region, const std::function<void(Rewriter&, ir::Op&)>& replace);

@@ -48,14 +48,7 @@ void stage_packed_loads(ir::Kernel& kernel, const ThreadBlock& block) {
       if (op.code == Opcode::stage && !only_widened.contains(op.result())) find_packed(kernel, facts, body, op, packed);
     }
   });
-  if (packed.empty()) return;
-
-  rewrite(kernel, kernel.body, [&](Rewriter& out, ir::Op& op) {
-    if (op.code != Opcode::load || !packed.contains(op.result())) return out.keep(std::move(op));
-    const ir::Type type = out.type(op.result());
-    const Value staged = out.make(Opcode::stage, type, {out.make(Opcode::load, type, op.operands, op.attributes)});
-    out.keep({.code = Opcode::unstage, .operands = {staged}, .results = op.results, .location = op.location});
-  });
+  if (!packed.empty()) route_through_shared_memory(kernel, packed);
 }
 
 }  // namespace tegula::codegen
