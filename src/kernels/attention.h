@@ -29,6 +29,8 @@ struct KeyReader {
   /// The tile of `shape` that starts at a key and a column, with zeros outside.
   using Load = std::function<lang::Tile(const lang::Tile& key, const lang::Tile& column, const Shape& shape)>;
   Load keys, values;
+  /// Checks that the keys from `first` to before `end` can be found.
+  std::function<void(const lang::Tile& first, const lang::Tile& end)> check;
 };
 
 /// Where attention finds `count` keys and values for each row of the batch and each of `heads`.
@@ -36,10 +38,14 @@ struct KeySource {
   std::int64_t heads = 1, count = 0, dim = 1, value_dim = 1;
   std::vector<lang::Operand> operands;  ///< All that it reads.
   bool aligned = false;                 ///< Each key and each value starts on 16 bytes.
-  bool rectangular = false;             ///< Each tile is a rectangle of one array.
+  /// If not 0, only runs of so many keys lie together. A tile whose keys divide that is a rectangle of the page that
+  /// holds its last key, with zeros for those before the page.
+  std::int64_t page = 0;
   /// Nothing from `length` on is read.
   std::function<KeyReader(const lang::Tile& batch, const lang::Tile& head, const std::optional<lang::Tile>& length)>
       open;
+
+  bool has_rectangles_of(std::int64_t keys) const { return page % keys == 0; }
 };
 
 /// `k` is [batch, heads, keys, dim], and `v` has `value_dim` last.

@@ -1,4 +1,4 @@
-// Keys and values that lie far from zero: how the derivative finds them, and takes their offsets out.
+// Keys and values that lie far from zero: how the derivative finds them, and their offsets.
 #include <algorithm>
 
 #include "core/extent.h"
@@ -11,7 +11,6 @@ namespace {
 using namespace lang;
 using namespace scores;
 
-constexpr std::int64_t columns = 32;
 // Models hide keys with finite biases too. One that is lowered by this much has no weight beside any other.
 constexpr double hiding_bias = -1000;
 
@@ -96,8 +95,7 @@ Grid measure_offsets(const Attention& problem, const Operand& offsets) {
   const Band band(problem, length);
   const KeyReader reader = problem.keys.open(batch, head, length);
   const Tile each = key + iota({keys_a_run, 1}, 0);
-  Tile counts = each >= band.first_key(0) && each < length;
-  if (has_score_operand(problem)) counts = counts && is_seen(problem, band, batch, head, key, keys_a_run);
+  const Tile counts = each >= band.first_key(0) && each < length;
 
   Moments keys, values;
   for (const Tile column : range(0, index_parameter(dim), width)) {
@@ -143,16 +141,18 @@ Grid flag_far_heads(const Attention& problem, const Operand& offsets, const Oper
   return {flags.shape[0], flags.shape[1]};
 }
 
-Shape centred_keys_shape(const Attention& problem) {
-  const KeySource& keys = problem.keys;
-  return {problem.q.shape[0], keys.heads, keys.count + 1, keys.dim + keys.value_dim};
+Shape centres_shape(const Attention& problem) {
+  return {problem.q.shape[0], problem.keys.heads, problem.keys.dim + problem.keys.value_dim};
 }
 
-// No element that counts grows by this, so it never costs digits. Those that count are finite, and seen by some query.
-// Zeros are taken for padding, and do not count, where they are the minority of their column.
-Grid centre_keys(const Attention& problem, const Operand& centred) {
-  const std::int64_t count = std::max<std::int64_t>(target().tile_elements() / columns, 1);
-  const Shape& shape = centred.shape;
+// A centre is the point nearest to zero between the quartiles of its column. So outliers do not move it, and at least
+// three quarters of the elements do not grow by it. Those that count are finite, and seen by some query. Zeros are
+// taken for padding, and do not count, where they are the minority.
+Grid find_centres(const Attention& problem, const Operand& centres) {
+  constexpr std::int64_t count = 64;
+  constexpr double none = -minus_infinity;
+  const std::int64_t columns = std::clamp<std::int64_t>(target().tile_elements() / count, 1, 32);
+  const Shape& shape = centres.shape;
   const Tile heads = index_parameter(shape[1]);
   const Tile batch = block_id(0) / heads;
   const Tile head = block_id(0) % heads;
@@ -162,31 +162,29 @@ Grid centre_keys(const Attention& problem, const Operand& centred) {
   const Tile column = block_id(1) * columns;
   const Tile is_key = column + iota({1, columns}, 1) < dim;
   const KeyReader reader = problem.keys.open(batch, head, length);
-  const auto read = [&](const Tile& key) {
-    return where(is_key, reader.keys(key, column, {count, columns}),
-                 reader.values(key, column - dim, {count, columns}));
-  };
 
-  Tile least = full({count, columns}, -minus_infinity, problem.q.dtype);
-  Tile most = full({count, columns}, minus_infinity, problem.q.dtype);
-  Tile majority = zeros({count, columns}, float32);
-  for (const Tile key : range(band.first_key(0), length, count)) {
-    const Tile x = read(key);
-    Tile counts = isfinite(x) && key + iota({count, 1}, 0) < length;
+  // Each row of the sample is the last that counts before a place of its own, or failing that the first after it.
+  const Tile first = band.first_key(0), row = iota({count, 1}, 0);
+  const Tile place = first + (length - first) / count * row;
+  Tile sample = full({count, columns}, none, problem.q.dtype);
+  for (const Tile key : range(first, length, count)) {
+    const Tile x =
+        where(is_key, reader.keys(key, column, {count, columns}), reader.values(key, column - dim, {count, columns}));
+    Tile counts = isfinite(x) && key + row < length;
     if (has_score_operand(problem)) counts = counts && is_seen(problem, band, batch, head, key, count);
-    majority = where(counts, where(x == 0, majority - 1, majority + 1), majority);
-    counts = counts && x != 0;
-    least = where(counts, minimum(least, x), least);
-    most = where(counts, maximum(most, x), most);
+    sample = where(counts && (key <= place || sample == none), x, sample);
   }
-  const Tile low = min(least, {.axis = 0, .keepdims = true}), high = max(most, {.axis = 0, .keepdims = true});
-  Tile centre = where(sum(majority, {.axis = 0, .keepdims = true}) > 0, minimum(maximum(low, 0), high), 0);
-  if (!ignores_key_shift(problem)) centre = where(is_key, 0, centre);
 
-  // Beyond the length `read` gives zeros, which makes the last row.
-  for (const Tile key : range(0, index_parameter(shape[2]), count))
-    store(output(centred), {batch, head, key, column}, read(key) - centre);
-  return {shape[0] * shape[1], ceil_div(shape[3], columns)};
+  const ReduceOptions down{.axis = 0, .keepdims = true};
+  const Tile counts = sample != none && sample != 0;
+  const Tile size = sum(astype(counts, int32), down), trimmed = (size + 1) / 4;
+  const Tile sorted = sort({where(counts, sample, none)}, {.axis = 0}).front();
+  const auto ranked = [&](const Tile& rank) { return sum(where(row == rank, sorted, 0), down); };
+  const Tile nearest = minimum(maximum(ranked(trimmed), 0), ranked(size - 1 - trimmed));
+  Tile centre = where(size > sum(astype(sample == 0, int32), down), nearest, 0);
+  if (!ignores_key_shift(problem)) centre = where(is_key, 0, centre);
+  store(output(centres), {batch, head, column}, reshape(centre, {columns}));
+  return {shape[0] * shape[1], ceil_div(shape[2], columns)};
 }
 
 }  // namespace tegula::kernels

@@ -61,7 +61,7 @@ RunningSoftmax::RunningSoftmax(const Attention& problem, std::int64_t rows, bool
   if (fuses && top_.dtype() == float32 && exponent_factor(problem) < 2) excess_.emplace(total_);
 }
 
-RunningSoftmax::Step RunningSoftmax::add(const Tile& scores) {
+RunningSoftmax::Step RunningSoftmax::add(const Tile& scores, std::optional<Dtype> rounded_to) {
   const ReduceOptions along_rows{.axis = 1, .keepdims = true};
   const Tile last_top = top_;
   top_ = maximum(last_top, max(scores, along_rows));
@@ -79,7 +79,8 @@ RunningSoftmax::Step RunningSoftmax::add(const Tile& scores) {
     *excess_ = fma(base, factor, offset);
     return step;
   };
-  const Step step = excess_ ? fused() : plain();
+  Step step = excess_ ? fused() : plain();
+  if (rounded_to) step.weights = astype(astype(step.weights, *rounded_to), top_.dtype());
   total_ = total_ * step.shrink + sum(step.weights, along_rows);
   return step;
 }

@@ -75,7 +75,8 @@ class RunningSoftmax {
     Tile weights;
     Tile shrink;  ///< By which to multiply what was summed with the earlier weights.
   };
-  Step add(const Tile& scores);
+  /// The weights may be `rounded_to` a narrower dtype first, so that the total is that of what a product takes.
+  Step add(const Tile& scores, std::optional<Dtype> rounded_to = {});
 
   const Tile& top() const { return top_; }
   const Tile& total() const { return total_; }

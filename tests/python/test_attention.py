@@ -75,6 +75,20 @@ def test_more_blocks_than_compute_units_in_bfloat16(device, causal):
     check(tensors, arrays, causal=causal)
 
 
+def test_gradients_in_bfloat16(device):
+    """The others are in test_layer_gradients.py. This one is for the interpreter too."""
+    need_hardware(device)
+    length, dim = 100, 40
+    tensors, (q, k, v) = operands(device, tg.bfloat16, length, length, dim, heads=2, kv_heads=2)
+    d_out, g = normal(q.shape, tg.bfloat16, device, seed=9)
+    weights = reference(q, k, np.broadcast_to(np.eye(length), (*q.shape[:3], length)), causal=True)
+    d_scores = weights * (g @ v.mT - (g * (weights @ v)).sum(-1, keepdims=True)) * dim**-0.5
+    gradients = tg.vjp(lambda *x: tg.attention(*x, causal=True), *tensors)[1](d_out)
+    tg.eval(gradients)
+    for got, want in zip(gradients, (d_scores @ k, d_scores.mT @ q, weights.mT @ g), strict=True):
+        assert_close(got, want, tg.bfloat16)
+
+
 @cases("dtype", BOTH)
 @cases("causal", [False, True])
 @cases("queries, keys", [(256, 256), (300, 37), (5, 300), (1, 2304), (65, 2304)])
@@ -99,6 +113,12 @@ def test_a_few_blocks_share_out_a_thousand_keys_but_not_a_few(device, dim):
         if device.target.compute_units >= 96 and device.target.max_threads > 1:
             assert tg.explain(tg.attention(*tensors)).launches == (1 if keys == 30 else 2)
         check(tensors, arrays)
+
+
+def test_many_rows_with_split_keys_in_bfloat16(device):
+    need_hardware(device)
+    tensors, arrays = operands(device, tg.bfloat16, 4, 2050, dim=24, batch=2, heads=35, kv_heads=1)
+    check(tensors, arrays, causal=True, sinks=np.linspace(0, 9, 35, dtype=np.float32))
 
 
 def test_drawn_problems(device):

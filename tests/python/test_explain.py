@@ -17,9 +17,11 @@ PASSES = [
     "choose_thread_block",
     "stage_operands",
     "stage_packed_loads",
+    "stage_row_loads",
     "pipeline_loads",
     "specialise_warps",
     "rotate_loops",
+    "defer_waits",
     "overlap_steps",
     "multicast_loads",
     "prefetch_loads",
@@ -31,6 +33,10 @@ def zeros(*shape, dtype=tg.bfloat16):
     return tg.zeros(shape, dtype=dtype, device="cpu")
 
 
+def key_gradient(q, k, v):
+    return tg.grad(lambda k: tg.sum(tg.attention(q, k, v)))(k)
+
+
 @pytest.mark.parametrize(
     ("name", "operation", "function", "shapes"),
     [
@@ -38,6 +44,7 @@ def zeros(*shape, dtype=tg.bfloat16):
         ("pipeline_loads", "= fetch", tg.matmul, [(1024, 1024)] * 2),
         ("specialise_warps", "release", tg.matmul, [(1024, 1024)] * 2),
         ("rotate_loops", "= start_dot", tg.attention, [(4, 16, 1024, 64)] * 3),
+        ("stage_row_loads", "= unstage", key_gradient, [(4, 16, 1024, 64)] * 3),
         ("overlap_steps", "= start_dot", tg.matmul, [(1024, 1024)] * 2),
         ("prefetch_loads", "= prefetch", lambda x, w: x @ w.T, [(1, 4096), (4096, 4096)]),
         ("lower", "mma_async", tg.matmul, [(1024, 1024)] * 2),

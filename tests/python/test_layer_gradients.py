@@ -205,6 +205,20 @@ def test_padding_with_zeros_does_not_hide_an_offset(device):
     check_gradients(*unpadded, [q, k, v])
 
 
+@cases("outlier", [1.0, -1e4])
+@cases("far, length", [("keys", 60), ("values", 60), ("values", 700)])
+def test_outliers_do_not_hide_an_offset(device, far, length, outlier):
+    need_hardware(device)
+    (_, a), (_, b), (_, c) = drawn(device, tg.float32, *heads(length, length, 24, batch=1, group=1))
+    is_outlier = (np.arange(length) % 61 == 59)[:, None]
+    moved = np.where(is_outlier, outlier, 1e4)
+    # Every query turns away from a key that lies apart, and the last queries alone see such a value.
+    arrays = (np.abs(a), b + moved, c) if far == "keys" else (a, b, c + moved)
+    options = {"mask": ~is_outlier.T | (np.arange(length) >= length - 2)[:, None]} if far == "values" else {}
+    unspoilt = [lambda *x, f=f: f(*x)[:, :, :-2] for f in attention_with(device, options)]
+    check_gradients(*unspoilt, [put(x, tg.float32, device) for x in arrays])
+
+
 @cases(
     "way, key_offset, value_offset, dtype",
     [
@@ -231,6 +245,21 @@ def test_offsets_in_half_precision_cost_the_gradients_no_digits(device, way, key
     check_gradients(*attention_with(device, options, ("sinks",)), operands)
 
 
+@cases("dim", [64, 192])
+def test_long_sequences_correct_only_the_heads_that_lie_far_from_zero(device, dim):
+    need_hardware(device)
+    length, key_heads = (2048, 6) if device.target.max_threads > 1 else (300, 2)
+    (_, a), (_, b), (_, c) = drawn(
+        device, tg.bfloat16, *heads(length, length, dim, batch=1, group=key_heads, key_heads=key_heads)
+    )
+    far = np.reshape(np.arange(key_heads) == 1, (-1, 1, 1))
+    operands = [put(x, tg.bfloat16, device) for x in (a / 10, b + far * 30, c + far * 30)]
+    ours, theirs = attention_with(device, {"causal": True})
+    slopes = tg.jit(tg.grad(lambda *x: tg.sum(ours(*x))))
+    assert "attention_flag_far_heads" in str(slopes.explain(*unzip(operands)[0]))
+    check_gradients(ours, theirs, operands)
+
+
 def test_a_row_that_is_masked_by_the_least_float_weighs_its_keys_alike(device):
     need_hardware(device)
     bias = np.zeros((20, 30))
@@ -254,8 +283,7 @@ def test_the_memory_of_attention_is_linear_in_length():
         return tg.jit(slopes).explain(x, x, x, bias).arena_bytes
 
     array = 8 * (1 << 16) * 64 * 4
-    centred_keys_and_values = 2 * array
-    assert arena(1 << 16) < 3 * array + centred_keys_and_values
+    assert arena(1 << 16) < 3 * array
 
 
 def test_attention_under_other_transforms(device):

@@ -1,15 +1,13 @@
-// Picks attention's blocking. A few rows, targets without matrix units, and the derivative each have one rule.
+// Picks attention's blocking. Without matrix units there is one rule for a few rows, and one for many.
 #include "kernels/schedule/attention.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "core/bits.h"
 #include "core/extent.h"
-#include "kernels/attention_scores.h"
 #include "kernels/axes.h"
 #include "kernels/blocking.h"
-#include "kernels/schedule/cost.h"
+#include "kernels/schedule/attention_cost.h"
 #include "kernels/tuning.h"
 
 namespace tegula::kernels {
@@ -44,13 +42,6 @@ Blocking skinny_blocking(const Sizes& sizes) {
   return tile;
 }
 
-// Where memory sets the pace, a matrix unit keeps up better even if most of its rows are empty.
-Blocking streaming_blocking(const Sizes& sizes) {
-  Blocking tile = sizes.fitted(16, 32, 128, {.stages = 3});
-  tile.rows = 16;
-  return tile;
-}
-
 // The operands of one product are on chip at a time, in words: queries and keys, or weights and values.
 Blocking multiply_add_blocking(const Sizes& sizes, const Target& target) {
   const std::int64_t word = std::max(itemsize(sizes.dtype), 4);
@@ -82,7 +73,7 @@ void split_keys(Blocking& tile, const Sizes& sizes, std::int64_t resident, const
 
 struct Ruled {
   Blocking tile;
-  bool may_be_outranked = false;  ///< The rows or the heads are more than a tile of the rule holds.
+  bool may_be_outranked = false;  ///< By the blockings for matrix units.
 };
 
 Ruled by_rule(const Attention& problem, bool may_split, const Target& target) {
@@ -105,11 +96,11 @@ Ruled by_rule(const Attention& problem, bool may_split, const Target& target) {
   };
 
   if (!target.hides_latency()) return {placed(host_blocking(sizes, target), 4)};
-  const bool by_unit = target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr;
-  if (is_skinny(sizes.rows) && !(by_unit && sizes.plentiful)) return {placed(skinny_blocking(sizes), 8)};
-  if (!by_unit) return {placed(multiply_add_blocking(sizes, target), 1)};
-  const Blocking tile = placed(streaming_blocking(sizes), 2);
-  return {tile, tile.rows < sizes.rows || tile.depth < sizes.dim || tile.width < sizes.value_dim};
+  // Where memory sets the pace, a matrix unit keeps up better even if most of its rows are empty.
+  const bool may_be_outranked =
+      (!apart || problem.keys.page > 0) && target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr;
+  if (is_skinny(sizes.rows)) return {placed(skinny_blocking(sizes), 8), may_be_outranked};
+  return {placed(multiply_add_blocking(sizes, target), 1), may_be_outranked};
 }
 
 /// With a few queries, the time is that of the keys' way to the blocks, and of the merge.
@@ -132,24 +123,6 @@ bool splitting_pays(const Attention& problem, const Target& target) {
   if (problem.key_length || problem.q.shape[2] > most_packed_queries || !target.hides_latency()) return false;
   const Blocking whole = by_rule(problem, false, target).tile, split = by_rule(problem, true, target).tile;
   return split.splits > 1 && decoding_seconds(problem, split, target) < decoding_seconds(problem, whole, target);
-}
-
-// A block of the derivative holds `rows` of two operands, with `accumulators` tiles of that height, and takes `keys`
-// rows of the two others a step.
-Blocking gradient_tiles(const Attention& problem, std::int64_t rows, int accumulators, const Target& target) {
-  const std::int64_t dim = std::max(problem.q.shape[3], problem.keys.value_dim);
-  const Sizes sizes{.rows = std::max<std::int64_t>(rows, 16), .dim = dim, .value_dim = dim, .dtype = problem.q.dtype};
-  if (!target.hides_latency()) return host_blocking(sizes, target);
-  if (target.matrix_instruction(sizes.dtype, sizes.dtype) != nullptr) {
-    const bool by_tma = target.matrix_unit == MatrixUnit::warpgroup && rows > 64 &&
-                        !scores::has_score_operand(problem) && !problem.key_length && dim <= 128 &&
-                        has_aligned_rows(problem.q) && problem.keys.aligned;
-    if (by_tma) return sizes.fitted(128, dim * accumulators <= 64 ? 128 : 64, 128, {.stages = 3});
-    return sizes.fitted(64, 32, 128, {.stages = 2});
-  }
-  Blocking tile = multiply_add_blocking(sizes, target);
-  while (tile.rows * tile.width * accumulators * std::max(itemsize(sizes.dtype), 4) > 32768) tile.rows /= 2;
-  return tile;
 }
 
 }  // namespace
@@ -178,29 +151,16 @@ AttentionBlocking AttentionBlocking::choose(const Attention& problem, const Targ
   return ranked[tunable_choice(ranked.size())].blocking;
 }
 
-AttentionBlocking AttentionBlocking::for_query_gradient(const Attention& problem, const Target& target, bool corrects) {
-  const Shape& q = problem.q.shape;
-  Blocking tile = gradient_tiles(problem, q[2], corrects ? 2 : 1, target);
-  // Beside two wide accumulators, the scores and their rounded copies would spill.
-  if (corrects && is_half(problem.q.dtype) && target.hides_latency() && tile.width > 64)
-    tile.keys = std::min<std::int64_t>(tile.keys, 32);
-  tile.grid = {q[0] * q[1], ceil_div(q[2], tile.rows), ceil_div(q[3], tile.width)};
-  return tile;
+std::int64_t in_two_tiles(std::int64_t size) {
+  if (size <= least_side) return least_side;
+  const std::int64_t first = floor_pow2(size);
+  return first == size ? size : first + std::max(ceil_pow2(size - first), least_side);
 }
 
-AttentionBlocking AttentionBlocking::for_key_gradient(const Attention& problem, const Target& target) {
-  const KeySource& keys = problem.keys;
-  Blocking tile = gradient_tiles(problem, keys.count, 2, target);
-  std::swap(tile.rows, tile.keys);
-  tile.grid = {problem.q.shape[0] * keys.heads, ceil_div(keys.count, tile.keys),
-               ceil_div(std::max(keys.dim, keys.value_dim), tile.width)};
-  // Under a causal mask the longest block does twice the mean work, so a compute unit needs about two.
-  const std::int64_t group = problem.q.shape[1] / keys.heads;
-  const std::int64_t blocks = tile.grid.x * tile.grid.y * tile.grid.z;
-  const auto are_few = [&] { return 2 * blocks * tile.splits < std::int64_t{3} * summing_units(target); };
-  while (tile.splits < group && (group % tile.splits != 0 || are_few())) ++tile.splits;
-  tile.grid.x *= tile.splits;
-  return tile;
+AttentionBlocking multiply_add_blocking(const Attention& problem, std::int64_t rows, const Target& target) {
+  const std::int64_t dim = std::max(problem.keys.dim, problem.keys.value_dim);
+  const Sizes sizes{.rows = rows, .dim = dim, .value_dim = dim, .dtype = problem.q.dtype};
+  return target.hides_latency() ? multiply_add_blocking(sizes, target) : host_blocking(sizes, target);
 }
 
 }  // namespace tegula::kernels

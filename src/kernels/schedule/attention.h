@@ -24,7 +24,7 @@ struct AttentionBlocking {
   std::int64_t persistent_blocks = 0;
   /// Those take a short run of rows with each long one, so that under a causal mask all have as much to do.
   bool paired = false;
-  /// The last step ends at `key_length`, and the first starts before key 0. Then no view is narrowed, as TMA needs.
+  /// The last step moves back so as to end at `key_length`. Then no view is narrowed, as TMA needs.
   bool ends_at_length = false;
   /// Instructions set the pace, so it pays to spare one for each score, and to read masks a step ahead.
   bool compute_bound = false;
@@ -33,15 +33,6 @@ struct AttentionBlocking {
   void cover(const Attention& problem);
 
   static AttentionBlocking choose(const Attention& problem, const Target& target);
-
-  // In the derivative, `depth` and `width` are powers of two that cut both `dim` and `value_dim`, and nothing is
-  // packed.
-
-  /// A block that `corrects` its mean slopes has a second accumulator.
-  static AttentionBlocking for_query_gradient(const Attention& problem, const Target& target, bool corrects);
-  /// A block has `keys`, and takes `rows` a step. The splits share out the query heads of a key head, and the grid is
-  /// those shares, runs of keys, and runs of columns.
-  static AttentionBlocking for_key_gradient(const Attention& problem, const Target& target);
 };
 
 struct RankedAttention {
@@ -54,5 +45,12 @@ std::vector<RankedAttention> rank_blockings(const Attention& problem, const Targ
 
 /// How many keys the windows of all queries together reach.
 std::int64_t keys_in_reach(const Attention& problem);
+
+// What the schedules of attention and of its derivative share.
+
+/// The least extent of at most two tiles that holds `size` columns.
+std::int64_t in_two_tiles(std::int64_t size);
+/// For so many `rows` of heads as large as the larger of `dim` and `value_dim`, on a target without matrix units.
+AttentionBlocking multiply_add_blocking(const Attention& problem, std::int64_t rows, const Target& target);
 
 }  // namespace tegula::kernels

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/extent.h"
+#include "kernels/schedule/attention_gradient.h"
 #include "tegula/ops.h"
 #include "tegula/transforms.h"
 #include "tensor/apply.h"
@@ -57,9 +58,10 @@ Tensor compose(const AttentionSettings& settings, const std::vector<Tensor>& inp
   return astype(swapaxes(where(total == 0, 0, out), 1, 2), q.dtype());
 }
 
-/// Adds the launches that copy `parts` side by side, along their last axis.
-lang::Operand join(const std::vector<graph::Use>& parts, graph::Scheduler& scheduler) {
+/// Adds the launches that copy `parts` side by side, along their last axis, and leave `spare_rows` below.
+lang::Operand join(const std::vector<graph::Use>& parts, int spare_rows, graph::Scheduler& scheduler) {
   Shape shape = parts.front().layout.shape;
+  shape[2] += spare_rows;
   shape.back() = 0;
   for (const graph::Use& part : parts) shape.back() += part.layout.shape.back();
   const int joined = scheduler.add_scratch({scheduler.type(parts.front().value).dtype, shape});
@@ -71,12 +73,18 @@ lang::Operand join(const std::vector<graph::Use>& parts, graph::Scheduler& sched
   return scheduler.operand(scheduler.whole(joined));
 }
 
-/// Adds the launch of `kernels::centre_keys`.
-lang::Operand centre(const kernels::Attention& problem, graph::Scheduler& scheduler) {
+/// Adds the launch of `kernels::find_centres`.
+lang::Operand find_centres(const kernels::Attention& problem, const std::optional<lang::Operand>& joined,
+                           graph::Scheduler& scheduler) {
   Launches launches(scheduler);
-  const lang::Operand centred = launches.scratch(problem.q.dtype, kernels::centred_keys_shape(problem));
-  launches.add("attention_centre_keys", [&] { return kernels::centre_keys(problem, centred); });
-  return centred;
+  const Shape shape = kernels::centres_shape(problem);
+  const auto last_row = [&](const Strides& strides) {
+    return Layout::of(shape, {strides[0], strides[1], 1}, problem.keys.count * shape[2]);
+  };
+  const lang::Operand centres = joined ? launches.input({joined->slot, last_row(row_major_strides(joined->shape))})
+                                       : launches.scratch(problem.q.dtype, shape);
+  launches.add("attention_find_centres", [&] { return kernels::find_centres(problem, centres); });
+  return centres;
 }
 
 /// Adds the launches that lead to the flags of `kernels::flag_far_heads`.
@@ -96,6 +104,7 @@ std::vector<lang::Operand> shared_reads(const kernels::AttentionGradient& proble
       problem.joined_queries ? std::vector{*problem.joined_queries} : std::vector{forward.q, problem.d_out};
   reads.push_back(problem.joined_keys.value_or(problem.k));
   if (!problem.joined_keys) reads.push_back(problem.v);
+  if (!problem.joined_keys && problem.centres) reads.push_back(*problem.centres);
   return with_options(std::move(reads), forward);
 }
 
@@ -124,20 +133,21 @@ class AttentionGradient : public graph::Primitive {
     const kernels::Attention forward = settings_.bind(op, op.inputs.end()[-2], scheduler);
     const Shape& q = forward.q.shape;
     const auto whole = [&](int value) { return scheduler.operand(scheduler.whole(value)); };
-    const int statistics =
-        scheduler.add_scratch({widened(forward.q.dtype), {q[0], q[1], kernels::statistic_count, q[2]}});
+    const int statistics = scheduler.add_scratch({widened(forward.q.dtype), kernels::statistics_shape(forward)});
     const graph::Use d_out = heads_first(op.inputs.back());
     kernels::AttentionGradient problem{forward, scheduler.operand(op.inputs[1]), scheduler.operand(op.inputs[2]),
                                        scheduler.operand(d_out), whole(statistics)};
     // In half precision the sums have digits to spare, and it is `out` and the operands of products that lack them.
-    problem.centred = !is_half(forward.q.dtype);
-    if (problem.centred) problem.joined_keys = centre(forward, scheduler);
-    const std::optional far = problem.centred ? std::nullopt : std::optional(find_far_heads(forward, scheduler));
-    // Each kernel binds three more, and those for the queries either the sinks or the flags too.
-    if (scheduler.bindings_left(shared_reads(problem)) < 3 + (settings_.has_sinks || far)) {
-      problem.joined_queries = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, scheduler);
-      if (!problem.centred) problem.joined_keys = join({op.inputs[1], op.inputs[2]}, scheduler);
+    const bool is_centred = !is_half(forward.q.dtype);
+    // Each kernel binds up to three more, and those for the queries the sinks too.
+    const int spare_bindings = scheduler.bindings_left(shared_reads(problem)) - 3 - settings_.has_sinks - is_centred;
+    if (spare_bindings < 0) {
+      problem.joined_queries = join({op.inputs[0], d_out, heads_first(op.inputs.end()[-2])}, 0, scheduler);
+      problem.joined_keys = join({op.inputs[1], op.inputs[2]}, is_centred, scheduler);
     }
+    if (is_centred) problem.centres = find_centres(forward, problem.joined_keys, scheduler);
+    const bool measures = !is_centred && spare_bindings > 0 && kernels::measuring_pays(forward, scheduler.target());
+    const std::optional far = measures ? std::optional(find_far_heads(forward, scheduler)) : std::nullopt;
     const double pairs = count_pairs(forward);
     // `terms` are the multiplications for each pair, and `further` is what only some of the kernels read.
     const auto launch = [&](const char* name, std::vector<int> writes, const std::vector<lang::Operand>& further,
@@ -153,34 +163,41 @@ class AttentionGradient : public graph::Primitive {
 
     std::vector first_reads{problem.joined_queries.value_or(forward.out)};
     if (forward.sinks) first_reads.push_back(*forward.sinks);
-    // The second kernel takes the sinks' weights from the first.
-    const std::optional skipped = forward.sinks ? std::nullopt : far;
-    if (skipped) first_reads.push_back(*skipped);
+    if (far) first_reads.push_back(*far);
     const lang::Operand d_q = heads_first(whole(op.results[0]));
-    launch("attention_query_gradient", {op.results[0], statistics}, first_reads, both_dims + q[3],
-           [=] { return kernels::query_gradient(problem, skipped, d_q); });
     if (far) {
-      launch("attention_refine_query_gradient", {op.results[0], statistics}, {first_reads.front(), *far}, 0,
-             [=] { return kernels::refine_query_gradient(problem, *far, d_q); });
+      launch("attention_query_gradient", {op.results[0], statistics}, first_reads, both_dims + q[3],
+             [=] { return kernels::query_gradient(problem, false, far, d_q); });
     }
+    launch("attention_corrected_query_gradient", {op.results[0], statistics}, first_reads,
+           far ? 0 : both_dims + 2 * q[3], [=] { return kernels::query_gradient(problem, true, far, d_q); });
     if (forward.sinks) {
       const Strides& strides = problem.statistics.strides;
       const Layout slopes =
-          Layout::of({1, q[0], q[1], q[2]}, {0, strides[0], strides[1], 1}, kernels::sink_slope * q[2]);
+          Layout::of({1, q[0], q[1], q[2]}, {0, strides[0], strides[1], 1}, kernels::sink_slope * strides[2]);
       add_up(scheduler.operand({statistics, slopes}), op.results.back(), scheduler);
     }
     if (has_mask_result(op.results.size()) && is_needed(mask_input)) {
       launch("attention_mask_gradient", {op.results[mask_input]}, {problem.statistics}, both_dims,
              [problem, d_mask = whole(op.results[mask_input])] { return kernels::mask_gradient(problem, d_mask); });
     }
-    if (!is_needed(1) && !is_needed(2)) return;
-    const std::int64_t splits = kernels::key_gradient_splits(forward, scheduler.target());
-    const lang::Operand d_k = parts_of(op.results[1], splits, scheduler);
-    const lang::Operand d_v = parts_of(op.results[2], splits, scheduler);
-    launch("attention_key_gradient", {d_k.slot, d_v.slot}, {problem.statistics}, 2 * both_dims,
-           [=] { return kernels::key_gradient(problem, heads_first(d_k), heads_first(d_v)); });
-    add_up(d_k, op.results[1], scheduler);
-    add_up(d_v, op.results[2], scheduler);
+    for (const auto made : kernels::key_gradient_launches(forward, {is_needed(1), is_needed(2)}, scheduler.target())) {
+      const std::int64_t splits = kernels::key_gradient_blocking(forward, made, scheduler.target()).splits;
+      std::vector<int> writes;
+      const auto parts_if = [&](bool is_made, int result) -> std::optional<lang::Operand> {
+        if (!is_made) return {};
+        const lang::Operand parts = parts_of(op.results[result], splits, scheduler);
+        writes.push_back(parts.slot);
+        return parts;
+      };
+      const std::optional d_k = parts_if(made.keys, 1), d_v = parts_if(made.values, 2);
+      const auto seen = [](const std::optional<lang::Operand>& x) { return x ? std::optional(heads_first(*x)) : x; };
+      launch(made.keys ? "attention_key_gradient" : "attention_value_gradient", writes, {problem.statistics},
+             q[3] + made.keys * both_dims + made.values * forward.keys.value_dim,
+             [=] { return kernels::key_gradient(problem, seen(d_k), seen(d_v)); });
+      if (d_k) add_up(*d_k, op.results[1], scheduler);
+      if (d_v) add_up(*d_v, op.results[2], scheduler);
+    }
   }
 
   // The result of attention follows from the other inputs, so its share goes to them.
