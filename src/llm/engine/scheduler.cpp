@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "core/extent.h"
 #include "core/interrupt.h"
 #include "core/text.h"
 
@@ -14,6 +15,16 @@ namespace {
 constexpr double burst_seconds = 0.03;
 
 bool has_ended(const std::shared_ptr<Sequence>& sequence) { return sequence->has_ended(); }
+
+bool is_out_of_memory(const std::exception_ptr& thrown) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const Error& error) {
+    return error.code() == ErrorCode::out_of_memory;
+  } catch (...) {
+    return false;
+  }
+}
 
 }  // namespace
 
@@ -130,6 +141,7 @@ bool Scheduler::admit_next() {
   // It counts as running at once, so that an error is laid at its door too.
   Sequence& sequence = *running_.emplace_back(waiting_.front());
   waiting_.pop_front();
+  ++admissions_;
   if (!runner_->admit(sequence)) {
     waiting_.push_front(running_.back());
     running_.pop_back();
@@ -215,12 +227,14 @@ void Scheduler::collect() {
 
 void Scheduler::recover() {
   std::erase_if(running_, has_ended);
-  if (running_.size() == 1) {
+  // The cache never shrinks, so what earlier sequences made it take may be the memory that was lacking.
+  const bool may_fit = admissions_ > 1 && is_out_of_memory(std::current_exception());
+  if (running_.size() == 1 && !may_fit) {
     changed_.emplace_back(running_.front())->fail(std::current_exception());
     running_.clear();
     max_running_ = limits_.sequences;
-  } else if (running_.size() > 1) {
-    max_running_ = std::ssize(running_) / 2;
+  } else if (!running_.empty()) {
+    max_running_ = ceil_div(std::ssize(running_), 2);
     counts_.preemptions += std::ssize(running_);
   }
   clear();
@@ -231,6 +245,7 @@ void Scheduler::clear() {
   waiting_.insert(waiting_.begin(), running_.begin(), running_.end());
   running_.clear();
   flights_.clear();
+  admissions_ = 0;
   runner_ = std::make_unique<Runner>(*decoder_, programs_, limits_);
   publish();
 }

@@ -68,6 +68,7 @@ class Scheduler {
   std::int64_t max_waiting_;
 
   std::unique_ptr<Runner> runner_;
+  std::int64_t admissions_ = 0;  ///< How many were tried on this runner.
   std::deque<Entry> waiting_;
   std::vector<Entry> running_;  ///< The oldest first. Only the last may have chunks left.
   std::vector<Entry> changed_;  ///< Those that have news for their readers.

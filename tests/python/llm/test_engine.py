@@ -5,10 +5,10 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from families import FAMILIES
+from families import FAMILIES, SIZES
 from test_families import assert_greedy
 from test_repeatable import save_with_ties
-from tiny_models import VOCAB, edited_copy, greedy, with_weights
+from tiny_models import VOCAB, build, edited_copy, greedy, with_weights
 
 import tegula as tg
 from child import run
@@ -193,6 +193,19 @@ def test_a_request_that_is_too_large_for_the_device_harms_no_other(zoo, endless)
         large.finish()
     for generation in (before, after):
         assert_greedy(zoo.reference("llama3"), generation.finish())
+
+
+def test_memory_that_earlier_requests_took_is_given_back(tmp_path):
+    reference = build("mistral", SIZES | {"sliding_window": 2000, "max_position_embeddings": 4096, "head_dim": 64})
+    reference.save_pretrained(tmp_path)
+    # Eight windows fit at the length of the first requests, but not at that of the last.
+    engine = tg.llm.Engine(tg.llm.load(tmp_path, device=tg.device("cpu", memory_limit=28 << 20)), max_sequences=8)
+    generations = [engine.generate([1, 2]) for _ in range(5)]
+    generations[-1].next_token()
+    before = engine.stats().cache_nbytes
+    del generations
+    assert_greedy(reference, engine.generate(text(1030), max_tokens=3).finish())
+    assert engine.stats().cache_nbytes < before
 
 
 def test_ctrl_c_ends_a_wait_and_python_exits_under_a_running_engine(endless):
