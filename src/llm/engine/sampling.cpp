@@ -7,9 +7,7 @@
 
 #include "core/extent.h"
 #include "core/text.h"
-#include "lang/random.h"
 #include "llm/engine/in_place.h"
-#include "tegula/lang_library.h"
 #include "tegula/launch.h"
 #include "tegula/ops.h"
 #include "tensor/ops/reduction.h"
@@ -20,7 +18,6 @@ namespace {
 using lang::Tile;
 using lang::View;
 
-constexpr float dropped = std::numeric_limits<float>::lowest();
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// The columns of the settings, which are float32.
@@ -30,10 +27,10 @@ enum Setting : std::uint8_t {
   presence_penalty,
   frequency_penalty,
   temperature,
-  noise_scale,  ///< 0 for a sequence that takes the likeliest token.
   top_k,
   top_p,
   least_score,
+  noise_scale,
   setting_count
 };
 using Settings = std::array<float, setting_count>;
@@ -53,12 +50,15 @@ Settings settings_of(const Sampling& sampling, std::int64_t row) {
   const auto factor = [](double value) { return static_cast<float>(std::clamp(value, 1 / huge, huge)); };
   const auto term = [](double value) { return static_cast<float>(std::clamp(value, -huge, huge)); };
   const bool is_random = sampling.temperature > 0;
-  return {static_cast<float>(row), factor(sampling.repetition_penalty), term(sampling.presence_penalty),
-          term(sampling.frequency_penalty), is_random ? factor(sampling.temperature) : 1, is_random ? 1.0F : 0.0F,
-          // A goal that is never reached keeps every token.
+  return {static_cast<float>(row),
+          factor(sampling.repetition_penalty),
+          term(sampling.presence_penalty),
+          term(sampling.frequency_penalty),
+          is_random ? factor(sampling.temperature) : 1,
           factor(sampling.top_k > 0 ? static_cast<double>(sampling.top_k) : huge),
           term(sampling.top_p < 1 ? sampling.top_p : huge),
-          sampling.min_p > 0 ? static_cast<float>(std::log(sampling.min_p)) : dropped};
+          sampling.min_p > 0 ? static_cast<float>(std::log(sampling.min_p)) : std::numeric_limits<float>::lowest(),
+          is_random ? 1.0F : 0.0F};
 }
 
 constexpr std::int64_t block_tokens = 1024;
@@ -75,9 +75,9 @@ void adjust_kernel(const View& logits, const View& settings, const View& adjustm
   score = where(tally > 0, where(score < 0, score * penalty, score / penalty), score);
   score -= times * setting(frequency_penalty) + minimum(times, 1) * setting(presence_penalty);
 
-  const Tile token = start + lang::iota({block_tokens});
-  const Tile word = load(masks, {sequence, token >> 5}, {block_tokens}, {.fill = ~0U});
-  store(scores, {sequence, start}, where((word >> astype(token & 31, uint32) & 1) != 0, score, -infinity));
+  const Tile words = load(masks, {sequence, start / 32}, {block_tokens / 32}, {.fill = ~0U});
+  const Tile bits = expand_dims(words, 1) >> astype(lang::iota({1, 32}, 1), uint32) & 1;
+  store(scores, {sequence, start}, where(reshape(bits, {block_tokens}) != 0, score, -infinity));
 }
 
 void tally_kernel(const View& tokens, const View& settings, const View& adjustments) {
@@ -85,83 +85,6 @@ void tally_kernel(const View& tokens, const View& settings, const View& adjustme
   const std::vector<Tile> place{astype(load(settings, {sequence, +adjustment_row}), int32), +tally_plane,
                                 load(tokens, {sequence, 0})};
   store(adjustments, place, load(adjustments, place) + 1);
-}
-
-// Top-k and top-p ask the same question: what is the highest rank such that the tokens at or above it weigh enough?
-// It is answered without sorting, one hexadecimal digit of the rank at a time.
-constexpr int digit_bits = 4;
-constexpr std::int64_t digits = 1 << digit_bits;
-/// A block takes a few strips at once, since it waits for each load.
-constexpr std::int64_t strip = 256, strips = 4;
-
-/// Unsigned integers in the order of the floats, for tiles and tensors alike.
-template <class Array>
-Array rank_of(const Array& scores) {
-  constexpr std::uint32_t sign = 1U << 31;
-  const Array bits = bitcast(scores, uint32);
-  return where(bits >= sign, ~bits, bits | sign);
-}
-
-struct Search {
-  std::int64_t most_blocks;
-  bool counts;  ///< Each token weighs 1.
-};
-
-/// Picks the best of the last pass's `bounds`, and weighs this block's tokens against each digit that could follow.
-void refine_kernel(const Search& search, const View& scores, const View& weights, const View& goals, const View& bounds,
-                   const View& masses, const Tile& shift, const View& next_bounds, const View& next_masses) {
-  const Tile block = lang::block_id(0), row = lang::block_id(1);
-  const Tile totals = sum(load(masses, {row, 0, 0}, {search.most_blocks, digits}), {.axis = 0});
-  const Tile best =
-      max(where(totals >= load(goals, {row, 0}), load(bounds, {row, 0}, {digits}), load(bounds, {row, 0})));
-  const Tile candidates = best | (astype(lang::iota({digits}), uint32) << astype(maximum(shift, 0), uint32));
-  store(next_bounds, {row, 0}, candidates, {.mask = block == 0});
-
-  Tile mass = lang::zeros({digits, strip}, float32);
-  const Tile end = where(shift < 0, 0, scores.shape(1));
-  for (const Tile& start : lang::range(block * (strips * strip), end, lang::grid_size(0) * (strips * strip))) {
-    for (std::int64_t offset = 0; offset < strips * strip; offset += strip) {
-      const Tile ranks = rank_of(load(scores, {row, start + offset}, {strip}, {.fill = -infinity}));
-      const Tile weight =
-          search.counts ? lang::full({strip}, 1, float32) : load(weights, {row, start + offset}, {strip});
-      mass += where(ranks >= expand_dims(candidates, 1), weight, 0);
-    }
-  }
-  store(next_masses, {row, block, 0}, sum(mass, {.axis = 1}));
-}
-
-/// Whether each token is among the highest scores of its row that together weigh its goal. `goals` is [rows, 1].
-/// Without `weights` they are counted.
-Tensor among_heaviest(const Tensor& scores, const std::optional<Tensor>& weights, const Tensor& goals) {
-  // Each block reads the masses of all those of its row, so many rows get fewer each.
-  const std::int64_t rows = scores.shape(0);
-  const Search search{rows <= 4 ? 128 : 16, !weights};
-  const std::int64_t blocks = std::min(ceil_div(scores.shape(1), strips * strip), search.most_blocks);
-  std::array state{zeros({rows, digits}, {.dtype = uint32, .device = scores.device()}),
-                   zeros({rows, blocks, digits}, {.device = scores.device()})};
-  // One more pass picks the last digit, which makes the answer its first bound.
-  for (int shift = 32 - digit_bits; shift >= -digit_bits; shift -= digit_bits) {
-    state = launch({.name = "refine_threshold"}, refine_kernel, {shift < 0 ? 1 : blocks, rows}, search, scores,
-                   weights.value_or(scores), goals, state[0], state[1], shift, out({rows, digits}, uint32),
-                   out({rows, blocks, digits}, float32));
-  }
-  return rank_of(scores) >= slice(state[0], 1, {.stop = 1});
-}
-
-/// Of each row. Many blocks share the search, whereas a plain `max` would be fused into one block for the whole row.
-tensor::Extremum best_of(const Tensor& scores) {
-  return tensor::max_with_position(scores, {.axis = 1, .keepdims = true});
-}
-
-/// The largest of some scores plus this noise is a draw from their softmax. It comes from the numbers of
-/// `random::uniform(random::fold_in(seed, length))`, and so does not depend on how the text was cut into steps.
-void gumbel_kernel(const View& seeds, const View& lengths, const View& noise) {
-  const Tile start = lang::block_id(0) * block_tokens, row = lang::block_id(1);
-  const lang::Words key = lang::threefry({load(seeds, {row, 0}), load(seeds, {row, 1})},
-                                         {lang::zeros({}, uint32), astype(load(lengths, {row}), uint32)});
-  const Tile uniform = lang::random_uniform(astype(key[0], uint64) << 32 | astype(key[1], uint64),
-                                            astype(start + lang::iota({block_tokens}), uint32), float32);
-  store(noise, {row, start}, -log(-log1p(-maximum(uniform, 0x1p-25))));
 }
 
 std::int64_t count_alternatives(std::int64_t vocab_size) { return std::min(GenerateOptions::max_logprobs, vocab_size); }
@@ -241,28 +164,21 @@ Tensor Sampler::adjust(const Tensor& logits) const {
                 logits, settings_, *adjustments_, masks_, out(logits.shape(), float32))[0];
 }
 
-Tensor Sampler::perturb(const Tensor& scores, const Tensor& lengths) const {
-  constexpr int tokens = 1;
-  // A maximum that is not finite leaves a NaN among the tokens that are kept. Those that tie with the last are kept
-  // too.
-  Tensor kept = (scores - best_of(scores).value) / setting(temperature);
-  if (has_top_k_) kept = where(among_heaviest(scores, {}, setting(top_k)), kept, dropped);
-  if (has_top_p_) {
-    // The best token weighs 1, so it is kept even when p is 0.
-    const Tensor weights = exp(kept), total = sum(weights, {.axis = tokens, .keepdims = true});
-    kept = where(among_heaviest(scores, weights, maximum(setting(top_p) * total, 0.5)), kept, dropped);
-  }
-  const auto [noise] =
-      launch({.name = "gumbel"}, gumbel_kernel, {ceil_div(scores.shape(tokens), block_tokens), scores.shape(0)}, seeds_,
-             lengths, out(scores.shape(), float32));
-  return where(kept < setting(least_score), dropped, kept) + noise * setting(noise_scale);
+DrawSettings Sampler::draw_settings(const Tensor& lengths) const {
+  // A token's noise depends on its position, and not on how the text before it was cut into steps.
+  return {.temperature = setting(temperature),
+          .top_k = has_top_k_ ? std::optional(setting(top_k)) : std::nullopt,
+          .top_p = has_top_p_ ? std::optional(setting(top_p)) : std::nullopt,
+          .floor_and_noise = slice(settings_, 1, {.start = least_score}),
+          .keys = seeds_,
+          .positions = lengths};
 }
 
 Tensor Sampler::choose(const Tensor& logits, const Tensor& lengths) {
   Tensor scores = adjusts_ ? adjust(logits) : logits;
-  if (is_random_) scores = perturb(scores, lengths);
+  if (is_random_) scores = perturb(scores, draw_settings(lengths));
   // A NaN wins, so the winner alone tells whether the scores are valid.
-  const auto [best, position] = best_of(scores);
+  const auto [best, position] = tensor::max_with_position(scores, {.axis = 1, .keepdims = true});
   Tensor tokens = astype(position, int32);
   if (adjusts_) {
     *adjustments_ =

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "llm/engine/draw.h"
 #include "llm/engine/sequence.h"
 #include "tegula/tensor.h"
 
@@ -48,8 +49,7 @@ class Sampler {
  private:
   Tensor setting(int column) const;
   Tensor adjust(const Tensor& logits) const;
-  /// Scores whose largest is a draw.
-  Tensor perturb(const Tensor& scores, const Tensor& lengths) const;
+  DrawSettings draw_settings(const Tensor& lengths) const;
 
   Tensor* adjustments_;
   bool adjusts_ = false, is_random_ = false, has_top_k_ = false, has_top_p_ = false, has_logprobs_ = false;
