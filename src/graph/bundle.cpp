@@ -12,7 +12,13 @@ namespace {
 
 /// Beyond this a launch costs little beside its work.
 constexpr std::int64_t most_elements = 1 << 20;
+/// A map that reduces rows takes more registers, which would slow the others if it had many blocks.
+constexpr std::int64_t most_elements_in_rows = 1 << 14;
 constexpr std::size_t most_maps = 8;
+
+bool is_small(const kernels::Formula& formula) {
+  return element_count(formula.shape) <= (formula.reduces_rows() ? most_elements_in_rows : most_elements);
+}
 
 /// The values that decide whether a map's checks pass.
 std::set<int> checked_values(const kernels::Map& map) {
@@ -32,8 +38,7 @@ class Bundler {
       : homes_(homes), target_(target), fails_as_one_(fails_as_one) {}
 
   void add(Step step) {
-    const bool small = step.maps.size() == 1 && !step.maps.front().formula.reduces_rows() &&
-                       element_count(step.maps.front().formula.shape) <= most_elements;
+    const bool small = step.maps.size() == 1 && is_small(step.maps.front().formula);
     const bool full =
         waiting_.maps.size() == most_maps || bindings(waiting_) + bindings(step) > usable_bindings(target_);
     // A launch reports only its first failure, so the maps that have checks must fail together.

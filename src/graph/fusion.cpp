@@ -110,6 +110,8 @@ class Fuser {
     if (facts.stored || terms_.size() >= most_terms) return false;
     if (facts.cost <= cheap) return true;
     if (!sole) return false;
+    // Stored, the whole softmax is one launch. Without its last step it would be two.
+    if (const std::optional<int> total = total_behind(value); total && !reduces_whole_rows(*total)) return false;
 
     // What is constant along the last axis is computed once for each row of a tile.
     std::int64_t computed = 0;
@@ -121,6 +123,22 @@ class Fuser {
     }
     const std::int64_t elements = element_count(graph_.types[value].shape);
     return is_reduction(value) ? computed <= elements : computed <= std::max(2 * elements, few_elements);
+  }
+
+  /// The row reduction whose result `value` combines with the very terms that it reduces, as a softmax does, if those
+  /// are expensive and have no other use.
+  std::optional<int> total_behind(int value) const {
+    const std::vector<Use>& inputs = producer(value).inputs;
+    if (inputs.size() != 2) return {};
+    const ValueFacts& terms = facts_[inputs[0].value];
+    int total = inputs[1].value;
+    while (std::holds_alternative<ElementwiseRule>(facts_[total].rule) && producer(total).inputs.size() == 1) {
+      total = producer(total).inputs.front().value;
+    }
+    const bool found = is_reduction(total) && producer(total).inputs.front().value == inputs[0].value &&
+                       terms.users.size() == 2 && terms.cost > cheap && !terms.stored && !facts_[total].stored &&
+                       producer(total).inputs.front().layout.shape.back() <= longest_fused_row;
+    return found ? std::optional(total) : std::nullopt;
   }
 
   bool reduces_whole_rows(int value) const {

@@ -7,6 +7,7 @@
 #include "core/text.h"
 #include "graph/bundle.h"
 #include "graph/donation.h"
+#include "graph/join_rows.h"
 #include "graph/scheduler.h"
 
 namespace tegula::graph {
@@ -89,6 +90,7 @@ void place_intermediates(Plan& plan, const Schedule& schedule, const std::vector
 
 Plan plan(const Graph& graph, const Target& target) {
   Schedule scheduled = schedule(graph, target);
+  join_rows(scheduled, target);
   std::vector<int> homes = resolve_overwrites(graph, scheduled);
   reuse_donations(graph, scheduled, homes);
   Plan plan{.steps = bundle_maps(std::move(scheduled.steps), homes, target, graph.outputs.size() == 1),

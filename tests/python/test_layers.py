@@ -36,6 +36,30 @@ def test_norms(device, shape, dtype):
     assert_close(tg.layer_norm(x, weight, bias), in_torch(F.layer_norm)(a, shape[-1:], w, b), dtype)
 
 
+@cases("length", [40, 9000])
+def test_a_residual_sum_between_two_norms_is_one_launch(device, length):
+    (x, x64), (y, y64) = normal((3, length), tg.float32, device), normal((3, length), tg.bfloat16, device)
+
+    @tg.jit
+    def sandwich(x, y):
+        total = x + tg.rms_norm(y.astype(tg.float32), eps=1e-6)
+        return total, tg.rms_norm(total, eps=1e-6)
+
+    def norm(rows):
+        return rows / np.sqrt(np.mean(np.square(rows), -1, keepdims=True) + 1e-6)
+
+    want = np.asarray(x64) + norm(np.asarray(y64))
+    total, normed = sandwich(x, y)
+    assert_close(total, want, tg.float32)
+    assert_close(normed, norm(want), tg.float32)
+    assert sandwich.explain(x, y).launches == 1
+
+
+def test_a_softmax_stays_whole_where_its_reader_cannot_take_it_in():
+    mix = tg.jit(lambda scores, rows: tg.sum(tg.softmax(scores)[:, :, None] * rows, axis=1))
+    assert mix.explain(tg.zeros((2, 4), device="cpu"), tg.zeros((2, 4, 64), device="cpu")).launches == 2
+
+
 def test_norms_of_a_strided_view_far_from_zero(device):
     x, a = put(generator().standard_normal((33, 10)) + 30, tg.float32, device)
     assert_close(tg.layer_norm(x.T[::2]), in_torch(F.layer_norm)(a.T[::2], (33,)), tg.float32)
