@@ -43,7 +43,7 @@ test: configure-tests  ## Run every test
 	@# The programs of real cards, in the interpreter.
 	PYTHONPATH=build/interpreted OMP_NUM_THREADS=1 .deps/bin/python -m pytest -n $(JOBS) --maxprocesses 8 --dist worksteal \
 		tests/fuzz tests/python/test_attention.py tests/python/test_matmul.py tests/python/test_float8.py \
-		tests/python/test_pipelining.py tests/python/test_gallery.py tests/python/test_lang_library.py \
+		tests/python/test_packed.py tests/python/test_pipelining.py tests/python/test_gallery.py tests/python/test_lang_library.py \
 		tests/python/test_convolution.py::test_gradients_with_the_channels_last \
 		tests/python/test_convolution.py::test_what_is_not_finite_stays_in_its_group \
 		-k "cuda and (float16 or random_cases or pipelining or gallery or a_batch or convolution or (float8 and not every_pair))"

@@ -71,14 +71,15 @@ void lower_to_threads(State& it) {
 
 // clang-format off
 constexpr auto passes = std::to_array<Pass>({
-    {"expand_dequantize",   [](State& it) { expand_dequantize(it.kernel); }},
+    {"expand_dequantize",   [](State& it) { expand_dequantize(it.kernel, it.target); }},
     {"pad_tiles",           [](State& it) { pad_tiles(it.kernel); }, true},
     {"orient_loads",        [](State& it) { orient_loads(it.kernel); }, true},
     {"expand_skinny_dots",  [](State& it) { expand_skinny_dots(it.kernel, it.remarks); }, true},
     {"skip_idle_steps",     [](State& it) { skip_idle_steps(it.kernel, it.target); }},
+    {"swap_packed_operands", [](State& it) { swap_packed_operands(it.kernel, it.target); }},
     {"choose_thread_block", choose_thread_block},
     {"stage_operands",      [](State& it) { stage_operands(it.kernel, it.block, it.plan.in_pieces); }, true},
-    {"stage_packed_loads",  [](State& it) { if (it.plan.pipelined) stage_packed_loads(it.kernel, it.block); }},
+    {"stage_packed_loads",  [](State& it) { if (it.plan.pipelined) stage_packed_loads(it.kernel, it.block, it.target); }},
     {"stage_row_loads",     [](State& it) { if (it.plan.pipelined) stage_row_loads(it.kernel, it.block, it.target); }},
     {"pipeline_loads",      [](State& it) {
        if (it.plan.pipelined) it.rings = pipeline_loads(it.kernel, it.block, it.target, it.plan.may_fill_memory, it.remarks);

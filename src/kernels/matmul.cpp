@@ -50,7 +50,7 @@ ProductSizes Matmul::sizes(const Target& target) const {
   const Dtype dtype = packed || bytes ? a.dtype : result_type(a.dtype, first.dtype);
   ProductSizes sizes{.m = a.shape.end()[-2],
                      .n = first.shape.back(),
-                     .k = first.shape.end()[-2],
+                     .k = packed ? packed->length : first.shape.end()[-2],
                      .batch = element_count({first.shape.begin(), first.shape.end() - 2}),
                      .products = std::ssize(b),
                      .dtype = dtype,
@@ -74,7 +74,7 @@ Grid matmul(const Matmul& problem) {
   const ProductSizes sizes = problem.sizes(target());
   const std::optional<Passes> passes = choose_passes(sizes, problem.packed, target());
   ProductBlocking tile = passes ? passes->tile : choose_blocking(sizes, problem.packed, target());
-  if (!passes && (problem.packed || !target().hides_latency())) {
+  if (!passes && !target().hides_latency()) {
     if (!is_skinny(tile.m)) tile.m = tunable("m", tile.m);
     tile.n = tunable("n", tile.n);
     tile.k = tunable("k", tile.k);
@@ -121,7 +121,7 @@ Grid matmul(const Matmul& problem) {
   if (passes) {
     strips.front().accumulators =
         b.multiply_in_passes([&] { return a({at(row, 0), {tile.m, tile.k}}); }, *passes, at(0, column));
-  } else if (problem.packed && problem.packed->length <= tile.k && tile.k <= 4096) {
+  } else if (problem.packed && is_skinny(tile.m) && problem.packed->length <= tile.k && tile.k <= 4096) {
     // Beside packed weights even a loop of one step is felt, unless the step is long.
     step(0);
   } else if (problem.splits > 1) {

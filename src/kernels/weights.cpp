@@ -5,9 +5,9 @@
 
 #include "core/extent.h"
 #include "kernels/schedule/packed_product.h"
+#include "kernels/tuning.h"
 
 namespace tegula::kernels {
-namespace {
 
 using namespace lang;
 
@@ -16,8 +16,6 @@ Operand transposed(Operand x) {
   std::swap(x.strides.end()[-2], x.strides.back());
   return x;
 }
-
-}  // namespace
 
 std::vector<Operand> weight_bindings(const std::vector<Operand>& operands, const std::optional<Packed>& packed) {
   if (!packed) return operands;
@@ -34,8 +32,11 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
   sizes.k = packed->length;
   sizes.aligned = false;                             // The weights pass through registers.
   if (!target.has_threads()) sizes.dtype = float32;  // Which they are unpacked to.
-  if (const auto own = target.has_threads() ? packed_blocking(sizes, packed->packing, target) : std::nullopt)
-    return *own;
+  if (target.has_threads()) {
+    const std::vector<RankedBlocking> ranked = rank_packed_blockings(sizes, packed->packing, target);
+    if (!ranked.empty()) return ranked[tunable_choice(ranked.size())].blocking;
+  }
+  sizes.splits = 1;
   ProductBlocking tile = choose_blocking(sizes, target);
   tile.k = whole_steps(tile.k, packed, target);
   return tile;
@@ -126,12 +127,16 @@ std::vector<Tile> Weights::multiply_in_passes(const std::function<Tile()>& left,
 
 Grid unpack(const Operand& words, const Packing& packing, const Operand& out) {
   const std::int64_t rows = out.shape[0], length = out.shape[1];
-  const std::int64_t elements = std::clamp<std::int64_t>(target().tile_elements(), 256, 2048);
+  // On a GPU each thread unpacks a whole group, if that leaves enough blocks.
+  const std::int64_t by_groups = std::int64_t{Packing::group} * target().block_threads;
+  const bool is_large = target().hides_latency() && rows * length >= by_groups * target().compute_units;
+  const std::int64_t elements = is_large ? by_groups : std::clamp<std::int64_t>(target().tile_elements(), 256, 2048);
   const std::int64_t width = std::min<std::int64_t>(elements, 512), height = rows == 1 ? 1 : elements / width;
-  const Tile row = block_id(0) * height, column = block_id(1) * width;
+  const Tile columns = index_parameter(ceil_div(length, width));
+  const Tile row = block_id(0) / columns * height, column = block_id(0) % columns * width;
   const PackedTile tile = PackedView(words, packing, length).load({row, column}, height, width);
   store(output(out), {row, column}, dequantize(tile.quantized()));
-  return {ceil_div(rows, height), ceil_div(length, width)};
+  return {ceil_div(rows, height) * ceil_div(length, width)};
 }
 
 }  // namespace tegula::kernels

@@ -16,6 +16,9 @@ struct Packed {
   std::int64_t length = 0;
 };
 
+/// With its last two axes swapped.
+lang::Operand transposed(lang::Operand x);
+
 /// All that a kernel binds for `operands`.
 std::vector<lang::Operand> weight_bindings(const std::vector<lang::Operand>& operands,
                                            const std::optional<Packed>& packed);

@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
+#include "core/bits.h"
 #include "core/extent.h"
+#include "core/text.h"
 #include "lang/recorder.h"
 
 namespace tegula::lang {
@@ -96,23 +99,44 @@ void record_in_place(ir::Kernel& kernel, const ir::Op& op, std::vector<ir::Op>& 
   std::swap(recorder.call().kernel.types, kernel.types);
 }
 
-}  // namespace
+/// The power of two in whose mantissa the lowest bit counts 1.
+int least_whole(Dtype half) { return half == float16 ? 1 << 10 : 1 << 7; }
+
+/// Each `least_whole + code`, in order but in any shape.
+Tile decode_in_pairs(const Dequantization& x, Dtype half) {
+  constexpr std::int64_t each_half = 0x00010001;
+  const Fields fields = fields_of(x);
+  const auto powers = static_cast<std::int64_t>(to_bits(least_whole(half), half)) * each_half;
+  const Tile codes =
+      fields.words >> (fields.start & 15) & ((1 << (x.format.bits + x.format.high_bits)) - 1) * each_half;
+  const Tile pairs = codes | (tile(x.magic) ^ (powers ^ Dequantization::whole_numbers));
+  return astype(bitcast(astype(pairs >> (fields.start & 16), uint16), half), float32);
+}
 
 // With the factors outside the sums, an integer costs a mask, a subtraction and a multiply-add.
-Tile partial_dots_transposed(const Tile& row, const Dequantization& weights) {
+Tile dots_in_parts(const Tile& row, const Dequantization& weights, std::optional<Dtype> half) {
   const Shape shape = shape_of(weights);
   const std::int64_t rows = shape[0], length = shape[1], blocks = tile(weights.scales).shape(1);
   const std::int64_t part = std::gcd(length, 8 * 16 / weights.format.bits);
   // Short sums leave a thread several to work on at once.
-  const std::int64_t terms = std::gcd(length / blocks, 16), sums = length / blocks / terms;
+  const std::int64_t terms = std::gcd(length / blocks, half ? std::min<std::int64_t>(part, 32) : 16),
+                     sums = length / blocks / terms;
   const auto add_up = [](const Tile& x) { return sum(x, {.axis = -1}); };
   const auto by_block = [](Value factors) { return expand_dims(tile(factors), 2); };
 
   const Tile values = reshape(astype(row, float32), {1, blocks, sums, terms});
-  const Tile scaled = add_up(reshape(decode(weights), {rows, blocks, sums, terms}) * values) * by_block(weights.scales);
-  const Tile whole = weights.offsets ? fma(add_up(values), by_block(*weights.offsets), scaled) : scaled;
+  const Tile codes = half ? decode_in_pairs(weights, *half) : decode(weights);
+  Tile products = add_up(reshape(codes, {rows, blocks, sums, terms}) * values);
+  const Tile totals = add_up(values);
+  if (half) products = products - totals * (least_whole(*half) + weights.format.zero);
+  const Tile scaled = products * by_block(weights.scales);
+  const Tile whole = weights.offsets ? fma(totals, by_block(*weights.offsets), scaled) : scaled;
   return add_up(transpose(reshape(whole, {rows, length / part, part / terms}), {1, 0, 2}));
 }
+
+}  // namespace
+
+Tile partial_dots_transposed(const Tile& row, const Dequantization& weights) { return dots_in_parts(row, weights, {}); }
 
 }  // namespace tegula::lang
 
@@ -156,12 +180,29 @@ void expand_dequantize(Kernel& kernel, const Op& op, std::vector<Op>& ops) {
   lang::record_in_place(kernel, op, ops, [&] { return lang::expand(Dequantization::of(op)); });
 }
 
-void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization& weights, std::vector<Op>& ops) {
+void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization& weights, std::optional<Dtype> half,
+                            std::vector<Op>& ops) {
+  const std::size_t first = ops.size();
   lang::record_in_place(kernel, dot, ops, [&] {
-    const lang::Tile parts = lang::partial_dots_transposed(lang::tile(dot.operands[0]), weights);
+    const lang::Tile parts = lang::dots_in_parts(lang::tile(dot.operands[0]), weights, half);
     // As a product, the sum of the parts is put off until the end of a loop.
     return lang::dot(lang::full({1, parts.shape(0)}, 1, float32), parts, lang::tile(dot.operands[2]));
   });
+  for (Op& op : std::span(ops).subspan(first)) {
+    // Only the runs of terms have a fourth axis.
+    if (half && op.code == Opcode::reduce && op.attributes[0] == 3) op.text = str(*half);
+  }
+}
+
+bool fit_in_pairs(const Kernel& kernel, const Dequantization& weights) {
+  const CodeFormat& format = weights.format;
+  return !weights.table && format.encoding == lang::Encoding::unsigned_integer && format.bits + format.high_bits < 8 &&
+         format.interleave >= 4 && kernel.type(weights.codes).dtype == uint32;
+}
+
+std::optional<Dtype> half_of_terms(const Op& op) {
+  if (op.code != Opcode::reduce || op.text.empty()) return {};
+  return op.text == str(float16) ? float16 : bfloat16;
 }
 
 }  // namespace tegula::ir

@@ -47,8 +47,16 @@ bool has_dequantize(const Kernel& kernel);
 /// Appends to `ops` ordinary operations that give the result of the `dequantize` `op`.
 void expand_dequantize(Kernel& kernel, const Op& op, std::vector<Op>& ops);
 
-/// The same for a `dot` of one row with the transpose of `weights`. The scales stay outside the sums.
-void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization& weights, std::vector<Op>& ops);
+/// The same for a `dot` of one row with the transpose of `weights`. The scales stay outside the sums. If the row holds
+/// numbers of the dtype `half`, and the codes `fit_in_pairs`, they become such numbers too.
+void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization& weights, std::optional<Dtype> half,
+                            std::vector<Op>& ops);
+
+/// Whether one mask takes two codes out of a word, and into the mantissas of two numbers in half precision.
+bool fit_in_pairs(const Kernel& kernel, const Dequantization& weights);
+
+/// For a `reduce` that sums such products, or the row alone, along its last axis: their dtype.
+std::optional<Dtype> half_of_terms(const Op& op);
 
 }  // namespace tegula::ir
 

@@ -1,6 +1,7 @@
 #include "lang/packed.h"
 
 #include <array>
+#include <numeric>
 
 #include "lang/recorder.h"
 
@@ -10,8 +11,12 @@ namespace {
 constexpr std::array<float, 16> nonlinear_values{-127, -104, -83, -65, -49, -35, -22, -10,
                                                  1,    13,   25,  38,  53,  69,  89,  113};
 
+/// Whether a thread loads neighbouring scales as one vector, where they are aligned.
+bool loads_vectors_of_scales() { return target().has_threads() && target().has_addresses; }
+
 /// Bytes `[begin, end)` of each row. Both are multiples of `run` elements of `dtype`.
 View plane(const View& words, Dtype dtype, std::int64_t begin, std::int64_t end, std::int64_t run = 1) {
+  if (loads_vectors_of_scales()) run = std::gcd(std::gcd(begin, end), 16) / itemsize(dtype);
   const auto place = [&](std::int64_t bytes) { return assume_multiple(index_parameter(bytes / itemsize(dtype)), run); };
   return words.reinterpret(dtype).narrow(-1, place(begin), place(end - begin));
 }
@@ -65,7 +70,9 @@ PackedView::PackedView(const View& codes, const View& words, const Packing& pack
     : packing_(packing), codes_(codes), high_(codes), scales_(codes), multipliers_(codes) {
   const Packing::Row row = packing.row(length);
   if (packing.high_bits() > 0) high_ = plane(words, uint32, row.high, row.scales, packing.high_bits());
-  scales_ = plane(words, unsigned_of(packing.scale_bytes()), row.scales, row.multipliers);
+  // The last plane takes in the zeros that end the row, so that it is whole vectors.
+  const bool takes_padding = packing.sub_block == 0 && loads_vectors_of_scales();
+  scales_ = plane(words, unsigned_of(packing.scale_bytes()), row.scales, takes_padding ? row.end : row.multipliers);
   if (packing.sub_block != 0) {
     const std::int64_t end = row.multipliers + length / Packing::group * packing.multiplier_bytes();
     multipliers_ =
@@ -87,8 +94,10 @@ PackedTile PackedView::load(std::vector<Tile> origin, std::int64_t rows, std::in
   const Tile start = origin.back();
   const auto part = [&](const View& plane, int weights, int elements) {
     origin.pop_back();
-    origin.push_back(start / weights * elements);
-    return lang::load(plane, origin, {rows, ceil_div(length, weights) * elements}, {.mask = wanted});
+    const std::int64_t width = ceil_div(length, weights) * elements;
+    const Tile first = start / weights * elements;
+    origin.push_back(loads_vectors_of_scales() ? assume_multiple(first, width) : first);
+    return lang::load(plane, origin, {rows, width}, {.mask = wanted});
   };
   const auto part_if_any = [&](const View& plane, int elements) {
     return elements > 0 ? std::optional(part(plane, Packing::group, elements)) : std::nullopt;

@@ -14,6 +14,7 @@ PASSES = [
     "orient_loads",
     "expand_skinny_dots",
     "skip_idle_steps",
+    "swap_packed_operands",
     "choose_thread_block",
     "stage_operands",
     "stage_packed_loads",

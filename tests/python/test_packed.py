@@ -38,15 +38,59 @@ def test_quantized_matmul(tmp_path, kind, device):
         assert error(got, np.asarray(exact) @ weights.T) < bound
 
 
-@pytest.mark.parametrize(("rows", "instruction"), [(1, None), (8, "mma.sync"), (24, "mma.sync"), (50, "wgmma")])
-def test_a_few_rows_reach_the_matrix_units_of_an_h100(rows, instruction):
-    product = tg.jit(lambda x, words: tg.quantized_matmul(x, tg.PackedTensor(words, "Q4_0", 4096)))
-    x, words = (
-        tg.zeros((rows, 4096), dtype=tg.bfloat16, device="cpu"),
-        tg.zeros((8192, 576), dtype=tg.uint32, device="cpu"),
-    )
-    source = str(product.explain(x, words, emit="cuda"))
-    assert next((name for name in ("mma.sync", "wgmma") if name in source), None) == instruction
+@pytest.mark.parametrize(
+    ("kind", "rows", "length", "dtype"),
+    [
+        ("Q4_0", 1, 2592, tg.bfloat16),
+        ("Q4_K", 1, 2560, tg.float16),
+        ("Q6_K", 1, 1280, tg.bfloat16),
+        ("Q2_K", 2, 1280, tg.bfloat16),
+        ("MXFP4", 1, 2880, tg.bfloat16),
+        ("Q4_K", 12, 2304, tg.bfloat16),
+        ("MXFP4", 40, 736, tg.float16),
+        ("Q5_K", 150, 256, tg.bfloat16),
+    ],
+)
+def test_a_normed_and_gated_layer_whose_sizes_fit_no_tile(tmp_path, kind, rows, length, dtype, device):
+    need_hardware(device)
+    both, weights = load(tmp_path, kind, (2, 70, length), device)
+    x, _ = put(np.random.default_rng(rows).normal(0.5, size=(rows, length)), dtype, device)
+
+    def layer(x, words):
+        gate, up = (tg.quantized_matmul(tg.rms_norm(x), tg.PackedTensor(words[i], kind, length)) for i in range(2))
+        return gate - up
+
+    normed = tg.rms_norm(x).astype(tg.float32).numpy()
+    bound = 2e-3 if dtype == tg.float16 else 1e-2
+    assert error(tg.jit(layer)(x, both.words), normed @ (weights[0] - weights[1]).T) < bound
+
+
+def test_a_long_prompt(tmp_path, device):
+    need_hardware(device)
+    w, weights = load(tmp_path, "Q6_K", (1024, 512), device)
+    x, exact = put(np.random.default_rng(0).normal(size=(8, 512)), tg.bfloat16, device)
+    rows = 16384 if device.name != "cpu" else 256
+    got = tg.quantized_matmul(tg.reshape(tg.broadcast_to(x, (rows // 8, 8, 512)), (rows, 512)), w)
+    assert error(got[-8:], np.asarray(exact) @ weights.T) < 1e-2
+
+
+def explain_on_h100(kind, rows, **options):
+    words = {"Q4_0": 576, "Q6_K": 840}[kind]
+    product = tg.jit(lambda x, words: tg.quantized_matmul(x, tg.PackedTensor(words, kind, 4096)))
+    x = tg.zeros((rows, 4096), dtype=tg.bfloat16, device="cpu")
+    return product.explain(x, tg.zeros((8192, words), dtype=tg.uint32, device="cpu"), **options)
+
+
+@pytest.mark.parametrize("rows", [1, 8, 50, 500])
+def test_an_h100_unpacks_weights_straight_into_its_matrix_units(rows):
+    source = str(explain_on_h100("Q4_0", rows, emit="cuda"))
+    assert ("mma.sync" if rows == 1 else "wgmma") in source
+    assert "= stage" not in str(explain_on_h100("Q4_0", rows, after="pipeline_loads"))
+
+
+def test_many_rows_repay_unpacking_once():
+    plans = [explain_on_h100("Q6_K", rows, emit="cuda").graph for rows in (64, 8192)]
+    assert ["unpack" in plan for plan in plans] == [False, True]
 
 
 @tl.kernel

@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "codegen/codegen.h"
+#include "codegen/cuda/half_pairs.h"
 #include "codegen/cuda/ptx.h"
 #include "core/bits.h"
 #include "core/text.h"
@@ -144,7 +145,8 @@ std::string cast_expression(const std::string& value, Dtype from, Dtype to) {
 
 class Printer {
  public:
-  explicit Printer(const Program& program) : program_(program), names_(program.dtypes.size()) {}
+  explicit Printer(const Program& program)
+      : program_(program), names_(program.dtypes.size()), pairs_(program, names_) {}
 
   std::string run() {
     // A load through a restricted pointer could be moved before the wait for the launch that writes it.
@@ -161,12 +163,12 @@ class Printer {
     parameters.emplace_back("int grid0, int grid1, int grid2");
     if (!program_.checks.empty()) parameters.emplace_back("u32* report, u32 first_check");
     // `setmaxnreg` counts on a block having the multiprocessor's registers to itself.
-    text_ = str(prelude, "\nextern \"C\" __global__ void __launch_bounds__(", program_.threads,
+    text_ = str("\nextern \"C\" __global__ void __launch_bounds__(", program_.threads,
                 program_.threads > program_.consumers ? ", 1" : "", ")",
                 program_.cluster > 1 ? str(" __cluster_dims__(", program_.cluster, ")") : "", " kernel(\n    ",
                 join(parameters, ",\n    "), ") {\n");
     print(program_.body);
-    return text_ + "}\n";
+    return str(prelude, has_pairs_ ? HalfPairs::functions : "", text_, "}\n");
   }
 
  private:
@@ -195,6 +197,10 @@ class Printer {
     std::vector<std::string> x;
     x.reserve(it.arguments.size());
     for (const Reg argument : it.arguments) x.push_back(names_[argument.id]);
+    if (const std::optional<std::string> pair = it.kind == Kind::pack ? pairs_.expression(it) : std::nullopt) {
+      has_pairs_ = true;
+      return line("const ", declare(it.results[0]), " = ", *pair, ';');
+    }
     if (const std::optional<Ptx> ptx = to_ptx(it, program_)) return print_asm(it, *ptx);
     switch (it.kind) {
       case Kind::constant: names_[it.results[0].id] = literal(it.immediate, program_.dtype(it.results[0])); break;
@@ -303,6 +309,8 @@ class Printer {
 
   const Program& program_;
   std::vector<std::string> names_;
+  HalfPairs pairs_;
+  bool has_pairs_ = false;
   std::string text_;
   std::size_t depth_ = 0;
 };

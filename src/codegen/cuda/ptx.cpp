@@ -180,7 +180,8 @@ std::string effect_text(const Instruction& it) {
     case Kind::mbarrier_wait:
       return "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done bra again; }";
 
-    case Kind::copy_async: return str("cp.async.cg.shared.global [%0], [%1], ", it.bytes, ", %2;");
+    case Kind::copy_async:
+      return str("cp.async.", it.bytes == 16 ? "cg" : "ca", ".shared.global [%0], [%1], ", it.bytes, ", %2;");
     case Kind::copy_commit: return "cp.async.commit_group;";
     case Kind::copy_wait: return str("cp.async.wait_group ", n, ';');
     case Kind::copy_wait_all: return "cp.async.wait_all;";

@@ -7,7 +7,9 @@
 #include <ranges>
 #include <set>
 
+#include "codegen/lower/row_products.h"
 #include "core/extent.h"
+#include "lang/dequantization.h"
 
 namespace tegula::codegen {
 namespace {
@@ -23,7 +25,10 @@ class Assigner {
 
   /// `preferred` give way only to products.
   std::vector<Layout> run(const std::map<Value, Layout>& preferred = {}) {
-    ir::walk(kernel_.body, [&](const ir::Op& op) { link(op); });
+    ir::walk(kernel_.body, [&](const ir::Op& op) {
+      link(op);
+      has_row_products_ |= ir::half_of_terms(op).has_value();
+    });
     for (const auto& [value, layout] : preferred) wishes_.push_back({value, layout, INT64_MAX});
     ir::walk(kernel_.body, [&](const ir::Op& op) { seed(op); });
     spread();
@@ -192,6 +197,9 @@ class Assigner {
     } else if (op.code == Opcode::stage) {
       const Value tile = op.operands[0];
       wishes_.push_back({tile, staging_layout(tile), INT64_MAX});
+    } else if (op.code == Opcode::unstage) {
+      const ir::Type& type = kernel_.type(op.result());
+      wishes_.push_back({op.result(), row_major(op.result(), 16 / itemsize(type.dtype)), bytes_of(type)});
     } else if (op.code == Opcode::for_) {
       for (std::size_t i = 0; i < op.results.size(); ++i) initial_[op.regions[0].arguments[1 + i]] = op.operands[3 + i];
     } else if (op.code == Opcode::shift_right) {
@@ -207,16 +215,23 @@ class Assigner {
     }
   }
 
+  Value before_reshapes(Value value) const {
+    const ir::Op* reshape = facts_.defined_by(value, Opcode::reshape);
+    return reshape == nullptr ? value : before_reshapes(reshape->operands[0]);
+  }
+
   /// Loaded words that are spread out to be taken apart, as packed weights are, should stay with the thread that
   /// loads them, however much larger the loads are that they meet.
   void prefer_whole_words(Value words) {
     const ir::Op* broadcast = facts_.defined_by(words, Opcode::broadcast);
     const ir::Op* reshape = broadcast == nullptr ? nullptr : facts_.defined_by(broadcast->operands[0], Opcode::reshape);
     if (reshape == nullptr || kernel_.type(words).dtype != uint32) return;
-    const auto carried = initial_.find(reshape->operands[0]);
-    const Value source = carried == initial_.end() ? reshape->operands[0] : carried->second;
+    const auto carried = initial_.find(before_reshapes(reshape->result()));
+    const Value source = carried == initial_.end() ? before_reshapes(reshape->result()) : carried->second;
     const auto loaded = std::ranges::find(wishes_, source, &Wish::value);
-    if (loaded != wishes_.end() && loaded->bytes < INT32_MAX) loaded->bytes += INT32_MAX;
+    if (loaded == wishes_.end() || loaded->bytes >= INT32_MAX) return;
+    loaded->bytes += INT32_MAX;
+    if (has_row_products_) loaded->layout = for_row_products(loaded->layout, kernel_.type(source).shape);
   }
 
   void offer(Value value, const Layout& layout) {
@@ -229,6 +244,14 @@ class Assigner {
   static bool is_better_shared(const Layout& layout) {
     constexpr int long_run_bits = 4;
     return layout.has_copies() && layout.threads[0] >= long_run_bits && layout.bits >= std::ssize(layout.threads) + 2;
+  }
+
+  /// Unless the run is in shared memory already, or is only loaded, by the few lanes that a matrix unit takes it from.
+  bool is_better_shared(Value value, const Layout& layout) const {
+    const ir::Op* cast = facts_.defined_by(before_reshapes(value), Opcode::cast);
+    const Value source = before_reshapes(cast != nullptr ? cast->operands[0] : value);
+    return is_better_shared(layout) && facts_.defined_by(source, Opcode::unstage) == nullptr &&
+           !(has_row_products_ && facts_.defined_by(source, Opcode::load) != nullptr);
   }
 
   /// Lanes that would hold copies take a share of the registers each, which spares shuffles and shortens what follows.
@@ -248,7 +271,7 @@ class Assigner {
         if (!link.other_is_outer) {
           Layout inner = layout.to_inner(link.embedding);
           if (link.ends_reduction) spread_over_idle_lanes(inner);
-          if (inner.bits == layout.bits || !is_better_shared(inner)) offer(link.other, inner);
+          if (inner.bits == layout.bits || !is_better_shared(link.other, inner)) offer(link.other, inner);
         } else if (link.embedding.outer_bits == layout.bits || !layout.has_copies()) {
           // Copies would leave threads idle on a larger tile.
           offer(link.other, layout.to_outer(link.embedding));
@@ -264,6 +287,7 @@ class Assigner {
   std::vector<std::optional<Layout>> layouts_;
   std::vector<Wish> wishes_;
   std::set<Value> unpacked_;
+  bool has_row_products_ = false;
   std::map<Value, Value> initial_;  // Of each value that a loop carries.
   std::deque<std::pair<Value, Layout>> pending_;
 };

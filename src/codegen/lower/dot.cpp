@@ -116,10 +116,11 @@ void Lowering::start_copies(const ir::Op& fetch, const SharedTile& tile, const L
   out_.if_(is_owner(out_, layout), [&] {
     for (const Transfer& transfer : transfers) {
       const Reg from = address_of(transfer, access, fetched.dtype);
+      const int bytes = static_cast<int>(transfer.registers.size()) * itemsize(fetched.dtype);
       // A source of no bytes is not read, and fills the vector with zeros.
       const Regs arguments = {memory_.pointer(tile, layout, layout.element(transfer.registers[0])), from,
-                              out_.select(transfer.guard, out_.constant(16), out_.constant(0))};
-      out_.effect({.kind = Kind::copy_async, .arguments = arguments, .bytes = 16});
+                              out_.select(transfer.guard, out_.constant(bytes), out_.constant(0))};
+      out_.effect({.kind = Kind::copy_async, .arguments = arguments, .bytes = bytes});
     }
   });
 }

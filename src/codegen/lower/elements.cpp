@@ -88,6 +88,19 @@ Byte origin_of(const Emitter& out, Reg element) {
   return {shifted->arguments[0], static_cast<int>(distance / 8)};
 }
 
+/// The half precision whose bits are the uint16 `element`, straight from the word that `extract` found them in.
+Reg as_half(Emitter& out, Reg element, Dtype format) {
+  const auto operand_of = [&](Reg reg, Opcode opcode, std::uint64_t constant) {
+    const Instruction* made = out.made_by(reg, Kind::compute);
+    const bool found = made != nullptr && made->opcode == opcode && out.bits(made->arguments[1]) == constant;
+    return found ? std::optional(made->arguments[0]) : std::nullopt;
+  };
+  const Reg masked = operand_of(element, Opcode::bit_and, 0xffff).value_or(element);
+  const std::optional<Reg> shifted = operand_of(masked, Opcode::shift_right, 16);
+  return unpack(out, shifted.value_or(masked), shifted ? 1 : 0, format,
+                format == float16 ? Opcode::bitcast : Opcode::cast);
+}
+
 /// Up to four codes of FP8. Those that lie as they were loaded cost nothing.
 Reg join_codes(Emitter& out, std::span<const Reg> codes) {
   const Reg first = origin_of(out, codes[0]).word;
@@ -177,6 +190,7 @@ Reg constant_element(Emitter& out, std::uint64_t bits, Dtype dtype) {
 Reg compute_element(Emitter& out, Opcode opcode, Dtype from, Dtype to, const Regs& operands) {
   if (opcode == Opcode::cast) return cast(out, operands[0], from, to);
   if (opcode == Opcode::bitcast) {
+    if (from == uint16 && is_half(to)) return as_half(out, operands[0], to);
     if (to == float16) return unpack(out, to_words(out, operands, from)[0], 0, to, opcode);
     return itemsize(to) >= 4 ? out.bitcast(operands[0], to) : from_words(out, to_words(out, operands, from), to, 1)[0];
   }

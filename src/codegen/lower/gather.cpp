@@ -18,6 +18,15 @@ Value table_of(const Facts& facts, const ir::Op& gather) {
   return reshape == nullptr ? gather.operands[0] : reshape->operands[0];
 }
 
+/// Whether `value` is made of constants and positions alone. `seen` are those that are known to be.
+bool is_constant(const Facts& facts, Value value, std::set<Value>& seen) {
+  const ir::Op* op = facts.definition(value);
+  if (op == nullptr) return false;
+  if (op->code == Opcode::constant || op->code == Opcode::iota || !seen.insert(value).second) return true;
+  return (ir::is_elementwise(op->code) || is_view(op->code)) &&
+         std::ranges::all_of(op->operands, [&](Value operand) { return is_constant(facts, operand, seen); });
+}
+
 /// Memory has no bools, and a byte is no less trouble than a word.
 Dtype stored_dtype(Dtype dtype) { return dtype == bool_ ? uint32 : register_dtype(dtype); }
 
@@ -53,6 +62,40 @@ Fragment look_up(Emitter& out, SharedMemory& memory, const ir::Kernel& kernel, c
 
 }  // namespace
 
+void Lowering::lower_with_operands(Value value) {
+  if (scopes_.back().contains(value)) return;
+  const ir::Op& op = *facts_.definition(value);
+  for (const Value operand : op.operands) lower_with_operands(operand);
+  lower(op);
+  scopes_.back().try_emplace(value);
+}
+
+SharedTile Lowering::put_table(const Fragment& table) {
+  return memory_.put(table, Arrangement::row_major(out_.dtype(table.regs[0]), table.layout.bits));
+}
+
+void Lowering::put_constant_tables() {
+  constexpr std::int64_t most_elements = 256;
+  std::vector<Allocation> allocations;
+  scopes_.assign(1, {});
+  ir::walk(kernel_.body, [&](const ir::Op& loop) {
+    if (!is_loop(loop.code)) return;
+    for (const ir::Op& op : loop.regions.back().ops) {
+      if (op.code != Opcode::gather) continue;
+      const Value table = table_of(facts_, op);
+      std::set<Value> seen;
+      if (constant_tables_.contains(table) || element_count(type(table).shape) > most_elements ||
+          !is_constant(facts_, table, seen)) {
+        continue;
+      }
+      lower_with_operands(table);
+      constant_tables_[table] = put_table(cast(out_, get(table), stored_dtype(type(table).dtype)));
+      allocations.push_back(constant_tables_[table].allocation);
+    }
+  });
+  memory_.before_read(allocations);
+}
+
 std::vector<const ir::Op*> Lowering::gathers_together(std::span<const ir::Op> ops) const {
   std::vector<const ir::Op*> gathers;
   std::set<Value> tables;
@@ -84,14 +127,14 @@ void Lowering::lower_gathers(std::span<const ir::Op> ops) {
   for (const ir::Op* gather : gathers) {
     check_registers(*gather);
     const Value table = table_of(facts_, *gather);
-    sources[table] = cast(out_, get(table), stored_dtype(type(table).dtype));
+    if (!constant_tables_.contains(table)) sources[table] = cast(out_, get(table), stored_dtype(type(table).dtype));
     positions.push_back(get(gather->operands[1], layouts_[gather->result().id]));
   }
 
-  std::map<Value, SharedTile> tables;
+  std::map<Value, SharedTile> tables = constant_tables_;
   std::vector<Allocation> allocations;
   for (const auto& [table, source] : sources) {
-    tables[table] = memory_.put(source, Arrangement::row_major(out_.dtype(source.regs[0]), source.layout.bits));
+    tables[table] = put_table(source);
     allocations.push_back(tables[table].allocation);
   }
   memory_.before_read(allocations);

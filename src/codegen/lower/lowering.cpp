@@ -92,6 +92,7 @@ void Lowering::open_rings() {
 }
 
 void Lowering::compute() {
+  put_constant_tables();
   for_each_block([&] { lower(kernel_.body); });
   if (!store_buffers_.empty()) BulkStore::drain(out_);
 }

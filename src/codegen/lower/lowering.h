@@ -118,9 +118,15 @@ class Lowering {
   // gather.cpp. `ops` are a gather and the rest of its region.
   std::vector<const ir::Op*> gathers_together(std::span<const ir::Op> ops) const;
   void lower_gathers(std::span<const ir::Op> ops);
+  /// Puts in shared memory, once and for good, the small tables of constants that loops gather from.
+  void put_constant_tables();
+  void lower_with_operands(ir::Value value);
+  SharedTile put_table(const Fragment& table);
 
   // Each in a file of its own.
   void lower_reduce(const ir::Op& op);
+  /// Nothing unless a matrix unit can make the sums of this `reduce`.
+  std::optional<Fragment> reduce_by_matrix_unit(const ir::Op& op);
   void lower_scan(const ir::Op& op);
   void lower_argsort(const ir::Op& op);
   void lower_scatter(const ir::Op& op);
@@ -173,7 +179,7 @@ class Lowering {
   Reg block_index_;  // The index of the block in the grid.
   Reg warpgroup_;    // This thread's, where warpgroups multiply.
   std::vector<std::map<ir::Value, std::vector<Fragment>>> scopes_;
-  std::map<ir::Value, SharedTile> shared_;
+  std::map<ir::Value, SharedTile> shared_, constant_tables_;
   std::set<ir::Value> placed_;                    // By `place_stages`.
   std::map<ir::Value, Regs> accumulators_;        // Their variables.
   std::set<int> buffers_read_, buffers_written_;  // Writable ones, since the last barrier that orders them.

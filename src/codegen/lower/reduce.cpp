@@ -4,7 +4,9 @@
 
 #include "codegen/lower/collective.h"
 #include "codegen/lower/lowering.h"
+#include "codegen/lower/row_products.h"
 #include "core/extent.h"
+#include "lang/dequantization.h"
 
 namespace tegula::codegen {
 namespace {
@@ -156,7 +158,30 @@ int operand_bit(int result_bit, const AxisBits& axis) {
 
 }  // namespace
 
+std::optional<Fragment> Lowering::reduce_by_matrix_unit(const ir::Op& op) {
+  const std::optional<Dtype> half = ir::half_of_terms(op);
+  const MatrixInstruction* mma = half ? row_product_instruction(block_.instructions, *half) : nullptr;
+  if (mma == nullptr) return {};
+  const ir::Value operand = op.operands[0];
+  const Layout& layout = layouts_[operand.id];
+  const std::int64_t terms = type(operand).shape.back();
+  if (type(operand).shape[0] == 1) {
+    if (!suits_row_products(layout, terms)) return {};
+    return sum_row_products(out_, *mma, nullptr, get(operand), terms);
+  }
+  const ir::Op* product = facts_.defined_by(operand, ir::Opcode::multiply);
+  const ir::Op* repeat = product != nullptr ? facts_.defined_by(product->operands[1], ir::Opcode::broadcast) : nullptr;
+  if (repeat == nullptr ||
+      type(repeat->operands[0]).shape != Shape{1, type(operand).shape[1], type(operand).shape[2], terms})
+    return {};
+  const Layout row = layout.to_inner(view_embedding(kernel_, *repeat));
+  if (!suits_row_products(row, terms) || !layout.in_registers(layout.bits - 1)) return {};
+  const Fragment matrix = get(product->operands[0], layout);
+  return sum_row_products(out_, *mma, &matrix, get(repeat->operands[0], row), terms);
+}
+
 void Lowering::lower_reduce(const ir::Op& op) {
+  if (std::optional<Fragment> sums = reduce_by_matrix_unit(op)) return set(op.result(), *std::move(sums));
   std::vector<Fragment> tiles;
   tiles.reserve(op.operands.size());
   for (const ir::Value operand : op.operands) tiles.push_back(get(operand, layouts_[op.operands[0].id]));

@@ -1,6 +1,8 @@
 #include <utility>
 
+#include "codegen/lower/row_products.h"
 #include "codegen/passes/passes.h"
+#include "core/extent.h"
 #include "lang/dequantization.h"
 
 namespace tegula::codegen {
@@ -15,13 +17,27 @@ const ir::Op* weights_of_one_row(const ir::Kernel& kernel, const Facts& facts, c
   return transpose != nullptr ? facts.defined_by(transpose->operands[0], Opcode::dequantize) : nullptr;
 }
 
-void expand(ir::Kernel& kernel, const Facts& facts, ir::Region& region) {
+/// The half precision of `row`, if a matrix unit can multiply it by the codes of `weights`.
+std::optional<Dtype> half_for_unit(const ir::Kernel& kernel, const Facts& facts, const Target& target, ir::Value row,
+                                   const ir::Dequantization& weights) {
+  const ir::Op* cast = facts.defined_by(row, Opcode::cast);
+  const Dtype dtype = kernel.type(cast != nullptr ? cast->operands[0] : row).dtype;
+  const Shape& words = kernel.type(weights.codes).shape;
+  const bool suits = row_product_instruction(target.matrix_instructions, dtype) != nullptr &&
+                     ir::fit_in_pairs(kernel, weights) && words[0] >= 8 && words[1] >= 32 &&
+                     element_count(words) == ceil_pow2(element_count(words));
+  return suits ? std::optional(dtype) : std::nullopt;
+}
+
+void expand(ir::Kernel& kernel, const Facts& facts, const Target& target, ir::Region& region) {
   for (ir::Op& op : std::exchange(region.ops, {})) {
-    for (ir::Region& inner : op.regions) expand(kernel, facts, inner);
+    for (ir::Region& inner : op.regions) expand(kernel, facts, target, inner);
     if (op.code == Opcode::dequantize) {
       ir::expand_dequantize(kernel, op, region.ops);
     } else if (const ir::Op* weights = weights_of_one_row(kernel, facts, op)) {
-      ir::expand_dequantized_dot(kernel, op, ir::Dequantization::of(*weights), region.ops);
+      const ir::Dequantization packed = ir::Dequantization::of(*weights);
+      ir::expand_dequantized_dot(kernel, op, packed, half_for_unit(kernel, facts, target, op.operands[0], packed),
+                                 region.ops);
     } else {
       region.ops.push_back(std::move(op));
     }
@@ -30,10 +46,10 @@ void expand(ir::Kernel& kernel, const Facts& facts, ir::Region& region) {
 
 }  // namespace
 
-void expand_dequantize(ir::Kernel& kernel) {
+void expand_dequantize(ir::Kernel& kernel, const Target& target) {
   if (!ir::has_dequantize(kernel)) return;
   const ir::Kernel original = kernel;
-  expand(kernel, Facts(original), kernel.body);
+  expand(kernel, Facts(original), target, kernel.body);
   ir::simplify(kernel);
 }
 

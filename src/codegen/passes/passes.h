@@ -11,7 +11,7 @@
 namespace tegula::codegen {
 
 /// Turns each `dequantize` into operations on words. In a product of one row, the scales stay outside the sums.
-void expand_dequantize(ir::Kernel& kernel);
+void expand_dequantize(ir::Kernel& kernel, const Target& target);
 
 /// Makes every extent a power of two, and turns slices and concatenations into gathers.
 void pad_tiles(ir::Kernel& kernel);
@@ -27,15 +27,19 @@ void expand_skinny_dots(ir::Kernel& kernel, Remarks& remarks);
 /// which they are. The passes below then find no branch.
 void skip_idle_steps(ir::Kernel& kernel, const Target& target);
 
+/// Where a loop dequantises the right operand of a product, makes that the left operand of the transposed product,
+/// which a matrix unit takes from registers.
+void swap_packed_operands(ir::Kernel& kernel, const Target& target);
+
 /// Puts the operands of each `dot` in shared memory, outside the loops that do not change them. A left operand that
-/// comes from another product stays in registers, if a matrix unit takes it.
+/// comes from another product, or is dequantised, stays in registers, if a matrix unit takes it.
 /// With `in_pieces`, so do the operands of products that threads multiply: they pass through shared memory a part of
 /// k at a time, which is slower and takes less room.
 void stage_operands(ir::Kernel& kernel, const ThreadBlock& block, bool in_pieces);
 
 /// In a loop, routes the loads that an operand is dequantised from through a `stage` and an `unstage`, so that they
-/// are pipelined as operands are.
-void stage_packed_loads(ir::Kernel& kernel, const ThreadBlock& block);
+/// are pipelined as operands are. With the hint `stages`, so are all the loads of a skinny product with packed weights.
+void stage_packed_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target);
 
 /// In a loop of warpgroups' products, does the same for single rows that a left operand is computed from, such as a
 /// number for each column of the scores. The threads then need no registers for them while they are on their way.

@@ -164,18 +164,24 @@ class Pipeliner {
     if (is_small(stage)) return "it is too small";
     if (!along || along->tile_axis != 1 || !std::ranges::all_of(access.axes, by_row))
       return "its rows are not contiguous";
-    if (facts_.aligned_run(access, dtype) * itemsize(dtype) != 16)
+    if (facts_.aligned_run(access, dtype) * itemsize(dtype) < (takes_short_copies(stage) ? 4 : 16))
       return "its rows are not known to be aligned to 16 bytes";
     if (facts_.constant(access.data) != 0) return "its fill is not zero";
     return is_scalar(access.mask) ? "" : "its mask is a tile";
   }
 
-  /// Packed tiles lie in swizzled panels, which start at 8 rows of 32 bytes.
+  /// Whether threads copy a packed tile for themselves, which they can do even for a few scales.
+  bool takes_short_copies(const ir::Op& stage) const {
+    return packed_.contains(stage.result()) && readers_.at(stage.result()) == MatrixUnit::none;
+  }
+
+  /// The producer's packed tiles lie in swizzled panels, which start at 8 rows of 32 bytes.
   bool is_small(const ir::Op& stage) const {
     const auto& [dtype, shape] = original_.type(stage.result());
     if (!packed_.contains(stage.result())) return shape[1] * itemsize(dtype) < 16;
     if (is_plain_row({dtype, shape})) return false;
-    return dtype == bool_ || shape.size() != 2 || shape[0] < 8 || shape[1] * itemsize(dtype) < 32;
+    if (dtype == bool_ || shape.size() != 2) return true;
+    return takes_short_copies(stage) ? shape[1] * itemsize(dtype) < 4 : shape[0] < 8 || shape[1] * itemsize(dtype) < 32;
   }
 
   const ir::Op* direct_load(const ir::Op& stage) const {

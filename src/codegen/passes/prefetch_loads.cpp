@@ -2,6 +2,7 @@
 // first. That cache is coherent, so nothing that is written in the meantime is missed.
 #include <algorithm>
 #include <map>
+#include <set>
 #include <utility>
 
 #include "codegen/concurrency.h"
@@ -40,6 +41,8 @@ class Prefetcher {
       if (op.code == Opcode::load || op.code == Opcode::fetch) {
         // What all blocks read was most likely just written, and is in the cache.
         if (!varies) continue;
+        // Each request holds its thread up, so a ring asks only for its first tile.
+        if (op.code == Opcode::fetch && !rings_.insert(op.text).second) continue;
         ir::Op& prefetch = prologue_.ops.emplace_back(copy_.clone(op));
         prefetch.code = Opcode::prefetch;
         prefetch.text.clear();
@@ -53,6 +56,7 @@ class Prefetcher {
   const Facts& facts_;
   Cloner copy_;
   ir::Region prologue_;
+  std::set<std::string> rings_;
   std::map<Value, bool> varies_;  // The values that follow from the arguments alone: whether they differ by block.
 };
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "codegen/passes/packed_operands.h"
 #include "codegen/passes/passes.h"
 #include "codegen/passes/rewrite.h"
 #include "core/bits.h"
@@ -21,6 +22,7 @@ class Stager {
         facts_(original_),
         block_(block),
         in_pieces_(in_pieces),
+        dequantised_(dequantised_in_registers(original_, facts_, block)),
         depths_(kernel.types.size()) {}
 
   void visit(ir::Region& region) {
@@ -47,7 +49,7 @@ class Stager {
     const auto operand = [&](int index) {
       const Value value = dot.operands[index];
       if (by_unit && index == 0 && facts_.follows_dot(value) && !block_.splits_columns(kernel_, dot)) return value;
-      if (by_unit && index == 0 && stays_in_registers(dot, *mma)) return value;
+      if (by_unit && index == 0 && (dequantised_.contains(dot.result()) || stays_in_registers(dot, *mma))) return value;
       if (by_unit && mma->needs_k_contiguous) return stage_along_k(value, index, out, dot.location);
       if (!by_unit && in_pieces_) return out.cast(value, wide);
       if (!by_unit && index == 1 && turns_in_registers(value, wide)) return stage_as_it_is(value, wide, dot.location);
@@ -114,6 +116,7 @@ class Stager {
   const Facts facts_;
   ThreadBlock block_;
   bool in_pieces_;
+  std::set<Value> dequantised_;
   std::vector<std::size_t> depths_;
   std::vector<ir::Region*> open_;
   std::map<std::pair<Value, Dtype>, Value> staged_;

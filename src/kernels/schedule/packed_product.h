@@ -1,9 +1,9 @@
 // The tiles of products with packed weights, on a target with threads.
 #pragma once
 
-#include <optional>
+#include <vector>
 
-#include "kernels/blocking.h"
+#include "kernels/schedule/product.h"
 #include "lang/packing.h"
 
 namespace tegula::kernels {
@@ -11,7 +11,14 @@ namespace tegula::kernels {
 /// How many weights have their codes in 16 bytes.
 std::int64_t weights_a_vector(const Packing& packing);
 
-/// The cheapest of a block for each row, and the tiles that a matrix unit takes. Nothing if neither suits the product.
-std::optional<ProductBlocking> packed_blocking(const ProductSizes& sizes, const Packing& packing, const Target& target);
+/// A block for each row, or the tiles that a matrix unit takes, with the fastest first. None if neither suits.
+std::vector<RankedBlocking> rank_packed_blockings(const ProductSizes& sizes, const Packing& packing,
+                                                  const Target& target);
+
+/// Whether it is faster to unpack the weights into memory once, and then to take the plain product.
+bool unpacks_first(const ProductSizes& sizes, const Packing& packing, const Target& target);
+
+/// Whether two such products that share their left operand do better in one launch, where each has narrower tiles.
+bool suits_sibling(ProductSizes sizes, const Packing& packing, const Target& target);
 
 }  // namespace tegula::kernels

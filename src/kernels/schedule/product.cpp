@@ -7,6 +7,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/schedule/cost.h"
+#include "kernels/schedule/row_product.h"
 #include "lang/accumulator.h"
 
 namespace tegula::kernels {
@@ -139,7 +140,8 @@ class Candidates {
 
   // Long runs along the contiguous axis of `b`, straight into registers.
   void add_skinny() {
-    const ProductBlocking tile = skinny_blocking();
+    const ProductBlocking tile =
+        ranks_rows(sizes_, {}, target_) ? rank_row_blockings(sizes_, {}, target_).front().blocking : skinny_blocking();
     Work work = work_of(tile);
     const std::int64_t weights = tile.n * tile.k * sizes_.products;
     work.registers = spare_registers + static_cast<int>((weights + tile.m * tile.k) / tile.hints.threads);

@@ -8,7 +8,9 @@
 #include "kernels/edges.h"
 #include "kernels/matmul.h"
 #include "kernels/schedule/cost.h"
+#include "kernels/schedule/packed_product.h"
 #include "kernels/schedule/product.h"
+#include "kernels/schedule/row_product.h"
 #include "lang/accumulator.h"
 #include "tensor/ops/launches.h"
 
@@ -44,6 +46,14 @@ std::optional<graph::Fused> find_prologue(const graph::Use& a, int bindings, con
   // What can follow the previous product is computed there, once.
   const auto is_epilogue = [&](int value) { return is_product(scheduler.facts(value).producer); };
   if (!fused.formula.reduces_rows() && std::ranges::any_of(fused.sole_loads, is_epilogue)) return {};
+  // A norm joins the launch of the norm before it.
+  const auto follows_norm = [&](const Operand& x) {
+    return std::holds_alternative<graph::ElementwiseRule>(scheduler.facts(x.slot).rule) &&
+           scheduler
+               .fuse({scheduler.whole(x.slot)}, {.bindings = bindings, .row_reductions = true, .force_roots = true})
+               .formula.reduces_rows();
+  };
+  if (fused.formula.reduces_rows() && std::ranges::any_of(fused.formula.memory(), follows_norm)) return {};
   return fused;
 }
 
@@ -103,6 +113,22 @@ void skip_casts(kernels::Matmul& problem, Dtype result, const Scheduler& schedul
   problem = std::move(narrow);
 }
 
+/// Where that pays, adds the launches that unpack packed weights, and makes the product a plain one.
+void unpack_weights(kernels::Matmul& problem, Scheduler& scheduler) {
+  if (!problem.packed) return;
+  const auto [packing, length] = *problem.packed;
+  kernels::ProductSizes sizes = problem.sizes(scheduler.target());
+  sizes.splits = 0;
+  if (!kernels::unpacks_first(sizes, packing, scheduler.target())) return;
+  Launches launches(scheduler);
+  for (Operand& b : problem.b) {
+    const Operand weights = launches.scratch(problem.a.dtype, {sizes.n, length});
+    launches.add("unpack", [&] { return kernels::unpack(kernels::transposed(b), packing, weights); });
+    b = kernels::transposed(weights);
+  }
+  problem.packed.reset();
+}
+
 /// Adds the launch in which blocks share each sum, and gives the arrays that hold their parts.
 std::vector<Operand> multiply_in_parts(const kernels::Matmul& problem, Shape shape, double flops,
                                        Scheduler& scheduler) {
@@ -154,40 +180,38 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
   const Target& target = scheduler.target();
   const auto [dtype, shape] = scheduler.type(op.results.front());
   const Operand a = scheduler.operand(op.inputs[0]);
-  auto [step, weights] = take_product(op, shape, {a}, scheduler, packed());
+  const kernels::Matmul alone{.a = a, .b = {scheduler.operand(op.inputs[1])}, .packed = packed(), .splits = 0};
+  const bool with_sibling = !alone.packed || kernels::suits_sibling(alone.sizes(target), alone.packed->packing, target);
+  auto [step, weights] = take_product(op, shape, {a}, scheduler, packed(), with_sibling);
   const kernels::Map epilogue = step.maps.front();
   kernels::Matmul problem{.a = a, .b = weights, .packed = packed(), .precision = precision_};
   const double terms = static_cast<double>(element_count(shape)) * a.shape.back() * weights.size();
   problem.reads_in_epilogue = std::ranges::any_of(epilogue.sources(), [&](const Operand& source) {
     return graph::layout_of(source).distinct_size() >= element_count(shape);
   });
-  bool skinny = kernels::is_skinny(shape.end()[-2]);
-  if (!packed()) {
-    skip_casts(problem, dtype, scheduler);
-    align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler, precision_);
-    kernels::ProductSizes sizes = problem.sizes(target);
-    sizes.splits = sizes.k < INT32_MAX / 2 ? 0 : 1;
-    if (const std::int64_t first = kernels::rows_of_first_launch(sizes, target);
-        first < sizes.m && sizes.splits == 0 && step.overwrites.empty()) {
-      add_rows(step, problem, {-2, 0, first}, dtype, scheduler);
-      return add_rows(std::move(step), problem, {-2, first, sizes.m}, dtype, scheduler);
-    }
-    const kernels::ProductBlocking best = kernels::choose_blocking(sizes, target);
-    problem.splits = best.splits;
-    skinny &= kernels::is_skinny(best.m);
-  } else {
-    skinny &= kernels::is_skinny(kernels::choose_blocking(problem.sizes(target), packed(), target).m);
+  if (!packed()) skip_casts(problem, dtype, scheduler);
+  unpack_weights(problem, scheduler);
+  if (!problem.packed) align_operands(problem.a, problem.b, shape.end()[-2], terms, scheduler, precision_);
+  kernels::ProductSizes sizes = problem.sizes(target);
+  sizes.splits = sizes.k < INT32_MAX / 2 ? 0 : 1;
+  if (const std::int64_t first = problem.packed ? sizes.m : kernels::rows_of_first_launch(sizes, target);
+      first < sizes.m && sizes.splits == 0 && step.overwrites.empty()) {
+    add_rows(step, problem, {-2, 0, first}, dtype, scheduler);
+    return add_rows(std::move(step), problem, {-2, first, sizes.m}, dtype, scheduler);
   }
+  const kernels::ProductBlocking best = kernels::choose_blocking(sizes, problem.packed, target);
+  problem.splits = best.splits;
+  const bool skinny = kernels::is_skinny(sizes.m) && kernels::is_skinny(best.m);
 
   if (problem.splits > 1) return add_split(std::move(step), problem, dtype, 2 * terms, scheduler);
 
-  std::vector<Operand> bound = kernels::weight_bindings(problem.b, packed());
+  std::vector<Operand> bound = kernels::weight_bindings(problem.b, problem.packed);
   for (const auto& arrays : {epilogue.sources(), epilogue.destinations()}) {
     bound.insert(bound.end(), arrays.begin(), arrays.end());
   }
   std::optional<kernels::Formula> prologue;
-  // Packed weights take so few bytes that beyond this, repeating the left operand's maths outweighs a launch.
-  const bool may_repeat = skinny && problem.a == a && (!packed() || terms <= 1 << 25);
+  const std::optional<Packing> packing = problem.packed ? std::optional(problem.packed->packing) : std::nullopt;
+  const bool may_repeat = skinny && problem.a == a && kernels::repays_prologue(sizes, packing, target);
   if (auto fused = may_repeat ? find_prologue(op.inputs[0], scheduler.bindings_left(bound), scheduler) : std::nullopt) {
     prologue = std::move(fused->formula);
     step.ops.insert(step.ops.end(), fused->ops.begin(), fused->ops.end());

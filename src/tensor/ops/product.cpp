@@ -72,7 +72,7 @@ struct AlignedCopy {
 }  // namespace
 
 ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vector<lang::Operand>& others,
-                         graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed) {
+                         graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed, bool with_sibling) {
   const int result = op.results.front();
   const lang::Operand weight = scheduler.operand(op.inputs[1]);
   const auto bindings_left = [&](const std::vector<lang::Operand>& weights) {
@@ -80,7 +80,7 @@ ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vec
     bound.insert(bound.end(), others.begin(), others.end());
     return scheduler.bindings_left(bound);
   };
-  if (const graph::Op* sibling = find_sibling(op, scheduler)) {
+  if (const graph::Op* sibling = with_sibling ? find_sibling(op, scheduler) : nullptr) {
     const std::vector<lang::Operand> both{weight, scheduler.operand(sibling->inputs[1])};
     std::optional<graph::Step> step =
         scheduler.take_reader({result, sibling->results.front()}, shape, bindings_left(both));

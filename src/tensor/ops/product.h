@@ -40,10 +40,11 @@ struct ProductStep {
   std::vector<lang::Operand> weights;
 };
 
-/// Takes what follows `op` into its launch, on tiles of `shape`. An earlier product joins it if the two differ only in
-/// their weights, and their results meet and are used nowhere else. The kernel binds `others` too.
+/// Takes what follows `op` into its launch, on tiles of `shape`. `with_sibling`, an earlier product joins it if the two
+/// differ only in their weights, and their results meet and are used nowhere else. The kernel binds `others` too.
 ProductStep take_product(const graph::Op& op, const Shape& shape, const std::vector<lang::Operand>& others,
-                         graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed = {});
+                         graph::Scheduler& scheduler, const std::optional<kernels::Packed>& packed = {},
+                         bool with_sibling = true);
 
 /// Where it pays, adds launches that copy operands whose rows are not whole aligned vectors, or lie the wrong way
 /// for the matrix unit, and puts the copies in their places.
