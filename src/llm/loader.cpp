@@ -124,6 +124,7 @@ class Loader::Reader {
   std::int64_t nbytes = 0;
   std::vector<State> states;
   std::optional<std::int64_t> short_context;
+  bool has_experts = false;
 
  private:
   /// Rearranging happens on the CPU, so that no device holds both forms.
@@ -160,6 +161,8 @@ std::int64_t Loader::nbytes() const { return reader_->nbytes; }
 const std::vector<State>& Loader::states() const { return reader_->states; }
 
 std::optional<std::int64_t> Loader::short_context() const { return reader_->short_context; }
+void Loader::declare_experts() const { reader_->has_experts = true; }
+bool Loader::has_experts() const { return reader_->has_experts; }
 
 void Loader::declare_short_context(std::int64_t length) const {
   if (reader_->short_context.value_or(length) != length) {

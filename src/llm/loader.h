@@ -82,6 +82,8 @@ class Loader {
   /// Notes that the layers' states are worthless once a text has more than `length` tokens.
   void declare_short_context(std::int64_t length) const;
   std::optional<std::int64_t> short_context() const;
+  void declare_experts() const;
+  bool has_experts() const;
 
  private:
   class Reader;

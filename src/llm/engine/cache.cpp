@@ -34,7 +34,7 @@ Cache::Cache(const Decoder& decoder, JitCache programs, const CacheLimits& limit
     : decoder_(&decoder),
       programs_(std::move(programs)),
       limits_(limits),
-      chunking_(decoder.device.target(), decoder.dtype, /*is_shared=*/is_paged()),
+      chunking_(decoder.device.target(), decoder.dtype, {.has_experts = decoder.has_experts, .is_shared = is_paged()}),
       page_tokens_(std::min(chunking_.narrowest(), 2 * smallest_page)),
       states_(decoder.states),
       tensors_(states_.size()),

@@ -15,15 +15,16 @@ constexpr std::int64_t narrowest_step = 16, narrow = 32, wide = 256;
 // With matrix units, a step of up to some hundred tokens takes little longer than reading the weights does. So the end
 // of a prompt is one step, and the rest is as wide as it takes for that reading not to count. Wider steps would only
 // take more memory and delay an interrupt. Without them, padding costs as much as tokens do.
-Chunking::Chunking(const Target& target, Dtype dtype, bool is_shared) {
-  if (target.hides_latency() && target.matrix_instruction(dtype, dtype) != nullptr) {
-    widths_ = {8 * wide, 4 * wide, 2 * wide, wide};
-  } else {
-    widths_ = {wide, narrow};
-  }
-  tokens_per_round_ = widest();
+Chunking::Chunking(const Target& target, Dtype dtype, const ChunkingOptions& options)
+    : widths_{wide, narrow}, tokens_per_round_(wide) {
+  if (!target.hides_latency() || target.matrix_instruction(dtype, dtype) == nullptr) return;
+  // An expert sees only a few of a chunk's tokens.
+  tokens_per_round_ = (options.has_experts ? 16 : 8) * wide;
+  widths_.clear();
   // Prompts share only whole chunks.
-  if (is_shared) std::erase_if(widths_, [](std::int64_t width) { return width > 2 * wide; });
+  for (std::int64_t width = tokens_per_round_ / (options.is_shared ? 4 : 1); width >= wide; width /= 2) {
+    widths_.push_back(width);
+  }
 }
 
 std::vector<Chunk> Chunking::cut(std::int64_t length) const {

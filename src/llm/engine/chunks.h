@@ -15,11 +15,15 @@ struct Chunk {
   friend bool operator==(const Chunk&, const Chunk&) = default;
 };
 
+struct ChunkingOptions {
+  bool has_experts = false;
+  bool is_shared = false;  ///< Several sequences run at once.
+};
+
 /// Each chunk starts at a multiple of its width, so prompts that start alike are cut alike.
 class Chunking {
  public:
-  /// `is_shared` says that several sequences run at once.
-  Chunking(const Target& target, Dtype dtype, bool is_shared = false);
+  Chunking(const Target& target, Dtype dtype, const ChunkingOptions& options = {});
 
   /// The last one may reach past the end.
   std::vector<Chunk> cut(std::int64_t length) const;

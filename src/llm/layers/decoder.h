@@ -46,6 +46,7 @@ struct Decoder {
 
   /// With longrope, a text of more tokens than this has other positions, so one that grows past it is read again.
   std::optional<std::int64_t> short_context;
+  bool has_experts = false;
   /// What the layers have declared, by slot.
   std::vector<State> states;
   std::int64_t nbytes = 0;

@@ -89,6 +89,7 @@ Tensor Experts::operator()(const Tensor& x, const TopK& chosen) const {
 }
 
 Experts load_experts(const Loader& layer, const Config& config, const MixtureSettings& settings) {
+  layer.declare_experts();
   const std::int64_t hidden = config.hidden_size, inner = settings.mlp_size;
   Experts experts{.combine = [activation = config.activation](const Tensor& gate, const Tensor& up) {
     return activation(gate) * up;

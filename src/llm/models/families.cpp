@@ -83,6 +83,7 @@ Decoder load_decoder(Family family, const Loader& loader) {
   loader.refuse_unused();
   decoder.states = loader.states();
   decoder.short_context = loader.short_context();
+  decoder.has_experts = loader.has_experts();
   decoder.nbytes = loader.nbytes();
   return decoder;
 }

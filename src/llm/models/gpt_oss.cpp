@@ -33,6 +33,7 @@ void load_from_transformers(const Loader& layer, const Config& config, const Mix
 }
 
 Experts load_biased_experts(const Loader& layer, const Config& config, const MixtureSettings& settings) {
+  layer.declare_experts();
   Experts experts;
   if (layer.is_gguf()) {
     experts = load_experts(layer, config, settings);
