@@ -5,6 +5,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "tegula/control_flow.h"
+#include "tensor/transforms/activations.h"
 
 namespace tegula::python {
 namespace {
@@ -106,6 +107,8 @@ void bind_transforms(nb::module_& module) {
       "function"_a, "primals"_a, "tangents"_a, WithoutGil());
   module.def("_vmap", vmap, "function"_a, "arguments"_a, "in_axes"_a, WithoutGil());
   module.def("_custom_vjp", custom_vjp, "function"_a, "derivative"_a, "arguments"_a, "name"_a, WithoutGil());
+  module.def("_activations", tensor::activations, "results"_a, "gradients"_a, WithoutGil());
+  module.def("_substitute", tensor::substitute, "tensors"_a, "originals"_a, "saved"_a, WithoutGil());
   module.def("_stop_gradient", stop_gradient, "x"_a);
   bind_control_flow(module);
 }

@@ -10,6 +10,7 @@ dependencies:
   - openai
   - ruff
   - mypy
+  - peft
   - pytest
   - pytest-xdist
   - pytorch-cpu

@@ -52,6 +52,22 @@ def test_first_and_second_derivatives_agree_with_differences(place):
     assert torch.autograd.gradgradcheck(wrapped, inputs)
 
 
+def test_the_backward_pass_does_not_repeat_the_forward_one(place):
+    def network(x, w):
+        return tg.tanh(tg.tanh(x @ w) @ w.T)
+
+    x, w = draw(place, (8, 8), (8, 8))
+    want = torch.autograd.grad(((x @ w).tanh() @ w.T).tanh().sum(), x)
+    wrapped = tg.torch.wrap(network)
+    loss, got = wrapped(x, w.detach()).sum(), []
+    with torch.autograd.set_multithreading_enabled(False):
+        launches = tg.profile(lambda: got.extend(torch.autograd.grad(loss, x))).launches
+    assert sum(launch.flops for launch in launches) == 2 * 2 * 8**3
+    assert_close(got, list(want))
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: x.mT.contiguous(), lambda x: x.mT):
+        assert_close(torch.autograd.grad(wrapped(x, w.detach()).sum(), x), want)
+
+
 def test_a_kernel_with_its_own_derivative(place):
     @tl.kernel
     def floor_kernel(x, y):

@@ -7,6 +7,7 @@
 #include "core/extent.h"
 #include "onnx/operators.h"
 #include "tegula/ops.h"
+#include "tegula/ops/layers.h"
 
 namespace tegula::onnx {
 namespace {
@@ -59,9 +60,9 @@ std::vector<Window> windows(const Call& call, const Tensor& x, const Shape& size
   return all;
 }
 
-std::vector<Window> filter_windows(const Call& call, const Tensor& x, const Tensor& w) {
+std::vector<Window> filter_windows(const Call& call, const Tensor& x, const Tensor& w, int most_axes) {
   require_rank(w, 3);
-  if (w.ndim() > 4) refuse("a convolution over ", w.ndim() - 2, " axes");
+  if (w.ndim() - 2 > most_axes) refuse("a convolution over ", w.ndim() - 2, " axes");
   return windows(call, x, {w.shape().begin() + 2, w.shape().end()});
 }
 
@@ -80,7 +81,7 @@ Values convolve(Call& call) {
 
 Values convolve_transposed(Call& call) {
   const Tensor x = call[0], w = call[1];
-  std::vector<Window> all = filter_windows(call, x, w);
+  std::vector<Window> all = filter_windows(call, x, w, 2);
   Integers extra = per_axis(call, "output_padding", all.size(), 0);
   const Integers wanted = per_axis(call, "output_shape", all.size(), 0);
   for (std::size_t i = 0; i < all.size() && (call.has("output_shape") || keeps_length(call)); ++i) {
@@ -251,10 +252,19 @@ constexpr Operator rows[] = {
 }  // namespace
 
 Tensor convolution(const Call& call, const Tensor& x, const Tensor& w, const std::optional<Tensor>& bias) {
-  const std::vector<Window> all = filter_windows(call, x, w);
+  const std::vector<Window> all = filter_windows(call, x, w, 3);
   const Window &a = all.front(), &b = all.back();
   const std::int64_t groups = call.integer("group", 1);
   if (all.size() == 1) return conv1d(x, w, {bias, a.stride, a.padding(), a.dilation, groups});
+  if (all.size() == 3) {
+    const Window& middle = all[1];
+    return conv3d(x, w,
+                  {bias,
+                   {a.stride, middle.stride, b.stride},
+                   {a.padding(), middle.padding(), b.padding()},
+                   {a.dilation, middle.dilation, b.dilation},
+                   groups});
+  }
   return conv2d(x, w, {bias, {a.stride, b.stride}, {a.padding(), b.padding()}, {a.dilation, b.dilation}, groups});
 }
 

@@ -3,6 +3,7 @@
 
 #include "onnx/operators.h"
 #include "tegula/ops.h"
+#include "tegula/ops/layers.h"
 
 namespace tegula::onnx {
 namespace {
@@ -77,23 +78,20 @@ Values rms_normalization(Call& call) {
   return {astype(reshape(y, x.shape()) * call[1], call[1].dtype())};
 }
 
-Tensor per_channel(const Call& call, int input) { return along(wide(call[input]), 1, call[0].ndim()); }
-
 Values normalise_groups(const Call& call, std::int64_t groups, bool has_parameters_per_group) {
   const Tensor x = call[0];
-  require(groups > 0 && x.shape(1) % groups == 0, x.shape(1), " channels do not make ", groups, " groups");
-  const Tensor rows = reshape(stashed(call, x), {x.shape(0), groups, extent_of(x.shape(), 1, x.ndim()) / groups});
-  Tensor y = layer_norm(rows, {.eps = epsilon(call)});
-  if (!has_parameters_per_group) y = reshape(y, x.shape());
-  return {reshape(astype(y * along(call[1], 1, y.ndim()) + along(call[2], 1, y.ndim()), x.dtype()), x.shape())};
+  const auto per_channel = [&](const Tensor& parameter) {
+    if (!has_parameters_per_group || groups <= 0) return parameter;
+    return reshape(broadcast_to(expand_dims(parameter, 1), {groups, x.shape(1) / groups}), {-1});
+  };
+  return {astype(group_norm(stashed(call, x), groups, {per_channel(call[1]), per_channel(call[2]), epsilon(call)}),
+                 x.dtype())};
 }
 
 Values batch_normalization(Call& call) {
   if (call.flag("training_mode")) refuse("training_mode=1");
-  const Tensor x = call[0];
-  require_rank(x, 2);
-  const Tensor factor = per_channel(call, 1) * rsqrt(per_channel(call, 4) + epsilon(call));
-  return {astype((wide(x) - per_channel(call, 3)) * factor + per_channel(call, 2), x.dtype())};
+  return {
+      batch_norm(call[0], {.mean = call[3], .var = call[4], .weight = call[1], .bias = call[2], .eps = epsilon(call)})};
 }
 
 Values lp_normalization(Call& call) {

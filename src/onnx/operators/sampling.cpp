@@ -5,11 +5,10 @@
 
 #include "onnx/operators.h"
 #include "tegula/ops.h"
+#include "tensor/ops/resampling.h"
 
 namespace tegula::onnx {
 namespace {
-
-constexpr double max_table_size = 1 << 24;
 
 struct Stretch {
   int axis = 0;
@@ -59,49 +58,11 @@ double nearest(const std::string& mode, double source) {
   return mode == "floor" ? std::floor(source) : std::ceil(source);
 }
 
-/// Keys's kernel up to a distance of 1, and from there to 2.
-template <class Number>
-Number cubic_weight(const Number& distance, bool is_near, double a) {
-  if (is_near) return ((a + 2) * distance - (a + 3)) * distance * distance + 1;
-  return a * (((distance - 5) * distance + 8) * distance - 4);
-}
-
-Tensor take_clamped(const Tensor& x, int axis, const std::vector<double>& positions, const Shape& shape) {
-  Integers indices;
-  indices.reserve(positions.size());
-  const auto last = static_cast<double>(x.shape(axis) - 1);
-  for (const double at : positions) indices.push_back(static_cast<std::int64_t>(at > 0 ? std::min(at, last) : 0));
-  return take(x, asarray(indices, shape, {int32, x.device()}), {.axis = axis, .mode = IndexMode::drop});
-}
-
-Tensor interpolate(const Call& call, const Tensor& x, const Stretch& stretch, const std::vector<double>& sources) {
+tensor::ResamplingFilter filter_of(const Call& call, const Stretch& stretch) {
   const std::string mode = call.text("mode");
   if (mode != "linear" && mode != "cubic") refuse("mode=", mode);
-  const double squeeze = call.flag("antialias") && stretch.to > 0 ? std::min(stretch.scale, 1.0) : 1;
-  const double radius = std::ceil((mode == "cubic" ? 2 : 1) / squeeze);
-  if (2 * radius * static_cast<double>(stretch.to) > 4 * max_table_size) refuse("shrinking an axis of ", stretch.from);
-  const auto reach = static_cast<std::int64_t>(radius);
-  const double a = call.real("cubic_coeff_a", -0.75);
-  const bool excludes = call.flag("exclude_outside");
-
-  std::vector<double> positions, weights;
-  for (const double source : sources) {
-    for (std::int64_t tap = 1 - reach; tap <= reach; ++tap) {
-      const double at = positions.emplace_back(std::floor(source) + static_cast<double>(tap));
-      const double distance = std::abs(at - source) * squeeze;
-      const double weight =
-          mode == "cubic" ? cubic_weight(std::min(distance, 2.0), distance <= 1, a) : std::max(1 - distance, 0.0);
-      weights.push_back(excludes && (at < 0 || at >= static_cast<double>(stretch.from)) ? 0 : weight);
-    }
-    const std::span own = std::span(weights).last(2 * reach);
-    const double total = std::accumulate(own.begin(), own.end(), 0.0);
-    for (double& weight : own) weight /= total == 0 ? 1 : total;
-  }
-  Shape shape{stretch.to, 2 * reach};
-  const Tensor taps = take_clamped(x, stretch.axis, positions, shape);
-  shape.resize(taps.ndim() - stretch.axis, 1);
-  const Tensor factors = asarray(weights, shape, {x.dtype() == float64 ? float64 : float32, x.device()});
-  return sum(taps * factors, {.axis = stretch.axis + 1});
+  return {mode == "cubic", call.real("cubic_coeff_a", -0.75), call.flag("antialias") ? std::min(stretch.scale, 1.0) : 1,
+          call.flag("exclude_outside")};
 }
 
 std::vector<Stretch> stretches(Call& call) {
@@ -135,7 +96,7 @@ std::vector<Stretch> stretches(Call& call) {
     Stretch& stretch = all[i];
     const float scaled = static_cast<float>(stretch.scale) * static_cast<float>(stretch.from);
     const double length = stretch.follows_size ? given[i] : has_sizes ? std::round(scaled) : scaled;
-    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && length >= 0 && length <= max_table_size,
+    require(std::isfinite(stretch.scale) && stretch.scale >= 0 && length >= 0 && length <= tensor::max_resampled_extent,
             "cannot scale axis ", stretch.axis, " of ", shape, " by ", stretch.scale);
     stretch.to = static_cast<std::int64_t>(length);
   }
@@ -168,10 +129,10 @@ Values resize(Call& call) {
     }
     if (picks || stretch.to == 0) {
       for (double& source : sources) source = nearest(rounding, source);
-      x = take_clamped(x, stretch.axis, sources, {stretch.to});
+      x = tensor::take_clamped(x, stretch.axis, sources, {stretch.to});
     } else {
       if (!is_floating(dtype)) refuse("interpolating ", dtype);
-      x = interpolate(call, x, stretch, sources);
+      x = tensor::resample(x, stretch.axis, sources, filter_of(call, stretch));
     }
   }
   return {astype(outside ? where(*outside, call.real("extrapolation_value", 0), x) : x, dtype)};
@@ -206,7 +167,7 @@ std::vector<Tap> grid_taps(const Call& call, const Tensor& coordinates, std::int
   std::vector<Tap> taps;
   for (const int step : {-1, 0, 1, 2}) {
     const Tensor at = floor(source) + step;
-    taps.push_back(tap(brought_inside(at), cubic_weight(abs(at - source), step == 0 || step == 1, -0.75)));
+    taps.push_back(tap(brought_inside(at), tensor::cubic_weight(abs(at - source), step == 0 || step == 1, -0.75)));
   }
   return taps;
 }

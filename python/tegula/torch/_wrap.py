@@ -1,4 +1,4 @@
-"""Tegula's functions as PyTorch's operators. This module, and PyTorch with it, is imported when it is first used."""
+"""Tegula's functions as PyTorch's operators."""
 
 import functools
 import itertools
@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 
 import torch
 from torch.autograd import forward_ad
-from torch.utils import dlpack
 
-from . import _core
-from ._arrays import follow_torch, from_dlpack
-from ._captures import Captures
-from ._core import Device, Dtype, ErrorCode, Tensor
-from ._error import Error
-from ._jit import _RESULT_LEAVES, _Call, _Trace, jit
-from ._numbers import Number
-from ._transforms import vjp
-from ._tree import Structure, flatten, unflatten
+from .. import _core
+from .._arrays import follow_torch, from_dlpack
+from .._captures import Captures
+from .._core import Dtype, ErrorCode, Tensor
+from .._error import Error
+from .._jit import _RESULT_LEAVES, _Call, _Trace, jit
+from .._numbers import Number
+from .._transforms import vjp
+from .._tree import Structure, flatten, unflatten
+from ._memory import borrow, copy_into, device_at, our_dtype, resolved, run_into, torch_dtype
+from ._table import is_float, lowers
 
-__all__ = ["wrap"]
-
+_CALLER = "torch.wrap"
 _NUMBERS = (int, float, torch.SymInt, torch.SymFloat, torch.SymBool)
 _LEAVES = (torch.Tensor, *_NUMBERS)
 _PLAIN = {torch.Tensor, torch.nn.Parameter, int, float, bool}
@@ -40,11 +40,8 @@ class _Results(NamedTuple):
 
 
 def _type_of(x: torch.Tensor) -> _Type:
-    name = str(x.dtype).removeprefix("torch.")
-    if name not in Dtype.__members__:
-        raise Error(ErrorCode.unsupported, f"torch.wrap: no dtype holds elements of {x.dtype}")
     # A program serves one shape, so `torch.compile` must specialise on it too.
-    return _Type(tuple(int(extent) for extent in x.shape), Dtype[name])
+    return _Type(tuple(int(extent) for extent in x.shape), our_dtype(_CALLER, x.dtype))
 
 
 def _example(number: Any) -> float:
@@ -52,43 +49,10 @@ def _example(number: Any) -> float:
     return False if isinstance(number, bool | torch.SymBool) else 0 if isinstance(number, int | torch.SymInt) else 0.0
 
 
-def _torch_dtype(dtype: Dtype) -> torch.dtype:
-    found: torch.dtype = getattr(torch, dtype.name)
-    return found
-
-
-@functools.cache
-def _device_at(place: torch.device) -> tuple[Device, int | None]:
-    """Ours, with its stream if it has one."""
-    if place.type not in ("cpu", "cuda"):
-        raise Error(ErrorCode.unsupported, f"torch.wrap: no back end has the memory of {place}")
-    device = _core.device("cpu" if place.type == "cpu" else str(place))
-    return device, _core._dlpack_stream(device)
-
-
-def _borrow(x: torch.Tensor, device: Device) -> Tensor:
-    """For work that is in order with the current stream."""
-    try:
-        borrowed = _core._borrow(torch._C._to_dlpack(x), device, False)
-    except Error:
-        _type_of(x)  # Which names a dtype that we lack.
-        raise
-    if borrowed is None:
-        raise Error(ErrorCode.invalid_argument, f"torch.wrap: the tensors are on {device.name} and on {x.device}")
-    return borrowed
-
-
-def _copy_out(x: Tensor) -> torch.Tensor:
-    with torch.cuda.device(x.__dlpack_device__()[1] if x.device.name != "cpu" else -1):
-        copy = dlpack.from_dlpack(x).clone(memory_format=torch.contiguous_format)
-        from_dlpack(copy)  # Borrowing makes our stream wait for the copy, before it can use the memory of `x` again.
-    return copy
-
-
-class _Operator:
+class Operator:
     """A function of tensors and numbers, in two lists. PyTorch's graphs can hold no function, and know it by name."""
 
-    by_name: weakref.WeakValueDictionary[str, "_Operator"] = weakref.WeakValueDictionary()
+    by_name: weakref.WeakValueDictionary[str, "Operator"] = weakref.WeakValueDictionary()
 
     def __init__(self, title: str, function: Callable[[list[Tensor], list[Tensor]], Any]) -> None:
         # PyTorch keeps compiled graphs on disk, where no other process's function may have this name.
@@ -97,6 +61,7 @@ class _Operator:
         self._compiled = jit(lambda *leaves: self._of_leaves(leaves))
         self._outputs: weakref.WeakKeyDictionary[_Trace, list[tuple[Any, torch.dtype]]] = weakref.WeakKeyDictionary()
         self.backward = functools.cache(self._backward)
+        self.saving = functools.cache(self._saving)
         self._title = title
         self.__wrapped__ = function  # Through which `jit` finds what it captures.
         self._trace = functools.lru_cache(_MOST_KEPT, typed=True)(self._find_results)
@@ -118,30 +83,25 @@ class _Operator:
     def run(self, tensors: Sequence[torch.Tensor], numbers: Sequence[float]) -> tuple[list[torch.Tensor], Structure]:
         """PyTorch may write to the results, and use them on any stream, so they lie in memory of its own."""
         place = tensors[0].device
-        device, our_stream = _device_at(place)
-        tensors = [x.detach().clone() if x.is_neg() or x._is_zerotensor() else x for x in tensors]
-        leaves = [*[_borrow(x, device) for x in tensors], *numbers]
+        device, our_stream = device_at(_CALLER, place)
+        tensors = list(map(resolved, tensors))
+        leaves = [*[borrow(_CALLER, x, device) for x in tensors], *numbers]
         found = self._compiled._find_trace(_Call(leaves, [], (None,) * len(leaves), None))
         if found is None:  # A transform of Tegula's encloses the call, and may keep what it meets.
             if our_stream is not None:
-                follow_torch("torch.wrap", place.index, our_stream)
+                follow_torch(_CALLER, place.index, our_stream)
             results, structure = self._flat([from_dlpack(x.detach()) for x in tensors], list(map(Number, numbers)))
-            return [_copy_out(x) for x in results], structure
+            return [copy_into(tensors[0].new_empty(x.shape, dtype=torch_dtype(x.dtype)), x) for x in results], structure
 
         trace, values = found
         types = self._outputs.get(trace)
         if types is None:
             types = self._outputs[trace] = [
-                (shape, _torch_dtype(dtype)) for shape, dtype in trace.program.result_types()
+                (shape, torch_dtype(dtype)) for shape, dtype in trace.program.result_types()
             ]
         outputs = [torch.empty(shape, dtype=dtype, device=place) for shape, dtype in types]
-        stream = 0 if our_stream is None else follow_torch("torch.wrap", place.index, our_stream)
-        rest = trace.program.run_into(values, [_borrow(x, device) for x in outputs])
-        if stream:
-            _core._precede(device, stream)
-        return [
-            x if result is None else _copy_out(result) for x, result in zip(outputs, rest, strict=True)
-        ], trace.structure
+        run_into(_CALLER, trace.program, values, outputs, place, device, our_stream)
+        return outputs, trace.structure
 
     def _of_leaves(self, leaves: Sequence[Any]) -> Any:
         count = sum(type(x) is Tensor for x in leaves)
@@ -163,20 +123,45 @@ class _Operator:
         jit(note).explain([_core.zeros(shape, dtype=dtype, device=device) for shape, dtype in types], list(numbers))
         return found[0]
 
-    def _backward(self, wanted: tuple[bool, ...], given: tuple[bool, ...]) -> "_Operator":
-        """From the inputs and the cotangents of the results that are `given`, to those of the inputs `wanted`."""
+    def _vjp(
+        self, inputs: list[Tensor], numbers: list[Tensor], wanted: Sequence[bool], given: Sequence[bool] | None
+    ) -> tuple[Any, ...]:
+        """Of the results that are `given`, or else of all floats. Beside them come all results, and their structure."""
+
+        def of_wanted(*chosen: Tensor) -> Any:
+            rest = iter(chosen)
+            merged = [next(rest) if is_wanted else x for x, is_wanted in zip(inputs, wanted, strict=True)]
+            results, structure = self._flat(merged, numbers)
+            return _chosen(results, given or [is_float(x.dtype) for x in results]), (results, structure)
+
+        return vjp(of_wanted, *_chosen(inputs, wanted), has_aux=True)
+
+    def _with_activations(
+        self, inputs: list[Tensor], numbers: list[Tensor], wanted: Sequence[bool]
+    ) -> tuple[Any, list[Tensor]]:
+        try:
+            floats, pullback, (results, structure) = self._vjp(inputs, numbers, wanted, None)
+            activations = _core._activations(results, pullback([_core.ones_like(x) for x in floats]))
+        except Error:  # What has no derivative matters only if a backward pass reaches it.
+            (results, structure), activations = self._flat(inputs, numbers), []
+        return unflatten(structure, iter(results)), activations
+
+    def _saving(self, wanted: tuple[bool, ...]) -> "Operator":
+        """Gives a pair: the results, and what the derivative by the inputs `wanted` should not compute again."""
+        return Operator(self._title, lambda tensors, numbers: self._with_activations(tensors, numbers, wanted))
+
+    def _backward(self, wanted: tuple[bool, ...], given: tuple[bool, ...]) -> "Operator":
+        """From the inputs, the cotangents of the results that are `given`, and perhaps the activations."""
 
         def pull_back(tensors: list[Tensor], numbers: list[Tensor]) -> Any:
-            inputs, cotangents = tensors[: len(wanted)], tensors[len(wanted) :]
+            count = len(wanted) + sum(given)
+            inputs, cotangents, saved = tensors[: len(wanted)], tensors[len(wanted) : count], tensors[count:]
+            gradients = self._vjp(inputs, numbers, wanted, given)[1](cotangents)
+            if not saved:
+                return gradients
+            return _core._substitute(gradients, self._with_activations(inputs, numbers, wanted)[1], saved)
 
-            def of_wanted(*chosen: Tensor) -> list[Tensor]:
-                rest = iter(chosen)
-                merged = [next(rest) if is_wanted else x for x, is_wanted in zip(inputs, wanted, strict=True)]
-                return _chosen(self._flat(merged, numbers)[0], given)
-
-            return vjp(of_wanted, *_chosen(inputs, wanted))[1](cotangents)
-
-        return _Operator(f"{self._title}_backward", pull_back)
+        return Operator(f"{self._title}_backward", pull_back)
 
 
 def _chosen[Item](items: Sequence[Item], flags: Sequence[bool]) -> list[Item]:
@@ -191,31 +176,46 @@ def _chosen[Item](items: Sequence[Item], flags: Sequence[bool]) -> list[Item]:
     tags=[torch.Tag.cudagraph_unsafe],
 )
 def _call(name: str, tensors: list[torch.Tensor], numbers: list[float]) -> list[torch.Tensor]:
-    return _Operator.by_name[name].run(tensors, numbers)[0]
+    return Operator.by_name[name].run(tensors, numbers)[0]
 
 
 @_call.register_fake
 def _(name: str, tensors: list[torch.Tensor], numbers: list[float]) -> list[torch.Tensor]:
-    types = _Operator.by_name[name].results(tensors, numbers).types
-    return [tensors[0].new_empty(shape, dtype=_torch_dtype(dtype)) for shape, dtype in types]
+    types = Operator.by_name[name].results(tensors, numbers).types
+    return [tensors[0].new_empty(shape, dtype=torch_dtype(dtype)) for shape, dtype in types]
+
+
+@lowers("tegula.call")
+def _inline(name: str, tensors: list[Tensor], numbers: list[float]) -> list[Tensor]:
+    """Under our own back end a call is part of the graph's program."""
+    return Operator.by_name[name]._flat(list(map(_core.contiguous, tensors)), list(map(Number, numbers)))[0]
+
+
+class _Forward(NamedTuple):
+    operator: Operator
+    numbers: list[Any]
+    run: Callable[[], list[torch.Tensor]]  # Gives the results, and then the activations.
+    activations: int
+
+
+def _strides(tensors: Sequence[torch.Tensor]) -> list[tuple[int, ...]]:
+    return [x.stride() for x in tensors]
 
 
 class _Apply(torch.autograd.Function):
-    """Keeps only the inputs. The backward operator computes again whatever else it needs."""
-
     @staticmethod
-    def forward(
-        ctx: Any, operator: _Operator, numbers: list[Any], outputs: list[torch.Tensor] | None, *tensors: torch.Tensor
-    ) -> Any:
-        """`outputs` are the results, if they have been computed."""
-        ctx.operator, ctx.numbers, ctx.captures = operator, numbers, operator.captures()
-        ctx.save_for_backward(*tensors)
+    def forward(ctx: Any, call: _Forward, *tensors: torch.Tensor) -> Any:
+        ctx.operator, ctx.numbers, ctx.captures = call.operator, call.numbers, call.operator.captures()
+        outputs = call.run()
+        count = len(outputs) - call.activations
+        ctx.strides = call.activations and _strides(tensors)
+        ctx.save_for_backward(*tensors, *outputs[count:])
         ctx.set_materialize_grads(False)
-        return tuple(_call(operator.name, list(tensors), numbers) if outputs is None else outputs)
+        return tuple(outputs[:count])
 
     @staticmethod
     def backward(ctx: Any, *cotangents: torch.Tensor | None) -> Any:
-        wanted = ctx.needs_input_grad[3:]
+        wanted = ctx.needs_input_grad[1:]
         given = tuple(cotangent is not None for cotangent in cotangents)
         if not any(given):
             return (None,) * len(ctx.needs_input_grad)
@@ -223,9 +223,14 @@ class _Apply(torch.autograd.Function):
             raise Error(
                 ErrorCode.invalid_argument, f"torch.wrap: '{path}' has changed since the forward pass; pass it in"
             )
-        tensors = [*ctx.saved_tensors, *_chosen(cotangents, given)]
+        saved = ctx.saved_tensors
+        inputs, activations = saved[: len(wanted)], saved[len(wanted) :]
+        # A second derivative must follow the activations back, and inputs that a hook lays out anew may have others.
+        if activations and (torch.is_grad_enabled() or _strides(inputs) != ctx.strides):
+            activations = ()
+        tensors = [*inputs, *_chosen(cotangents, given), *activations]
         found = iter(_invoke(ctx.operator.backward(wanted, given), tensors, ctx.numbers)[0])
-        return None, None, None, *(next(found) if is_wanted else None for is_wanted in wanted)
+        return None, *(next(found) if is_wanted else None for is_wanted in wanted)
 
 
 _apply: Callable[..., tuple[torch.Tensor, ...]] = _Apply.apply
@@ -246,16 +251,27 @@ def _is_watched(tensors: Sequence[torch.Tensor], numbers: Sequence[Any]) -> bool
 
 
 def _invoke(
-    operator: _Operator, tensors: Sequence[torch.Tensor], numbers: list[Any]
+    operator: Operator, tensors: Sequence[torch.Tensor], numbers: list[Any]
 ) -> tuple[Sequence[torch.Tensor], Structure]:
     """PyTorch's dispatcher and autograd each take longer than a launch, so it goes through them only where it must."""
-    if _is_watched(tensors, numbers):
-        structure = operator.results(tensors, numbers).structure
-        return _apply(operator, numbers, None, *tensors), structure
-    outputs, structure = operator.run(tensors, numbers)
-    if torch.is_grad_enabled() and torch._C._any_requires_grad(tensors):
-        return _apply(operator, numbers, outputs, *tensors), structure
-    return outputs, structure
+    is_watched = _is_watched(tensors, numbers)
+    is_recorded = torch.is_grad_enabled() and torch._C._any_requires_grad(tensors)
+    if not is_watched and not is_recorded:
+        return operator.run(tensors, numbers)
+    # A tracer learns the results' types from dense inputs and from stand-ins for the numbers. The activations of the
+    # real ones might differ.
+    saves = is_recorded and not (is_watched and (numbers or not all(x.is_contiguous() for x in tensors)))
+    chosen = operator.saving(tuple([x.requires_grad for x in tensors])) if saves else operator
+    run: Callable[[], list[torch.Tensor]]
+    structure: Any
+    if is_watched:
+        structure = chosen.results(tensors, numbers).structure
+        run = functools.partial(_call, chosen.name, list(tensors), numbers)
+    else:
+        outputs, structure = chosen.run(tensors, numbers)
+        run = outputs.copy
+    structure, activations = (structure.children[0], len(structure.children[1].children)) if saves else (structure, 0)
+    return _apply(_Forward(operator, numbers, run, activations), *tensors), structure
 
 
 def _autocast(x: torch.Tensor) -> torch.Tensor:
@@ -272,14 +288,14 @@ def wrap(function: Callable[..., Any], /, *, autocast: bool = True) -> Callable[
     """
     title = getattr(function, "__name__", "function")
     # Compiled graphs may name any of them for as long as the function lives.
-    operators: dict[Hashable, _Operator] = {}
+    operators: dict[Hashable, Operator] = {}
 
-    def operator_for(positional: tuple[Structure, ...], named: Structure, is_tensor: Sequence[bool]) -> _Operator:
+    def operator_for(positional: tuple[Structure, ...], named: Structure, is_tensor: Sequence[bool]) -> Operator:
         def flat(tensors: list[Tensor], numbers: list[Tensor]) -> Any:
             rest = iter(numbers), iter(tensors)
             return _Call([], [], positional, named).apply(function, [next(rest[kind]) for kind in is_tensor])
 
-        return _Operator(title, flat)
+        return Operator(title, flat)
 
     @functools.wraps(function, updated=())
     def wrapped(*args: Any, **kwargs: Any) -> Any:
