@@ -329,18 +329,12 @@ void Evaluator::reduce_rows(const Window& window) {
     const Terms terms = [&](const Window& part) { return Pass(*this, part).get(formula_.terms[i].arguments.front()); };
     known_[i].emplace(row_result(row->reducer, window, formula_.shape.back(), terms, [&](const Reducer& reducer) {
       std::vector<Tile> totals = reducer.identity_tiles(window.extent);
-      const auto take_in = [&](const Tile& column, const std::optional<Tile>& length) {
+      for (const Tile column : lang::range(0, lang::index_parameter(formula_.shape.back()), window.extent.back())) {
         const Window part = at_column(window, column);
         const Tile values = terms(part);
-        std::ranges::copy(reducer.combine(totals, reducer.pad(reducer.enter({values}), part, last, length)),
+        std::ranges::copy(reducer.combine(totals, reducer.pad(reducer.enter({values}), part, last, ragged)),
                           totals.begin());
-      };
-      // Only the last pass needs padding. After many others it is worth code of its own.
-      const std::int64_t length = formula_.shape.back(), width = window.extent.back();
-      const bool peels = ragged && lang::target().hides_latency() && length > 3 * width;
-      const Tile end = lang::index_parameter(peels ? length / width : length) * (peels ? width : 1);
-      for (const Tile column : lang::range(0, end, width)) take_in(column, peels ? std::nullopt : ragged);
-      if (peels) take_in(end, ragged);
+      }
       return reducer.fold(totals, {.axis = last, .keepdims = true});
     }));
   }
