@@ -16,6 +16,9 @@ constexpr std::int64_t panel_bytes = 128;
 /// The producer claims a slot for each load, and starts a copy for each of its panels, one after another. Each of these
 /// takes it as long as so many barriers.
 constexpr double barriers_a_command = 1.25;
+/// A gather counts as so many of those, and one more for so many of its bytes. Its threads have registers for only a
+/// few.
+constexpr std::int64_t commands_a_gather = 4, gathered_bytes_a_command = 4096, most_gathered_bytes = 16384;
 constexpr std::int64_t most_accumulators = 128, spare_registers = 40;
 
 }  // namespace
@@ -38,7 +41,7 @@ void add_candidates(const BoxProduct& product, std::int64_t splits, const Target
   const std::int64_t m = product.m, k = product.k, bytes = itemsize(product.dtype);
   const std::int64_t n = std::reduce(product.strips.begin(), product.strips.end()), strips = std::ssize(product.strips);
   const int threads = (m > mma.m ? 2 : 1) * mma.threads();
-  if (m * n > most_accumulators * threads) return;
+  if (m * n > most_accumulators * threads || (product.gathers_left && m * k * bytes > most_gathered_bytes)) return;
   // A step of less than a panel is soon done, so more of them are loaded ahead.
   const std::int64_t step_bytes = (m + n) * k * bytes;
   const int stages = k * bytes < panel_bytes && 8 * step_bytes < target.local_bytes ? 8 : 4;
@@ -51,6 +54,7 @@ void add_candidates(const BoxProduct& product, std::int64_t splits, const Target
     commands += 1 + panels;
   };
   count_load(m, product.left_along_k);
+  if (product.gathers_left) commands += commands_a_gather + m * k * bytes / gathered_bytes_a_command;
   for (const std::int64_t width : product.strips) count_load(width, product.right_along_k);
   const std::int64_t bands = m / mma.m;
   // Two warpgroups take all of a compute unit's registers between them and the producer.

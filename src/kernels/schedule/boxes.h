@@ -18,7 +18,8 @@ struct BoxProduct {
   std::int64_t m = 1, k = 1;
   std::vector<std::int64_t> strips;  ///< The widths of a tile's parts, each with its own load and accumulator.
   bool left_along_k = true, right_along_k = true;  ///< In memory.
-  std::int64_t tiles = 1, steps = 1;               ///< In all, and of each tile.
+  bool gathers_left = false;          ///< The producer's threads copy its rows, and TMA only the right operand.
+  std::int64_t tiles = 1, steps = 1;  ///< In all, and of each tile.
   std::int64_t operand_elements = 0, results = 0;  ///< Of the whole launch.
 };
 

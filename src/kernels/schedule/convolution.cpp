@@ -17,10 +17,10 @@ using Blocking = ConvolutionBlocking;
 /// A part of a sum has at least this many terms, to be worth storing.
 constexpr std::int64_t shortest_part = 256;
 
-/// Whether TMA can load a step's weights, and its input as a box, whose zeros beyond the edges are the padding.
-bool suits_boxes(const Convolution& problem, const Target& target) {
+/// Whether TMA can load a step's weights, and a matrix unit take its input as it lies.
+bool suits_producer(const Convolution& problem, const Target& target) {
   const Strides& strides = problem.w.strides;
-  return suits_bulk_copy(problem.x, problem.sweep, target) && has_aligned_rows(problem.w) &&
+  return suits_bulk_copy(problem.x, {}, target) && has_aligned_rows(problem.w) &&
          (strides[3] == 1 || strides[4] == 1) &&
          std::ranges::count_if(strides, [](std::int64_t stride) { return stride > 1; }) == 4;
 }
@@ -39,21 +39,28 @@ ProductSizes as_product(const ConvolutionSizes& sizes) {
           .left_reuse = sizes.taps};
 }
 
-/// The best tile where TMA loads the operands.
-RankedBlocking rank_boxes(const ConvolutionSizes& sizes, bool channels_adjacent, std::int64_t splits,
-                          const Target& target) {
+/// How the producer finds the operands.
+struct Arrival {
+  bool channels_adjacent = true;  ///< In the weights.
+  bool gathers = false;
+};
+
+/// The best tile where the producer loads the operands.
+RankedBlocking rank_boxes(const ConvolutionSizes& sizes, Arrival arrival, std::int64_t splits, const Target& target) {
   const std::int64_t least = target.matrix_instruction(sizes.dtype, sizes.dtype)->m;
   const std::int64_t places = element_count(sizes.places), shortest = 32 / itemsize(sizes.dtype);
   std::vector<RankedBlocking> found;
   for (std::int64_t m = least; m <= 4 * least; m *= 2) {
-    const std::int64_t boxes = tile_count(sizes.places, choose_box(sizes.places, m));
+    const std::int64_t boxes =
+        arrival.gathers ? ceil_div(places, m) : tile_count(sizes.places, choose_box(sizes.places, m));
     for (const std::int64_t n : {16, 32, 64, 96, 128, 160, 192, 256}) {
       for (std::int64_t k = shortest; k == shortest || (k < 2 * sizes.channels && k <= 16 * shortest); k *= 2) {
         add_candidates({.dtype = sizes.dtype,
                         .m = m,
                         .k = k,
                         .strips = strip_widths(n, target),
-                        .right_along_k = channels_adjacent,
+                        .right_along_k = arrival.channels_adjacent,
+                        .gathers_left = arrival.gathers,
                         .tiles = sizes.groups * boxes * ceil_div(sizes.filters, n),
                         .steps = sizes.taps * ceil_div(sizes.channels, k),
                         .operand_elements = sizes.groups * sizes.channels * (places + sizes.taps * sizes.filters),
@@ -81,10 +88,12 @@ Blocking with_tile(Blocking blocking, const ProductBlocking& tile) {
   return blocking;
 }
 
-Blocking in_boxes(Blocking blocking, const Convolution& problem, const Target& target) {
-  const RankedBlocking best =
-      rank_boxes(sizes_of(problem, blocking), problem.w.strides[4] == 1, problem.splits, target);
-  blocking.filters_first = false;
+/// It loads the input as a box, whose zeros beyond the edges are the padding, or else gathers it.
+Blocking by_producer(Blocking blocking, const Convolution& problem, const Target& target) {
+  const Arrival arrival{problem.w.strides[4] == 1, !suits_bulk_copy(problem.x, problem.sweep, target)};
+  const RankedBlocking best = rank_boxes(sizes_of(problem, blocking), arrival, problem.splits, target);
+  blocking.filters_first = blocking.in_runs = false;
+  if (arrival.gathers) return with_tile(blocking, best.blocking);
   blocking.box = choose_box(blocking.places, best.blocking.m);
   blocking.in_runs =
       blocking.box.back() == best.blocking.m && (problem.sweep.transposed || problem.sweep.across.stride == 1);
@@ -132,8 +141,8 @@ ConvolutionBlocking choose_blocking(const Convolution& problem, const Target& ta
   blocking.filters_first =
       blocking.in_runs && !sweep.transposed && output.outputs.front().strides[4] == 1 && w.strides[4] == 1;
 
-  if (!(blocking.filters_first && blocking.places[1] == 1) && suits_boxes(problem, target))
-    return in_boxes(blocking, problem, target);
+  if (!(blocking.filters_first && blocking.places[1] == 1) && suits_producer(problem, target))
+    return by_producer(blocking, problem, target);
   const bool by_threads = target.matrix_instruction(x.dtype, x.dtype) == nullptr;
   if (!by_threads && target.matrix_unit == MatrixUnit::warp && !blocking.filters_first && !compiles_slowly(target))
     return by_subgroups(blocking, problem, target);
@@ -206,7 +215,7 @@ std::int64_t choose_merged_groups(const ConvolutionSizes& sizes, const Target& t
                                   sizes.channels * count, sizes.filters * count, sizes.dtype};
     const auto weights = static_cast<double>(merged.groups * merged.taps * merged.channels * merged.filters * bytes);
     const RankedBlocking best =
-        by_tma(count) ? rank_boxes(merged, true, 0, target) : rank_blockings(as_product(merged), target).front();
+        by_tma(count) ? rank_boxes(merged, {}, 0, target) : rank_blockings(as_product(merged), target).front();
     return best.seconds + (count > 1 ? streaming_seconds(weights, target) : 0);
   };
   std::vector<std::int64_t> counts{1};
