@@ -4,6 +4,7 @@
 #include <list>
 #include <map>
 #include <mutex>
+#include <set>
 
 #include "core/extent.h"
 #include "core/text.h"
@@ -38,13 +39,24 @@ class MemoryPool::State {
   void put_back(Block block) {
     const std::scoped_lock lock(mutex_);
     const std::int64_t size = block.size;
-    if (size > limits_.resting) {
+    if (size > resting_limit()) {
       usage_.current -= size;
       return;
     }
     idle_by_size_.emplace(size, idle_.insert(idle_.end(), std::move(block)));
     idle_bytes_ += size;
-    trim(limits_.resting);
+    trim(resting_limit());
+  }
+
+  void add_wish(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    wishes_.insert(bytes);
+  }
+
+  void drop_wish(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    wishes_.erase(wishes_.find(bytes));
+    trim(resting_limit());
   }
 
   MemoryUsage usage() const {
@@ -65,6 +77,8 @@ class MemoryPool::State {
 
  private:
   using Index = std::multimap<std::int64_t, std::list<Block>::iterator>;
+
+  std::int64_t resting_limit() const { return limits_.resting + (wishes_.empty() ? 0 : *wishes_.rbegin()); }
 
   std::int64_t size_for(std::int64_t bytes) const {
     const Device::Identity& identity = device_->identity();
@@ -120,6 +134,7 @@ class MemoryPool::State {
   std::list<Block> idle_;  // The oldest first.
   Index idle_by_size_;
   std::int64_t idle_bytes_ = 0;
+  std::multiset<std::int64_t> wishes_;
   MemoryUsage usage_;
 };
 
@@ -134,6 +149,11 @@ std::shared_ptr<Buffer> MemoryPool::allocate(std::int64_t bytes) {
             const std::shared_ptr<State> pool = std::move(state);
             pool->put_back(std::move(block));
           }};
+}
+
+std::shared_ptr<void> MemoryPool::keep_idle(std::int64_t bytes) {
+  state_->add_wish(bytes);
+  return {nullptr, [state = state_, bytes](void*) { state->drop_wish(bytes); }};
 }
 
 MemoryUsage MemoryPool::usage() const { return state_->usage(); }

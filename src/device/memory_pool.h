@@ -26,6 +26,10 @@ class MemoryPool {
   /// end's own buffer, and has a `use_count` of 1. The block returns with its last copy, which may outlive the pool.
   std::shared_ptr<Buffer> allocate(std::int64_t bytes);
 
+  /// While the result lives, so many more bytes may stay idle, for work that will ask for them again. They still give
+  /// way whenever the pool grows. Of several such wishes the largest counts.
+  std::shared_ptr<void> keep_idle(std::int64_t bytes);
+
   MemoryUsage usage() const;
   /// How many more bytes it could hand out. Nothing if there is no limit and the device does not tell.
   std::optional<std::int64_t> available() const;

@@ -86,6 +86,11 @@ double Program::flops() const {
 std::vector<std::shared_ptr<Storage>> Program::run(std::span<const Storage> inputs,
                                                    const std::function<void()>& starting, const RunOptions& options) {
   check_interrupt();
+  if (options.recurs && ++recurring_runs_ == 2) {
+    std::int64_t bytes = 0;
+    for (const std::int64_t allocation : allocations_) bytes += backend::MemoryPool::block_size(allocation);
+    kept_idle_ = device_.pool().keep_idle(bytes);
+  }
   // Timing waits for the device anyway, and a time must not stand for work that failed.
   if (active_profile() != nullptr) synchronize(device_);
   std::vector<Storage> buffers(inputs.size() + allocations_.size());

@@ -1,6 +1,7 @@
 // A graph, compiled for a device.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -22,6 +23,9 @@ struct RunOptions {
   /// By output: the memory to write it to. Without a buffer, or where the output takes an input's place, that is the
   /// program's choice.
   std::span<const graph::Storage> destinations;
+  /// Whether more runs are likely to follow. From the second such, the pool keeps a run's memory for the next, however
+  /// large that is: asking the driver for gigabytes takes milliseconds, during which the device idles.
+  bool recurs = false;
 };
 
 /// Threads may share it. Between runs it holds no memory but its constants.
@@ -56,6 +60,9 @@ class Program {
   std::vector<int> outputs_;
   bool prints_ = false;
   std::vector<Profile::Launch> descriptions_;
+
+  std::atomic<std::int64_t> recurring_runs_ = 0;
+  std::shared_ptr<void> kept_idle_;
 
   std::mutex mutex_;
   Replayer replayer_;

@@ -210,8 +210,8 @@ JitCache::Results TracedFunction::run(Arguments& arguments, std::span<const Tens
       if (program_->overwrites(feed.input)) arguments[feed.argument.position].value = Tensor();
     }
   };
-  const std::vector<std::shared_ptr<Storage>> memory =
-      program_->run(gather_inputs(arguments), give_up_donations, {.destinations = gather_outputs(destinations)});
+  const std::vector<std::shared_ptr<Storage>> memory = program_->run(
+      gather_inputs(arguments), give_up_donations, {.destinations = gather_outputs(destinations), .recurs = true});
   std::vector<std::shared_ptr<Value>> outputs;
   outputs.reserve(values_.size());
   for (const auto& [type, output] : values_) {

@@ -34,6 +34,14 @@ TEST_F(Pool, ReusesABlockOnceItsLastCopyIsGone) {
   EXPECT_EQ(device->allocations, 2);
 }
 
+TEST_F(Pool, KeepsALargeBlockOnlyWhileThatIsWished) {
+  std::shared_ptr<void> wish = pool.keep_idle(1 << 16);
+  for (int run = 0; run < 3; ++run) pool.allocate(1 << 16);
+  EXPECT_EQ(device->allocations, 1);
+  wish.reset();
+  EXPECT_EQ(pool.usage().current, 0);
+}
+
 TEST_F(Pool, CountsIdleBlocksAndBoundsThem) {
   std::vector<std::shared_ptr<Buffer>> blocks(5);
   for (auto& block : blocks) block = pool.allocate(4096);
