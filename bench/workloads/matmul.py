@@ -95,6 +95,16 @@ def one_row(device: str, mark: Mark, rows: int, columns: int) -> Workload:
     )
 
 
+def few_tiles(name: str, dtype: torch.dtype, m: int, n: int, k: int) -> Workload:
+    """Its result alone would leave most of a GPU idle, or it only streams its weights."""
+
+    def ours(x: tg.Tensor, weight: tg.Tensor) -> tg.Tensor:
+        return x @ weight.T
+
+    operands, peers = normal(dtype, (m, k), (n, k)), {"cuBLAS": F.linear}
+    return Workload(name, "cuda", Mark(0.8), operands, ours, peers, against(F.linear), flops=2 * m * n * k, copies=4)
+
+
 def workloads(size: Size) -> Iterator[Workload]:
     for n in (4096, 8192):
         yield square(f"matmul-bf16-{n}", "cuda", Mark(1), torch.bfloat16, size(n))
@@ -106,5 +116,9 @@ def workloads(size: Size) -> Iterator[Workload]:
     yield tf32("matmul-tf32-4096", Mark(0.8), size(4096))
     yield int8("matmul-int8-1024", "cpu", Mark(0.7), whole_vectors(size(1024)))
     yield square("matmul-bf16-1024", "cpu", Mark(0.7), torch.bfloat16, size(1024))
+    for rows in (8, 32):
+        yield few_tiles(f"matmul-bf16-{rows}-rows", torch.bfloat16, rows, size(14336), size(4096))
+    yield few_tiles("matmul-bf16-long-sums", torch.bfloat16, size(768), size(768), size(16384))
+    yield few_tiles("matmul-f32-long-sums", torch.float32, size(128), size(128), size(262144))
     yield one_row("cuda", Mark(1.05), size(14336), size(4096))
     yield one_row("webgpu", Mark(2000, "GB/s"), size(14336), size(4096))

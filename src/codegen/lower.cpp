@@ -5,7 +5,7 @@
 #include "codegen/concurrency.h"
 #include "codegen/lower/defer_loads.h"
 #include "codegen/lower/lowering.h"
-#include "codegen/lower/order_epilogue.h"
+#include "codegen/lower/reorder.h"
 #include "codegen/passes/passes.h"
 #include "codegen/report.h"
 #include "core/text.h"
@@ -65,6 +65,7 @@ void lower_to_threads(State& it) {
   Lowering lowering(it.kernel, it.block, it.rings, it.target);
   it.program = lowering.run();
   defer_loads(it.program);
+  copy_under_products(it.program);
   order_epilogue(it.program);
   it.overflow = lowering.overflow();
 }

@@ -69,7 +69,6 @@ constexpr auto names = std::to_array<Name>({
     {Kind::bulk_load, "bulk_load"},
     {Kind::bulk_store, "bulk_store"},
     {Kind::bulk_add, "bulk_add"},
-    {Kind::bulk_prefetch, "bulk_prefetch"},
     {Kind::bulk_commit, "bulk_commit"},
     {Kind::bulk_wait, "bulk_wait"},
     {Kind::async_fence, "async_fence"},

@@ -121,7 +121,6 @@ enum class Kind : std::uint8_t {
   bulk_load,   // (shared address, mbarrier, tensor map's address, int32 coordinates...): a box, whose bytes then come
   bulk_store,  // (shared address, tensor map's address, int32 coordinates...)
   bulk_add,    // (global address, shared address, int32 bytes): adds elements of `format` atomically
-  bulk_prefetch,  // (tensor map's address, int32 coordinates...): a box, into the L2 cache
   bulk_commit,
   bulk_wait,    // Only until shared memory has been read.
   async_fence,  // Between what threads write to shared memory, and what TMA or `mma_async` reads there.

@@ -6,6 +6,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/edges.h"
+#include "lang/decay.h"
 
 namespace tegula::kernels {
 
@@ -40,7 +41,7 @@ Grid cross_entropy(const CrossEntropy& problem) {
     const Tile new_top = maximum(top, max(x, by_row));
     const Tile base = where(new_top == minus_infinity, 0, new_top);
     const Tile is_target = places == wanted - first;
-    others = others * exp(top - base) + where(is_target, 0, exp(x - base));
+    others = others * decay(top - base) + where(is_target, 0, decay(x - base));
     picked = where(is_target, x, picked);
     top = new_top;
   };

@@ -1,6 +1,7 @@
 #include "kernels/matmul.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "core/bits.h"
 #include "core/extent.h"
@@ -87,8 +88,14 @@ Grid matmul(const Matmul& problem) {
   const auto [tile_row, tile_column] =
       is_skinny(tile.m) && rows == 1 ? std::pair<Tile, Tile>(0, block_id(0))
                                      : place_in_bands(block_id(0), index_parameter(rows), index_parameter(columns));
-  const Tile row = tile_row * tile.m;
-  const Tile column = tile_column * tile.n;
+  // TMA is slow to fill in what lies beyond an edge, so the last tiles move back to overlap their neighbours.
+  const bool overlaps = problem.may_overlap && sizes.aligned && tile.hints.persistent;
+  const auto start = [&](const Tile& number, std::int64_t extent, std::int64_t size) {
+    if (!overlaps || size < extent) return number * extent;
+    return minimum(number * extent, assume_multiple(index_parameter(size - extent), std::gcd(size, 16)));
+  };
+  const Tile row = start(tile_row, tile.m, sizes.m);
+  const Tile column = start(tile_column, tile.n, sizes.n);
   const std::vector<Tile> batch = batch_position({problem.a.shape.begin(), problem.a.shape.end() - 2});
   const auto at = [&](const Tile& i, const Tile& j) {
     std::vector<Tile> origin = batch;

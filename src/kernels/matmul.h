@@ -24,6 +24,8 @@ struct Matmul {
   /// With more than 1, so many blocks each sum a part of k, and the epilogue's window is of [batch..., splits, m, n].
   std::int64_t splits = 1;
   bool reads_in_epilogue = false;
+  /// The epilogue may run twice for an element, since it does not read what it writes.
+  bool may_overlap = false;
 
   ProductSizes sizes(const Target& target) const;
 };

@@ -1,6 +1,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "lang/arguments.h"
+#include "lang/decay.h"
 #include "tegula/lang_library.h"
 
 namespace tegula::lang {
@@ -33,7 +34,7 @@ Tile cdiv(const Tile& x, const Tile& y) {
 Tile sigmoid(const Tile& x) {
   if (is_narrow_float(x.dtype())) return astype(sigmoid(astype(x, float32)), x.dtype());
   if (!is_floating(x.dtype())) return sigmoid(x * 1.0);
-  const Tile small = exp(-abs(x));
+  const Tile small = decay(-abs(x));
   // An exact division branches on a GPU, which makes a product's epilogue spill. From 1 to 2, this is as good.
   const Tile divisor = 1 + small;
   return where(x < 0, small, 1) * rsqrt(divisor * divisor);

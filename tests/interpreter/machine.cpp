@@ -174,7 +174,6 @@ void Machine::execute(Thread& thread, const Instruction& it) {
 
     case Kind::await_turn:
     case Kind::prefetch:
-    case Kind::bulk_prefetch:
     case Kind::sleep:
     case Kind::release_registers:
     case Kind::claim_registers:

@@ -7,6 +7,7 @@ from oracle import (
     cases,
     generator,
     need,
+    need_hardware,
     normal,
     put,
     raises,
@@ -214,6 +215,24 @@ def test_a_tile_that_is_not_a_power_of_two_wide(device, layout):
     m, k, n = (130, 64, 192) if device.target.emulated else (128 * device.target.compute_units - 5, 128, 192)
     (x, a), (y, b) = normal((m, k), tg.bfloat16, device), operand((k, n), tg.bfloat16, device, layout[1] == "t", 1)
     assert_close(tg.relu(x @ y), np.maximum(a @ b, 0), tg.bfloat16)
+
+
+def test_the_rows_of_a_last_wave_get_a_launch_of_their_own(device):
+    layer = tg.jit(lambda x, w, residual: tg.relu(x @ w.T) + residual)
+    shapes = [(128 * 132 + 40, 2048), (256, 2048), (128 * 132 + 40, 256)]
+    if device.name == "cpu":
+        program = layer.explain(*(tg.zeros(shape, dtype=tg.bfloat16, device=device) for shape in shapes), emit="cuda")
+        assert program.launches > 1
+        return
+    need_hardware(device)
+    (x, a), (w, b), (residual, c) = (normal(shape, tg.bfloat16, device, seed) for seed, shape in enumerate(shapes))
+    assert_close(layer(x, w, residual)[-200:], np.maximum(a[-200:] @ b.T, 0) + c[-200:], tg.bfloat16)
+
+
+@cases("side, shares", [(8192, True), (512, False)])
+def test_only_a_large_product_is_worth_a_cluster(side, shares):
+    x = tg.zeros((side, side), dtype=tg.bfloat16, device="cpu")
+    assert ("= multicast" in str(tg.jit(tg.matmul).explain(x, x, after="multicast_loads"))) == shares
 
 
 def test_what_a_product_cannot_be_is_refused(device):

@@ -92,7 +92,6 @@ std::string tensor_copy(const Instruction& it, std::size_t map) {
   const std::size_t rank = it.arguments.size() - map - 1;
   const std::string verb = str("cp.async.bulk.tensor.", rank, 'd');
   const std::string tensor = str("[%", map, ", ", operand_list(map + 1, rank), ']');
-  if (it.kind == Kind::bulk_prefetch) return str("cp.async.bulk.prefetch.tensor.", rank, "d.L2.global ", tensor, ';');
   if (it.kind == Kind::bulk_store) return str(verb, ".global.shared::cta.bulk_group ", tensor, ", [%0];");
   const std::string load = verb + ".shared::cluster.global.mbarrier::complete_tx::bytes";
   if (it.kind == Kind::bulk_load) return str(load, " [%0], ", tensor, ", [%1];");
@@ -191,7 +190,6 @@ std::string effect_text(const Instruction& it) {
     case Kind::bulk_store: return tensor_copy(it, 1);
     case Kind::bulk_add:
       return str("cp.reduce.async.bulk.global.shared::cta.bulk_group", addition(it.format, 1), " [%0], [%1], %2;");
-    case Kind::bulk_prefetch: return tensor_copy(it, 0);
     case Kind::bulk_commit: return "cp.async.bulk.commit_group;";
     case Kind::bulk_wait: return str("cp.async.bulk.wait_group.read ", n, ';');
     case Kind::async_fence: return "fence.proxy.async.shared::cta;";

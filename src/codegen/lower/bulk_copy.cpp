@@ -85,7 +85,7 @@ void BulkRing::fill(int map, Regs coordinates, int parts) const {
 }
 
 void BulkRing::drain() const {
-  for (int slot = 0; ring_.cluster > 1 && slot < ring_.slots; ++slot) next_empty_slot();
+  for (int slot = 0; slot < ring_.slots; ++slot) next_empty_slot();
 }
 
 void BulkRing::gather(const std::function<void(Reg)>& start_copies) const {
@@ -132,14 +132,6 @@ TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Fac
     }
   }
   return map;
-}
-
-void prefetch_tile(Emitter& out, const ir::Type& tile, int map, Regs coordinates) {
-  const Reg first = coordinates[0];
-  for (std::int64_t column = 0; column < tile.shape[1]; column += Arrangement::panel_columns(tile)) {
-    coordinates[0] = out.compute(Opcode::add, first, column);
-    out.command(Kind::bulk_prefetch, with_tensor(out, {}, map, coordinates));
-  }
 }
 
 BulkStore::BulkStore(const ir::Type& tile, const Layout& layout, const MatrixInstruction& mma)

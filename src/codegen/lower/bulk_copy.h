@@ -61,9 +61,6 @@ class BulkRing {
 /// map's.
 TensorMap describe_view(const ir::Access& access, const ir::Type& box, const Facts& facts, std::vector<int>& axes);
 
-/// Asks the cache for the tile whose origin is at `coordinates` of tensor map `map`.
-void prefetch_tile(Emitter& out, const ir::Type& tile, int map, Regs coordinates);
-
 /// Stores a matrix unit's accumulator. Each warp passes its rows to TMA a panel at a time, through two buffers of its
 /// own, so that it waits for no other warp and goes on before they have reached memory.
 class BulkStore {

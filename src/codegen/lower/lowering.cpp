@@ -170,7 +170,7 @@ void Lowering::lower(const ir::Op& op) {
     case Opcode::no_slot: lower_no_slot(op); break;
     case Opcode::producer:
     case Opcode::prologue: return;  // `run` has placed them.
-    case Opcode::prefetch: producing_ ? start_bulk_prefetch(op) : lower_prefetch(op); break;
+    case Opcode::prefetch: lower_prefetch(op); break;
     case Opcode::accumulator: lower_accumulator(op); break;
     case Opcode::start_dot: lower_start_dot(op); break;
     case Opcode::await_dots: lower_await_dots(op); break;

@@ -156,13 +156,12 @@ class Lowering {
   // producer.cpp
   void split_roles(const ir::Region& produced);
   bool producer_gathers() const;
-  /// Whether this is the producer's thread that drives TMA.
-  Reg leads_producer();
+  /// Whether this is the producer's thread that drives TMA for `ring`.
+  Reg drives(const std::string& ring);
   Layout gather_layout(const ir::Op& fetch) const;
   /// Works out, before `loop`, the parts of the gathers' indices that it does not change.
   void hoist_indices(const ir::Op& loop);
   void start_bulk_copy(const ir::Op& fetch);
-  void start_bulk_prefetch(const ir::Op& op);
   void start_gather(const ir::Op& fetch);
 
   const ir::Kernel& kernel_;

@@ -28,15 +28,13 @@ void Lowering::split_roles(const ir::Region& produced) {
   const auto producer = [&] {
     if (crowded) out_.command(Kind::release_registers, {}, gathers ? 56 : 24);
     producing_ = true;
-    // One thread is enough to drive TMA.
-    out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, out_.thread_index(), block_.threads),
-             [&] {
-               for_each_block([&] { lower(produced); });
-               if (program_.cluster == 1) return;
-               out_.if_(leads_producer(), [&] {
-                 for (const auto& [name, ring] : bulk_rings_) ring.drain();
-               });
-             });
+    const Reg lane = out_.compute(Opcode::bit_and, out_.thread_index(), warp_threads - 1);
+    out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, lane, 0), [&] {
+      for_each_block([&] { lower(produced); });
+      for (const auto& [name, ring] : bulk_rings_) {
+        if (rings_.at(name).cluster > 1) out_.if_(drives(name), [&] { ring.drain(); });
+      }
+    });
     if (gathers) out_.command(Kind::copy_wait_all);
     producing_ = false;
   };
@@ -50,9 +48,11 @@ void Lowering::split_roles(const ir::Region& produced) {
   out_.if_(produces, producer, consumer);
 }
 
-Reg Lowering::leads_producer() {
-  return producer_gathers() ? out_.compute(Opcode::equal, out_.thread_index(), block_.threads)
-                            : out_.constant(true, bool_);
+// A thread takes as long over one copy as a small product takes, so the rings are shared out among the warps.
+Reg Lowering::drives(const std::string& ring) {
+  const auto number = std::distance(bulk_rings_.begin(), bulk_rings_.find(ring));
+  const int producers = program_.threads - block_.threads;
+  return out_.compute(Opcode::equal, out_.thread_index(), block_.threads + number * warp_threads % producers);
 }
 
 bool Lowering::producer_gathers() const {
@@ -94,14 +94,7 @@ void Lowering::start_bulk_copy(const ir::Op& fetch) {
   // Rows above the view give zeros too.
   coordinates[1] = out_.select(reaches_view(access), coordinates[1], out_.constant(-tile.shape.end()[-2]));
   const BulkRing& ring = bulk_rings_.at(fetch.text);
-  out_.if_(leads_producer(), [&] { multicasts ? ring.multicast(map, coordinates) : ring.fill(map, coordinates); });
-}
-
-void Lowering::start_bulk_prefetch(const ir::Op& op) {
-  const ir::Access access = ir::Access::of(op);
-  const ir::Type& tile = type(op.result());
-  const auto [map, coordinates] = map_view(access, tile);
-  out_.if_(out_.both(leads_producer(), reaches_view(access)), [&] { prefetch_tile(out_, tile, map, coordinates); });
+  out_.if_(drives(fetch.text), [&] { multicasts ? ring.multicast(map, coordinates) : ring.fill(map, coordinates); });
 }
 
 void Lowering::start_gather(const ir::Op& fetch) {

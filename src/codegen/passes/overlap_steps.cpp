@@ -77,6 +77,8 @@ class Overlapper {
     std::vector<ir::Op> last_slots;
     std::vector<ir::Op> stored;  // The awaits of the tiles that have been staged, and not read yet.
     std::set<Value> operands;
+    // After it has started a product, a step waits only for the same one of the step before.
+    const std::int64_t dots = std::ranges::count(body.ops, Opcode::dot, &ir::Op::code);
     bool is_alone = false;  // No earlier product is under way.
     for (ir::Op& op : std::exchange(body.ops, {})) {
       Rewriter inside(kernel_, body.ops, op.location);
@@ -99,7 +101,7 @@ class Overlapper {
         finish.operands.push_back(op.operands[2]);
         finish.results.push_back(result);
         inside.keep(std::move(op));
-        if (!std::exchange(is_alone, false)) inside.command(Opcode::await_dots, {}, {1});
+        if (!std::exchange(is_alone, false)) inside.command(Opcode::await_dots, {}, {dots});
       } else if (op.code == Opcode::release && operands.contains(op.operands[0])) {
         // This step's product still reads its slot, but the last step's is done.
         const Value tile = op.operands[0];

@@ -40,24 +40,6 @@ void add_releases(const Facts& facts, const ir::Region& original, ir::Region& re
   }
 }
 
-/// The tiles that are loaded after the last loop, such as a residual, would keep the matrix unit waiting for memory.
-/// The producer gets there some steps earlier, and asks the cache for them. `copy` is its copy of the kernel's body.
-void prefetch_epilogue(const ir::Kernel& kernel, ir::Region& copy) {
-  const Facts facts(kernel);
-  const std::vector<ir::Op>& ops = kernel.body.ops;
-  const auto last_loop = std::ranges::find_if(ops.rbegin(), ops.rend(), is_loop, &ir::Op::code);
-  if (last_loop == ops.rend()) return;
-  for (auto load = last_loop.base(); load != ops.end(); ++load) {
-    if (load->code != Opcode::load) continue;
-    const ir::Access access = ir::Access::of(*load);
-    const auto& [dtype, shape] = kernel.type(load->result());
-    const bool suits = shape.size() == 2 && shape[0] >= 8 && shape[0] <= 256 && shape[1] * itemsize(dtype) >= 32 &&
-                       facts.suits_tensor_map(access) && facts.aligned_run(access, dtype) * itemsize(dtype) == 16;
-    if (suits && std::ranges::all_of(load->operands, [&](Value operand) { return facts.is_independent(operand); }))
-      copy.ops[load - ops.begin()].code = Opcode::prefetch;
-  }
-}
-
 }  // namespace
 
 void specialise_warps(ir::Kernel& kernel, const Rings& rings) {
@@ -68,10 +50,8 @@ void specialise_warps(ir::Kernel& kernel, const Rings& rings) {
 
   // The producer starts as a copy of the kernel whose only effects are its fetches. What they do not need is dead code.
   ir::Op producer{.code = Opcode::producer, .regions = {Cloner(kernel).clone(kernel.body)}};
-  prefetch_epilogue(kernel, producer.regions[0]);
-  erase_ops(producer.regions[0], [&](const ir::Op& op) {
-    return !ir::effects(op.code).removable() && !is_produced(op, Opcode::fetch) && op.code != Opcode::prefetch;
-  });
+  erase_ops(producer.regions[0],
+            [&](const ir::Op& op) { return !ir::effects(op.code).removable() && !is_produced(op, Opcode::fetch); });
 
   erase_ops(kernel.body, [&](const ir::Op& op) { return is_produced(op, Opcode::fetch); });
   ir::walk_mutable(kernel.body, [&](ir::Op& op) {

@@ -52,8 +52,8 @@ double estimate_seconds(const Work& work, const Target& target) {
   const double computing = overlapped(arithmetic, work.shared_traffic / shared_bytes_a_flop / rates.flops * units);
   const double filling =
       (work.loaded_bytes + padding_cost * work.padding_bytes) / (rates.cache_bandwidth / units * greatest_share);
-  const double step =
-      overlapped(computing, std::max(work.loaded_bytes / unit_bandwidth, filling)) + rates.barrier_seconds;
+  const double read = work.loaded_bytes - work.shared_loads * (1 - 1.0 / work.cluster);
+  const double step = overlapped(computing, std::max(read / unit_bandwidth, filling)) + rates.barrier_seconds;
   const double storing = store_cost * work.stored_bytes / unit_bandwidth;
   const auto steps = static_cast<double>(work.steps);
   const double throughput = turns * (steps * step + storing);
@@ -64,7 +64,9 @@ double estimate_seconds(const Work& work, const Target& target) {
   const double waiting_step = alone + (work.has_producer ? 0 : 2 * rates.barrier_seconds);
   const double latency = std::ceil(turns / together) * (memory_latency / 2 + steps * waiting_step + storing);
 
-  return rates.launch_seconds + std::hypot(std::max(throughput, latency), work.memory_bytes / rates.bandwidth);
+  // A cluster waits for all its blocks, at the start and at the end.
+  const double start = rates.launch_seconds + (work.cluster > 1 ? 1.3 * memory_latency : 0);
+  return start + std::hypot(std::max(throughput, latency), work.memory_bytes / rates.bandwidth);
 }
 
 double streaming_seconds(double bytes, const Target& target) {

@@ -27,6 +27,10 @@ struct Work {
   /// Otherwise the threads load for themselves, and all meet in each step.
   bool has_producer = false;
 
+  /// So many blocks run as a cluster, and read `shared_loads` of their `loaded_bytes` once for all.
+  int cluster = 1;
+  double shared_loads = 0;
+
   double stored_bytes = 0;  ///< At its end.
   /// What the whole launch moves to and from memory, counting each byte once.
   double memory_bytes = 0;

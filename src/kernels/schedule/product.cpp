@@ -21,6 +21,12 @@ constexpr double flops_a_staged_byte = 6;
 constexpr double share_of_step_under_way = 0.66;
 /// The cache serves runs of this many bytes, so no step takes fewer of a row.
 constexpr std::int64_t sector_bytes = 32;
+/// Those that one value takes to meet its like in the other threads.
+constexpr double flops_a_shuffle = 16;
+/// How many times the memory's latency a copy by TMA takes, while all compute units make them.
+constexpr double latency_under_load = 2.3;
+/// For each thread of a warpgroup.
+constexpr std::int64_t store_buffer_bytes = 128;
 /// A tile that takes longer than this, against the best, has lost more than a last wave.
 constexpr double most_lost_to_waves = 1.2;
 
@@ -39,12 +45,15 @@ class Candidates {
 
   std::vector<RankedBlocking> all() {
     if (is_skinny(sizes_.m)) add_skinny();
-    if (is_skinny(sizes_.m) && (sizes_.m == 1 || sizes_.has_prologue || mma_ == nullptr || !sizes_.aligned))
-      return found_;
+    // Misaligned runs along k gain nothing from passing through shared memory.
+    const bool only_skinny =
+        sizes_.m == 1 || sizes_.has_prologue || mma_ == nullptr || (!sizes_.aligned && sizes_.k_is_contiguous);
+    if (is_skinny(sizes_.m) && only_skinny) return found_;
     if (mma_ == nullptr) {
       add_multiply_adds();
     } else if (mma_->scope == MatrixUnit::warpgroup) {
-      add_warpgroups();
+      // Threads that stage misaligned operands would spend most of their time on the padding.
+      if (sizes_.aligned || 2 * sizes_.m > mma_->m) add_warpgroups();
       if (sizes_.m < mma_->m) add_subgroups(*subgroup_instruction(), mma_->m / 2);
     } else {
       add_subgroups(*mma_, 128);
@@ -112,10 +121,11 @@ class Candidates {
     const std::int64_t steps = std::max<std::int64_t>(ceil_div(sizes_.k, run) * ceil_div(run, tile.k), 1);
     const auto batch = static_cast<double>(sizes_.batch), depth = static_cast<double>(sizes_.k);
     const double results = batch * static_cast<double>(sizes_.m * sizes_.n * sizes_.products);
-    work.memory_bytes = batch * depth *
-                            static_cast<double>(sizes_.m * itemsize(sizes_.dtype) / sizes_.left_reuse +
-                                                sizes_.n * sizes_.products * right_bytes()) +
-                        results * itemsize(sizes_.dtype);
+    work.memory_bytes =
+        batch * depth *
+            (static_cast<double>(sizes_.m * itemsize(sizes_.dtype)) / static_cast<double>(sizes_.left_reuse) +
+             static_cast<double>(sizes_.n * sizes_.products * right_bytes())) +
+        results * itemsize(sizes_.dtype);
     // Memory is slower to give short runs.
     const std::int64_t run_bytes = (sizes_.k_is_contiguous ? tile.k : tile.n) * right_bytes();
     work.memory_bytes *= 1 + static_cast<double>(sector_bytes) / static_cast<double>(run_bytes);
@@ -140,36 +150,68 @@ class Candidates {
 
   // Long runs along the contiguous axis of `b`, straight into registers.
   void add_skinny() {
-    const ProductBlocking tile =
-        ranks_rows(sizes_, {}, target_) ? rank_row_blockings(sizes_, {}, target_).front().blocking : skinny_blocking();
+    const std::int64_t m = ceil_pow2(sizes_.m);
+    if (ranks_rows(sizes_, {}, target_)) return add_skinny(rank_row_blockings(sizes_, {}, target_).front().blocking);
+    if (m == 1) return add_skinny(gemv_blocking());
+    const int threads = target_.block_threads;
+    if (!sizes_.k_is_contiguous) {
+      for (const std::int64_t n : {32, 64, 128})
+        add_skinny({m, n, std::max<std::int64_t>(256 / m, 64) * 32 / n, {.threads = threads}});
+      return;
+    }
+    const std::int64_t run = skinny_run(), k = fit(sizes_.k, 32 * run, threads * run);
+    // More columns share the rows, and any prologue. Without one, that repays no registers that cost resident blocks.
+    for (std::int64_t n = 2; n <= 8; n *= 2) {
+      const ProductBlocking tile{m, n, k, {.threads = static_cast<int>(k / run)}};
+      if (n <= (sizes_.has_prologue ? 4 : 2) || skinny_registers(tile) <= 2 * spare_registers) add_skinny(tile);
+    }
+  }
+
+  /// Each thread has its own part of every sum, which across n it cannot even add up within a step.
+  std::int64_t partial_sums(const ProductBlocking& tile) const {
+    return tile.m == 1 ? 0 : tile.m * tile.n * sizes_.products * (sizes_.k_is_contiguous ? tile.hints.threads : tile.k);
+  }
+
+  int skinny_registers(const ProductBlocking& tile) const {
+    const std::int64_t held = (tile.m + tile.n * sizes_.products) * tile.k + partial_sums(tile);
+    return std::min(spare_registers + static_cast<int>(held / tile.hints.threads), 255);
+  }
+
+  void add_skinny(const ProductBlocking& tile) {
     Work work = work_of(tile);
-    const std::int64_t weights = tile.n * tile.k * sizes_.products;
-    work.registers = spare_registers + static_cast<int>((weights + tile.m * tile.k) / tile.hints.threads);
-    work.registers = std::min(work.registers, 255);
+    const std::int64_t weights = tile.n * tile.k * sizes_.products, rows = tile.m * tile.k;
+    work.registers = skinny_registers(tile);
     work.shared_bytes = 0;
     work.steps_ahead = 1;
-    work.flops = flops_of(tile) + 2.0 * static_cast<double>(weights + tile.m * tile.k);
+    // The blocks of a compute unit all read the same rows, most of which then come from its own cache.
+    if (tile.m > 1) work.loaded_bytes -= 0.75 * static_cast<double>(sizes_.m * tile.k * itemsize(sizes_.dtype));
+    const double prologue = !sizes_.has_prologue ? 0 : target_.converts_half || !is_half(sizes_.dtype) ? 8 : 32;
+    const double meeting = flops_a_shuffle * static_cast<double>(partial_sums(tile) * tile.k) /
+                           static_cast<double>(std::max(sizes_.k, tile.k));
+    work.flops =
+        flops_of(tile) + 2.0 * static_cast<double>(weights + rows) + prologue * static_cast<double>(rows) + meeting;
+    if (tile.m > 1 && !sizes_.aligned) work.flops += flops_a_staged_byte * work.loaded_bytes;
     add(tile, work);
   }
 
-  ProductBlocking skinny_blocking() const {
-    const std::int64_t m = ceil_pow2(sizes_.m);
-    const std::int64_t vector = std::min(16 / right_bytes(), 8);
-    if (!sizes_.k_is_contiguous)
-      return {m, 32, std::max<std::int64_t>(256 / m, 64), {.threads = target_.block_threads}};
-    // Each element of a misaligned row is a load of its own, which takes a register until it arrives.
-    const std::int64_t run = sizes_.aligned ? vector : std::min<std::int64_t>(vector, 4);
+  /// The neighbours that a thread loads together. Each element of a misaligned row is a load of its own, which takes a
+  /// register until it arrives.
+  std::int64_t skinny_run() const { return std::min(16 / right_bytes(), sizes_.aligned ? 8 : 4); }
+
+  ProductBlocking gemv_blocking() const {
+    if (!sizes_.k_is_contiguous) return {1, 32, 256, {.threads = target_.block_threads}};
+    const std::int64_t run = skinny_run();
     const std::int64_t k = fit(sizes_.k, 32 * run, target_.block_threads * run);
     const lang::Hints hints{.threads = static_cast<int>(k / run)};
     // A thread has a few loads of `b` under way. Blocks that are soon done share the memory's time out evenly. A
     // prologue is repeated for fewer rows then, which is too expensive where half precision is rounded by hand.
-    if (m == 1 && sizes_.aligned && sizes_.k >= 2 * k) {
+    if (sizes_.aligned && sizes_.k >= 2 * k) {
       if (target_.converts_half) return {1, 2, 2 * k, hints};
       if (!sizes_.has_prologue) return {1, 2, k, hints};
     }
     const std::int64_t rows = sizes_.aligned || itemsize(sizes_.dtype) < 4 ? 4 : 8;
     const std::int64_t sharing = sizes_.has_prologue && !target_.converts_half && is_half(sizes_.dtype) ? 2 : 1;
-    return {m, sharing * std::max<std::int64_t>(rows / (m * sizes_.products), 2), k, hints};
+    return {1, sharing * std::max<std::int64_t>(rows / sizes_.products, 2), k, hints};
   }
 
   // Up to 64 accumulators to a thread, in blocks small enough that several share a compute unit.
@@ -179,13 +221,17 @@ class Candidates {
         const ProductBlocking tile{m, n, k, {.threads = m * n < 1024 ? 64 : 128}};
         Work work = work_of(tile);
         const std::int64_t own = m * n * sizes_.products / work.threads;
-        if (own * k > target_.max_unroll) return;
+        // Rows along k that are copied as they lie do best if they span all the banks once, even in two turns of a
+        // loop.
+        const bool along_k = work.steps_ahead > 1 && sizes_.k_is_contiguous;
+        if (own * k > (along_k ? 2 : 1) * target_.max_unroll || (along_k && k * element_bytes_ > 128)) return;
         const std::int64_t side = floor_pow2(static_cast<std::int64_t>(std::sqrt(own)));
         // A thread reads a row and a column of its own share, and every read serves two threads.
         const std::int64_t other_side = own / side;
         const auto read = static_cast<double>(work.threads * k * (side + other_side) * element_bytes_);
         work.flops = flops_of(tile) + read / 8 + (work.steps_ahead > 1 ? 0 : flops_a_staged_byte * work.loaded_bytes);
         work.shared_traffic = read / 2 + work.loaded_bytes;
+        if (along_k && k * element_bytes_ < 128) work.flops *= 1.3;
         work.registers += static_cast<int>(3 * (side + own / side));
         add(tile, work);
       });
@@ -237,21 +283,46 @@ class Candidates {
   }
 
   void add_warpgroups(std::int64_t m, std::int64_t n, std::int64_t k) {
-    const int groups = m > mma_->m ? 2 : 1;
-    const ProductBlocking tile{
-        m, n, k, {.threads = groups * mma_->threads(), .stages = 4, .persistent = sizes_.aligned}};
+    const int threads = (m > mma_->m ? 2 : 1) * mma_->threads();
+    ProductBlocking tile{m, n, k, {.threads = threads, .stages = 4, .persistent = sizes_.aligned}};
+    if (!sizes_.aligned) return add_warpgroups(tile);
+    // As many stages as leave room for the buffers through which results are stored.
+    const std::int64_t room = target_.local_bytes - store_buffer_bytes * threads - 1024;
+    const std::int64_t deepest = std::min<std::int64_t>(room / ((m + n * sizes_.products) * k * element_bytes_), 8);
+    std::vector<int> depths = {tile.hints.stages};
+    if (deepest > depths.front() && sizes_.k > deepest * k) depths.insert(depths.begin(), static_cast<int>(deepest));
+    for (const int stages : depths) {
+      tile.hints.stages = stages;
+      add_warpgroups(tile);
+    }
+    if (!sizes_.in_strips || target_.cluster_blocks < 2) return;
+    tile.hints.stages = depths.front();
+    tile.hints.cluster = 2;
+    add_warpgroups(tile);
+  }
+
+  void add_warpgroups(const ProductBlocking& tile) {
+    const std::int64_t n = tile.n * sizes_.products;
     Work work = work_of(tile);
     if (sizes_.aligned) {
       // The producer takes as many registers as the others, unless it has a compute unit's to hand over.
       work.has_producer = true;
       work.threads += mma_->threads();
       work.registers = std::min(work.registers, 168);
-      work.padding_bytes = static_cast<double>((m + n * sizes_.products) * k * element_bytes_) - work.loaded_bytes;
+      work.padding_bytes = static_cast<double>((tile.m + n) * tile.k * element_bytes_) - work.loaded_bytes;
+      work.steps_ahead /= latency_under_load;
     }
-    const std::int64_t strips = std::ssize(strip_widths(n, target_));
+    if (tile.hints.cluster > 1) {
+      // Neighbours lie one below the other, and share the right operand.
+      if (ceil_div(sizes_.m, tile.m) % tile.hints.cluster != 0) return;
+      work.cluster = tile.hints.cluster;
+      work.shared_loads = static_cast<double>(n * tile.k * right_bytes());
+    }
+    const std::int64_t strips = std::ssize(strip_widths(tile.n, target_));
     work.matrix_seconds = flops_of(tile) / mma_->flops;
-    const std::int64_t bands = m / mma_->m;
-    work.shared_traffic = static_cast<double>(bands * (strips * mma_->m + n) * sizes_.products * k * element_bytes_);
+    const std::int64_t bands = tile.m / mma_->m;
+    work.shared_traffic =
+        static_cast<double>(bands * (strips * mma_->m * sizes_.products + n) * tile.k * element_bytes_);
     add(tile, work);
   }
 
@@ -272,7 +343,8 @@ std::vector<RankedBlocking> rank_blockings(const ProductSizes& sizes, const Targ
 }
 
 std::int64_t rows_of_first_launch(const ProductSizes& sizes, const Target& target) {
-  if (!target.hides_latency() || sizes.batch > 1) return sizes.m;
+  // Multiply-adds have small tiles, and so lose little in a last wave.
+  if (!target.hides_latency() || sizes.batch > 1 || matrix_instruction_for(sizes, target) == nullptr) return sizes.m;
   const auto seconds_of = [&](std::int64_t rows) {
     ProductSizes part = sizes;
     part.m = rows;

@@ -3,6 +3,7 @@
 #include <numbers>
 #include <span>
 
+#include "lang/decay.h"
 #include "tegula/lang_library.h"
 #include "tegula/ops/elementwise.h"
 #include "tensor/ops/elementwise.h"
@@ -23,7 +24,7 @@ constexpr double gelu_cubic = 0.044715;
 /// From `x`, since a result that has rounded to 1 no longer tells the slope.
 Tensor sigmoid_derivative(const Tensor& x) {
   const Unary density = [](const Tile& a) {
-    const Tile small = lang::exp(-lang::abs(a));
+    const Tile small = lang::decay(-lang::abs(a));
     const Tile divisor = (1 + small) * (1 + small);
     return small * lang::rsqrt(divisor * divisor);
   };

@@ -1,5 +1,7 @@
 #include "tensor/ops/column_sums.h"
 
+#include <algorithm>
+
 #include "kernels/column_sums.h"
 #include "kernels/matmul.h"
 #include "tegula/ops/manipulation.h"

@@ -1,8 +1,10 @@
 #include "tegula/ops/loss.h"
 
 #include "kernels/cross_entropy.h"
+#include "lang/decay.h"
 #include "tegula/ops.h"
 #include "tensor/apply.h"
+#include "tensor/ops/elementwise.h"
 #include "tensor/ops/launches.h"
 #include "tensor/promotion.h"
 #include "tensor/transforms/rules.h"
@@ -16,6 +18,11 @@ namespace {
 constexpr const char* operator_name = "cross_entropy";
 
 Tensor is_counted(const Tensor& targets, std::int64_t ignore_index) { return astype(targets, int64) != ignore_index; }
+
+Tensor decay(const Tensor& x) {
+  const auto compute = [](const std::vector<lang::Tile>& tiles) { return lang::decay(tiles[0]); };
+  return elementwise("decay", {x}, x.dtype(), {compute, graph::expensive}, [](const Point& at) { return at.g * at.y; });
+}
 
 /// Its inputs and its results are those of `kernels::CrossEntropy`. Only its own derivative uses the last two, in which
 /// `top` is a shift that cancels, and so counts as a constant.
@@ -42,17 +49,19 @@ class CrossEntropy : public graph::Primitive {
     scheduler.add(std::move(step));
   }
 
-  // All of it fuses into one kernel, which reads the logits and writes their gradient.
+  // One kernel reads the logits and writes their gradient.
   std::vector<Tensor> vjp(const Backward& call) const override {
     const Tensor &logits = call.inputs[0], &targets = call.inputs[1];
     const auto column = [](const Tensor& x) { return expand_dims(x, 1); };
     const Tensor slope = where(is_counted(targets, ignore_index_), cotangent(call, loss), 0);
     const Tensor shifted = astype(logits, slope.dtype()) - column(call.results[top]);
-    const Tensor probabilities = exp(shifted - column(call.results[log_total]));
+    const Tensor probabilities = decay(shifted - column(call.results[log_total]));
     const Tensor classes = positions({logits.shape(1)});
     const Tensor is_target = classes == column(astype(targets, classes.dtype()));
     // The target's probability less 1 follows from the loss, which has kept the digits of that difference.
-    Tensor gradient = where(is_target, column(slope * expm1(-call.results[loss])), probabilities * column(slope));
+    // Stacked, the factors of a row are stored, rather than found again by each thread that has some of it.
+    const Tensor factors = stack({slope, slope * expm1(-call.results[loss])}, 1);
+    Tensor gradient = where(is_target, slice(factors, 1, {1, 2}), probabilities * slice(factors, 1, {0, 1}));
     if (call.cotangents[log_total].has_value())
       gradient = gradient + probabilities * column(call.cotangents[log_total]);
     return {astype(gradient, logits.dtype()), {}};

@@ -186,6 +186,7 @@ void MatrixProduct::schedule(const graph::Op& op, Scheduler& scheduler) const {
   const kernels::Map epilogue = step.maps.front();
   kernels::Matmul problem{.a = a, .b = weights, .packed = packed(), .precision = precision_};
   const double terms = static_cast<double>(element_count(shape)) * a.shape.back() * weights.size();
+  problem.may_overlap = !packed() && step.overwrites.empty();
   problem.reads_in_epilogue = std::ranges::any_of(epilogue.sources(), [&](const Operand& source) {
     return graph::layout_of(source).distinct_size() >= element_count(shape);
   });

@@ -7,6 +7,7 @@
 #include "core/extent.h"
 #include "kernels/blocking.h"
 #include "kernels/pad.h"
+#include "kernels/schedule/cost.h"
 #include "tensor/ops/launches.h"
 
 namespace tegula::tensor {
@@ -103,8 +104,15 @@ void align_operands(lang::Operand& left, std::vector<lang::Operand>& weights, st
   if (!kernels::has_aligned_rows(left) || (along_k && left.strides.back() != 1)) {
     copies.emplace_back(left, !along_k && is_transposed(left));
   }
+  // Multiply-adds take a few neighbouring columns at once, and are a fifth faster where those are copied as they lie.
+  const double turning = kernels::streaming_seconds(2.0 * sizeof(float) * terms / static_cast<double>(rows), target);
+  const bool along_n = mma == nullptr && target.async_copy && weights.front().dtype == float32 &&
+                       is_transposed(weights.front()) && 0.4 * terms / target.rates.flops > turning;
   // Siblings keep one shape.
-  if (!std::ranges::all_of(weights, kernels::has_aligned_rows) || (along_k && weights.front().strides.end()[-2] != 1)) {
+  if (along_n) {
+    for (lang::Operand& weight : weights) AlignedCopy(weight, false).schedule(scheduler);
+  } else if (!std::ranges::all_of(weights, kernels::has_aligned_rows) ||
+             (along_k && weights.front().strides.end()[-2] != 1)) {
     for (lang::Operand& weight : weights) copies.emplace_back(weight, along_k || is_transposed(weight));
   }
   double copied = 0;

@@ -1,6 +1,7 @@
-#include "codegen/lower/order_epilogue.h"
+#include "codegen/lower/reorder.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <optional>
 #include <utility>
@@ -72,7 +73,36 @@ void order_after_products(Block& block) {
   for (Instruction& it : epilogue) sinker.add(std::move(it));
 }
 
+void move_copies(Block& body) {
+  // Fewer products than this would not cover the copies, and wait for memory anyway.
+  constexpr int least_products = 32;
+  const auto copies = [](const Instruction& it) { return it.kind == Kind::copy_async || it.kind == Kind::copy_commit; };
+  const auto may_be_passed = [&](const Instruction& it) {
+    return is_pure(it.kind) || (it.kind >= Kind::variable && it.kind <= Kind::assign) || copies(it) ||
+           it.kind == Kind::load_matrices || it.kind == Kind::mma;
+  };
+  const auto first = std::ranges::find_if(body, copies);
+  if (std::ranges::count(first, body.end(), Kind::mma, &Instruction::kind) < least_products ||
+      !std::all_of(first, body.end(), may_be_passed)) {
+    return;
+  }
+  // Reads of shared memory cannot pass the copies, so half of them stay on each side, with products to run meanwhile.
+  auto loads = std::ranges::count(first, body.end(), Kind::load_matrices, &Instruction::kind) / 2;
+  auto last = first;
+  for (; loads > 0; ++last) loads -= last->kind == Kind::load_matrices ? 1 : 0;
+  std::stable_partition(first, last, std::not_fn(copies));
+}
+
+void visit_loops(Block& block) {
+  for (Instruction& it : block) {
+    std::ranges::for_each(it.blocks, visit_loops);
+    if (it.kind == Kind::loop) move_copies(it.blocks[0]);
+  }
+}
+
 }  // namespace
+
+void copy_under_products(Program& program) { visit_loops(program.body); }
 
 void order_epilogue(Program& program) { order_after_products(program.body); }
 
