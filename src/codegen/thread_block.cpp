@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "codegen/facts.h"
+#include "codegen/passes/packed_operands.h"
 #include "core/extent.h"
 
 namespace tegula::codegen {
@@ -97,12 +98,16 @@ ThreadBlock ThreadBlock::choose(const ir::Kernel& kernel, const Target& target) 
   if (kernel.hints.threads > 0) wanted = std::max(kernel.hints.threads, target.lanes);
   block.threads = static_cast<int>(floor_pow2(std::min<std::int64_t>(wanted, target.max_threads)));
   block.lanes = std::min(target.lanes, block.threads);
+  // Unpacking is all the work of the narrowest products, and a producer would only take registers from it.
+  const auto is_narrow = [&](const ir::Op* dot) { return kernel.type(dot->result()).shape[1] <= 16; };
+  block.by_subgroups = std::ranges::all_of(dots, is_narrow) && !dequantised_in_registers(kernel, facts, block).empty();
   return block;
 }
 
 const MatrixInstruction* ThreadBlock::instruction_for(const ir::Kernel& kernel, const ir::Op& dot) const {
   const MatrixInstruction* mma = subgroup_instruction(kernel, dot, *this);
   if (mma == nullptr || threads < mma->threads()) return nullptr;
+  if (by_subgroups) return mma;
   // One or two warpgroups, each with rows of its own, or if there are too few, with half of the columns.
   const Shape& shape = kernel.type(dot.result()).shape;
   const MatrixInstruction* widest = mma;

@@ -20,6 +20,8 @@ struct ThreadBlock {
   std::span<const MatrixInstruction> instructions;
   /// One product feeds another, so each subgroup keeps whole rows.
   bool chained = false;
+  /// Subgroups multiply for themselves, even where they could as a warpgroup.
+  bool by_subgroups = false;
 
   static ThreadBlock choose(const ir::Kernel& kernel, const Target& target);
 

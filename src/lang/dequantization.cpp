@@ -1,6 +1,7 @@
 #include "lang/dequantization.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 #include <span>
 
@@ -102,15 +103,25 @@ void record_in_place(ir::Kernel& kernel, const ir::Op& op, std::vector<ir::Op>& 
 /// The power of two in whose mantissa the lowest bit counts 1.
 int least_whole(Dtype half) { return half == float16 ? 1 << 10 : 1 << 7; }
 
-/// Each `least_whole + code`, in order but in any shape.
+/// What `decode_in_pairs` adds to each code.
+int bias_of_pairs(const Dequantization& x, Dtype half) { return x.table ? 0 : least_whole(half) + x.format.zero; }
+
+/// As `decode`, but with a bias, and exact in `half`.
 Tile decode_in_pairs(const Dequantization& x, Dtype half) {
   constexpr std::int64_t each_half = 0x00010001;
   const Fields fields = fields_of(x);
+  const Tile place = fields.start & 15;
+  const auto own_half = [&](const Tile& pairs) { return bitcast(astype(pairs >> (fields.start & 16), uint16), half); };
+  if (x.format.encoding == Encoding::e2m1) {
+    // With its two bits of exponent as the lowest of the half's, it is too small by the difference of their biases.
+    const int top = half == float16 ? 9 : 6, exponent_bias = half == float16 ? 15 : 127;
+    const Tile magnitudes = where(place <= top, fields.words << (top - place), fields.words >> (place - top));
+    const Tile pairs = (magnitudes & (7 * each_half << top)) | (fields.words << (12 - place) & 0x8000 * each_half);
+    return astype(own_half(pairs) * std::ldexp(1.0, exponent_bias - 1), float32);
+  }
   const auto powers = static_cast<std::int64_t>(to_bits(least_whole(half), half)) * each_half;
-  const Tile codes =
-      fields.words >> (fields.start & 15) & ((1 << (x.format.bits + x.format.high_bits)) - 1) * each_half;
-  const Tile pairs = codes | (tile(x.magic) ^ (powers ^ Dequantization::whole_numbers));
-  return astype(bitcast(astype(pairs >> (fields.start & 16), uint16), half), float32);
+  const Tile codes = fields.words >> place & ((1 << (x.format.bits + x.format.high_bits)) - 1) * each_half;
+  return astype(own_half(codes | (tile(x.magic) ^ (powers ^ Dequantization::whole_numbers))), float32);
 }
 
 // With the factors outside the sums, an integer costs a mask, a subtraction and a multiply-add.
@@ -128,7 +139,7 @@ Tile dots_in_parts(const Tile& row, const Dequantization& weights, std::optional
   const Tile codes = half ? decode_in_pairs(weights, *half) : decode(weights);
   Tile products = add_up(reshape(codes, {rows, blocks, sums, terms}) * values);
   const Tile totals = add_up(values);
-  if (half) products = products - totals * (least_whole(*half) + weights.format.zero);
+  if (const int bias = half ? bias_of_pairs(weights, *half) : 0; bias != 0) products = products - totals * bias;
   const Tile scaled = products * by_block(weights.scales);
   const Tile whole = weights.offsets ? fma(totals, by_block(*weights.offsets), scaled) : scaled;
   return add_up(transpose(reshape(whole, {rows, length / part, part / terms}), {1, 0, 2}));
@@ -196,7 +207,9 @@ void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization&
 
 bool fit_in_pairs(const Kernel& kernel, const Dequantization& weights) {
   const CodeFormat& format = weights.format;
-  return !weights.table && format.encoding == lang::Encoding::unsigned_integer && format.bits + format.high_bits < 8 &&
+  const bool are_integers = !weights.table && format.encoding == lang::Encoding::unsigned_integer;
+  return (are_integers ? format.bits + format.high_bits < 8
+                       : format.encoding == lang::Encoding::e2m1 && !weights.high) &&
          format.interleave >= 4 && kernel.type(weights.codes).dtype == uint32;
 }
 

@@ -15,7 +15,7 @@ struct CodeFormat {
   int bits = 8;
   int high_bits = 0;
   int interleave = 1;
-  lang::Encoding encoding = lang::Encoding::unsigned_integer;  ///< Not `e2m1`, which is a table.
+  lang::Encoding encoding = lang::Encoding::unsigned_integer;  ///< `e2m1` has a table too.
   int zero = 0;                                                ///< Only unsigned integers without offsets have one.
 
   bool is_int8() const { return encoding == lang::Encoding::signed_integer && bits == 8; }
@@ -52,7 +52,7 @@ void expand_dequantize(Kernel& kernel, const Op& op, std::vector<Op>& ops);
 void expand_dequantized_dot(Kernel& kernel, const Op& dot, const Dequantization& weights, std::optional<Dtype> half,
                             std::vector<Op>& ops);
 
-/// Whether one mask takes two codes out of a word, and into the mantissas of two numbers in half precision.
+/// Whether a few operations on a word make two of its codes into numbers in half precision.
 bool fit_in_pairs(const Kernel& kernel, const Dequantization& weights);
 
 /// For a `reduce` that sums such products, or the row alone, along its last axis: their dtype.

@@ -120,7 +120,6 @@ class Operands {
       result_.table = recorder_.value(*x_.table, float32);
     } else if (format.encoding == Encoding::e2m1) {
       expect(bits == 4, "codes of e2m1 have 4 bits, not ", bits);
-      format.encoding = Encoding::unsigned_integer;
       result_.table = recorder_.value(e2m1_table());
     }
     const bool masked = format.bits < 8 * itemsize(x_.codes.dtype());

@@ -46,6 +46,8 @@ def test_quantized_matmul(tmp_path, kind, device):
         ("Q6_K", 1, 1280, tg.bfloat16),
         ("Q2_K", 2, 1280, tg.bfloat16),
         ("MXFP4", 1, 2880, tg.bfloat16),
+        ("MXFP4", 1, 736, tg.float16),
+        ("IQ4_NL", 1, 1120, tg.bfloat16),
         ("Q4_K", 12, 2304, tg.bfloat16),
         ("MXFP4", 40, 736, tg.float16),
         ("Q5_K", 150, 256, tg.bfloat16),
@@ -84,7 +86,7 @@ def explain_on_h100(kind, rows, **options):
 @pytest.mark.parametrize("rows", [1, 8, 50, 500])
 def test_an_h100_unpacks_weights_straight_into_its_matrix_units(rows):
     source = str(explain_on_h100("Q4_0", rows, emit="cuda"))
-    assert ("mma.sync" if rows == 1 else "wgmma") in source
+    assert ("mma.sync" if rows <= 16 else "wgmma") in source
     assert "= stage" not in str(explain_on_h100("Q4_0", rows, after="pipeline_loads"))
 
 

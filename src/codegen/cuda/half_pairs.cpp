@@ -51,7 +51,7 @@ HalfPairs::HalfPairs(const Program& program, const std::vector<std::string>& nam
 
 std::optional<std::string> HalfPairs::expression(const Instruction& pack) const {
   const std::optional<Word> word = rounded(pack.arguments[0], pack.arguments[1], pack.format);
-  return word && (word->has_integers || !word->computes) ? std::optional(word->text) : std::nullopt;
+  return word && (word->has_codes || !word->computes) ? std::optional(word->text) : std::nullopt;
 }
 
 const Instruction* HalfPairs::made_by(Reg reg, Kind kind) const {
@@ -110,6 +110,8 @@ std::optional<HalfPairs::Word> HalfPairs::exact(Reg low, Reg high, Dtype format)
   if (first != nullptr && second != nullptr && first->format == format && second->format == format) {
     if (auto word = rounded(first->arguments[a->immediate], second->arguments[b->immediate], format)) return word;
   }
+  if (a->arguments == b->arguments && a->immediate < b->immediate)
+    return Word{names_[a->arguments[0].id], false, made_by(a->arguments[0], Opcode::bit_or) != nullptr};
   const std::int64_t bytes = 0x5410 + a->immediate * 0x22 + b->immediate * 0x2200;
   return Word{str("permute(", names_[a->arguments[0].id], ", ", names_[b->arguments[0].id], ", ", bytes, ')')};
 }
@@ -130,7 +132,7 @@ std::optional<HalfPairs::Word> HalfPairs::rounded(Reg low, Reg high, Dtype forma
     return Word{opcode == Opcode::multiply
                     ? fma(x->text, y->text, both(-0.0, format), format)
                     : fma(y->text, both(opcode == Opcode::add ? 1 : -1, format), x->text, format),
-                true, x->has_integers || y->has_integers};
+                true, x->has_codes || y->has_codes};
   }
   return exact(low, high, format);
 }

@@ -18,13 +18,13 @@ class HalfPairs {
   /// `names` are those of the registers that have been printed.
   HalfPairs(const Program& program, const std::vector<std::string>& names);
 
-  /// For a `pack` that only moves halves between words, or that ends the dequantisation of small integers.
+  /// For a `pack` that only moves halves between words, or that ends the dequantisation of codes.
   std::optional<std::string> expression(const Instruction& pack) const;
 
  private:
   struct Word {
     std::string text;
-    bool computes = false, has_integers = false;
+    bool computes = false, has_codes = false;
   };
   /// `source >> shift & mask`.
   struct Field {

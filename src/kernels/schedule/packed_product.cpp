@@ -139,7 +139,8 @@ class Candidates {
 
   void add_in_registers(const ProductBlocking& tile) {
     const std::int64_t threads = tile.hints.threads, size = itemsize(sizes_.dtype), subgroups = threads / target_.lanes;
-    const MatrixInstruction& mma = *instruction(tile.n);
+    // The compiler leaves the shortest tiles to subgroups.
+    const MatrixInstruction& mma = *instruction(tile.m > 16 ? tile.n : 16);
     const bool by_warpgroups = mma.scope == MatrixUnit::warpgroup;
     const std::int64_t accumulators = tile.m * tile.n * sizes_.products / threads;
     const std::int64_t fragments = tile.n * tile.k * size / 4 / threads;

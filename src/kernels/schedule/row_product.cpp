@@ -14,7 +14,7 @@ namespace {
 
 // These are fitted to timings on a Hopper card. A cost counts the instructions that a thread could issue in its time.
 /// For each weight.
-constexpr double plain_cost = 1.8, pair_cost = 3.4, single_cost = 6, table_cost = 6.9;
+constexpr double plain_cost = 1.8, pair_cost = 3.4, float4_pair_cost = 4.6, single_cost = 6, table_cost = 6.9;
 /// For each element of the row that a thread takes, and for each that it computes.
 constexpr double element_cost = 1.5, prologue_cost = 14;
 /// For a step, for one that is fetched before the first, and for a block's start and end. Plain weights take half.
@@ -24,6 +24,8 @@ constexpr double lone_share = 0.25;
 constexpr double memory_latency = 4.5e-7, memory_efficiency = 0.93;
 /// The waits for memory in a step that loads its codes and then its scales, and in one that has fetched a step ahead.
 constexpr double waits_for_packed = 1.75, waits_for_ring = 0.4;
+/// Of a small launch between two others, the rest is hidden by the next one's early start.
+constexpr double exposed_launch = 0.75;
 constexpr std::int64_t most_resident_blocks = 32;
 
 class Candidates {
@@ -42,7 +44,10 @@ class Candidates {
         add_plain(threads);
       } else if (multiplies_pairs()) {
         // The matrix unit wants four rows to a subgroup, and two of each product to a thread.
-        for (std::int64_t rows = 2; rows * sizes_.products <= 8; rows *= 2) add(pair_cost, threads, threads / 4, rows);
+        // The largest blocks wait too long at each step's barrier.
+        const double cost = packing_->codes == Packing::Codes::e2m1 ? float4_pair_cost : pair_cost;
+        for (std::int64_t rows = 2; threads < target_.block_threads && rows * sizes_.products <= 8; rows *= 2)
+          add(cost, threads, threads / 4, rows);
       } else {
         const bool has_table = packing_->codes == Packing::Codes::nonlinear || packing_->codes == Packing::Codes::e2m1;
         for (int along = threads; 4 * along >= threads; along /= 2)
@@ -56,23 +61,26 @@ class Candidates {
  private:
   bool multiplies_pairs() const {
     const MatrixInstruction* mma = target_.matrix_instruction(sizes_.dtype, sizes_.dtype);
-    return packing_->codes == Packing::Codes::integers && packing_->bits < 8 && is_half(sizes_.dtype) &&
-           mma != nullptr && mma->has_matrix_loads;
+    return (packing_->codes == Packing::Codes::e2m1 ||
+            (packing_->codes == Packing::Codes::integers && packing_->bits < 8)) &&
+           is_half(sizes_.dtype) && mma != nullptr && mma->has_matrix_loads;
   }
 
   // Blocks that are soon done share the memory's time out evenly, unless each repeats a prologue.
   void add_plain(int threads) {
     if (2 * threads < target_.block_threads && threads * vector_ < sizes_.k) return;
-    for (const int vectors : {1, 2}) add(plain_cost, threads, threads, 2, vectors);
+    const std::int64_t rows = sizes_.has_prologue ? 2 : ceil_div(2, sizes_.products);
+    for (const int vectors : {1, 2}) add(plain_cost, threads, threads, rows, vectors);
     if (sizes_.has_prologue && sizes_.products == 1) add(plain_cost, threads, threads, 4);
   }
 
   /// So many threads lie `along` a row, and each takes so many `vectors` of so many `rows` of each product.
   void add(double weight_cost, int threads, int along, std::int64_t rows, std::int64_t vectors = 1) {
     const std::int64_t n = threads / along * rows, k = along * vectors * vector_;
-    const std::int64_t steps = std::max<std::int64_t>(ceil_div(sizes_.k, k), 1),
-                       loads = rows * sizes_.products * vectors;
-    const double computed = sizes_.has_prologue ? static_cast<double>(k) / threads : 0;
+    const std::int64_t steps = std::max<std::int64_t>(ceil_div(sizes_.k, k), 1);
+    const std::int64_t loads = rows * sizes_.products * vectors;
+    // Unless one step has the whole row, a norm first passes over it.
+    const double computed = sizes_.has_prologue ? static_cast<double>(k) / threads * (steps > 1 ? 2 : 1) : 0;
     const double step = weight_cost * static_cast<double>(loads * vector_) +
                         element_cost * static_cast<double>(vectors * vector_) + prologue_cost * computed;
     const std::int64_t most_stages = packing_ && target_.async_copy ? std::min<std::int64_t>(steps, 3) : 1;
@@ -93,10 +101,11 @@ class Candidates {
     return static_cast<std::int64_t>(weights) + tile.k * itemsize(sizes_.dtype) * (sizes_.has_prologue ? 3 : 1);
   }
 
-  /// How often a block waits for memory. A prologue may first pass over the whole row.
+  /// How often a block waits for memory.
   double waits(const Work& work) const {
     const auto steps = static_cast<double>(work.steps);
-    const double prologue = sizes_.has_prologue ? steps / 2 : 0;
+    double prologue = 0;
+    if (sizes_.has_prologue) prologue = work.steps > 1 ? 1 + steps : 0.5;
     if (work.steps_ahead > 0) return prologue + 1 + (steps - 1) * waits_for_ring / work.steps_ahead;
     return prologue + steps * (packing_ ? waits_for_packed : 1);
   }
@@ -141,7 +150,7 @@ bool repays_prologue(ProductSizes sizes, const std::optional<Packing>& packing, 
     sizes.has_prologue = has_prologue;
     return rank_row_blockings(sizes, packing, target).front().seconds;
   };
-  return seconds(true) < seconds(false) + target.rates.launch_seconds;
+  return seconds(true) < seconds(false) + exposed_launch * target.rates.launch_seconds;
 }
 
 std::vector<RankedBlocking> rank_row_blockings(const ProductSizes& sizes, const std::optional<Packing>& packing,

@@ -46,14 +46,16 @@ std::optional<graph::Fused> find_prologue(const graph::Use& a, int bindings, con
   // What can follow the previous product is computed there, once.
   const auto is_epilogue = [&](int value) { return is_product(scheduler.facts(value).producer); };
   if (!fused.formula.reduces_rows() && std::ranges::any_of(fused.sole_loads, is_epilogue)) return {};
-  // A norm joins the launch of the norm before it.
-  const auto follows_norm = [&](const Operand& x) {
-    return std::holds_alternative<graph::ElementwiseRule>(scheduler.facts(x.slot).rule) &&
-           scheduler
-               .fuse({scheduler.whole(x.slot)}, {.bindings = bindings, .row_reductions = true, .force_roots = true})
-               .formula.reduces_rows();
+  // What follows a norm joins its launch: another norm always, and other maths if it is the only reader.
+  const auto is_normed = [&](int value) {
+    const graph::FusionOptions rows{.bindings = bindings, .row_reductions = true, .force_roots = true};
+    return std::holds_alternative<graph::ElementwiseRule>(scheduler.facts(value).rule) &&
+           scheduler.fuse({scheduler.whole(value)}, rows).formula.reduces_rows();
   };
-  if (fused.formula.reduces_rows() && std::ranges::any_of(fused.formula.memory(), follows_norm)) return {};
+  if (fused.formula.reduces_rows() ? std::ranges::any_of(fused.formula.memory(), is_normed, &Operand::slot)
+                                   : std::ranges::any_of(fused.sole_loads, is_normed)) {
+    return {};
+  }
   return fused;
 }
 
