@@ -203,6 +203,16 @@ def test_large_classes_are_exact_and_cheap(tokenizer):
     assert tokenizer.encode("瓦")[0] in GrammarMatcher(many, tokenizer).allowed_tokens(tokenizer.vocab_size)
 
 
+def test_references_to_one_schema_share_its_rule():
+    named = record([], **{f"p{i}": {"$ref": "#/$defs/big", "title": "A"} for i in range(300)})
+    schema = named | {"$defs": {"big": {"enum": [f"value {i}" for i in range(1000)]}}}
+    assert Grammar.json_schema(schema).matches('{"p299": "value 999"}')
+
+
+def read_many_times(schema, choices=12):
+    return {"allOf": [{"anyOf": [{"title": "a"}, {"title": "b"}]}] * choices + [{"anyOf": [schema]}]}
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
@@ -233,7 +243,10 @@ def nested(depth):
         (nested(64), "deeper than 64"),
         ({"description": "x" * 300_000}, "limit is 262144"),
         ({"pattern": "((a{1000}){1000}){1000}"}, "too large"),
-        ({"allOf": [{"anyOf": [{"title": "a"}, {"title": "b"}]}] * 40}, "too large"),
+        (read_many_times({}, 40), "too large"),
+        (read_many_times({"type": ["null"] * 20_000}), "too large"),
+        (read_many_times({"type": "string", "pattern": f"[{'a' * 200_000}]"}), "too large"),
+        (read_many_times({"$ref": "#/" + "k" * 100_000}) | {"k" * 100_000: {}}, "too large"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

@@ -353,6 +353,7 @@ class Builder {
 }  // namespace
 
 Regular parse_regex(std::string_view pattern, Match match, Budget& budget) {
+  budget.spend(pattern.size());
   Term term = Parser(pattern, budget).parse();
   if (match == Match::anywhere) {
     const Term any{Term::Kind::characters, std::make_shared<const CharSet>(CharSet::all())};

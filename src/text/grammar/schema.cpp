@@ -54,6 +54,27 @@ const JsonValue* child(const JsonValue& parent, const std::string& key) {
                                                                                             : nullptr;
 }
 
+bool is_annotation(std::string_view keyword) {
+  return keyword == "description" || keyword == "title" || keyword == "default" || keyword == "examples";
+}
+
+/// It grows with the size of the schema's own keywords, without the schemas inside them.
+std::size_t cost_of(const JsonValue& schema) {
+  constexpr std::size_t bytes_of_a_unit = 8;
+  if (schema.object() == nullptr) return 1;
+  std::size_t bytes = 0;
+  for (const auto& [keyword, value] : *schema.object()) {
+    if (is_annotation(keyword)) continue;
+    const bool may_hold_schemas = value.object() != nullptr || value.array() != nullptr;
+    if (!may_hold_schemas || keyword == "const" || keyword == "enum" || keyword == "type" || keyword == "required") {
+      bytes += value.dump().size();
+    } else if (keyword == "properties" && value.object() != nullptr) {
+      for (const auto& member : *value.object()) bytes += member.first.size();
+    }
+  }
+  return 1 + schema.object()->size() + bytes / bytes_of_a_unit;
+}
+
 /// A schema with `properties` and no `type` allows any string too, but is meant for objects.
 void infer_type(Conjunction& all) {
   if (all.states_type || all.literals) return;
@@ -143,8 +164,8 @@ Values Schema::subschemas(const JsonValue& schema, std::string_view keyword) con
 
 // A schema may refer to itself for a member or an element, but not for the same value.
 void Schema::check(const JsonValue& schema, int depth) {
-  const auto [entry, is_new] = is_checked_.try_emplace(&schema, false);
-  if (entry->second) return;
+  const auto [entry, is_new] = costs_.try_emplace(&schema, 0);
+  if (entry->second > 0) return;
   if (!is_new) reject(schema, "more than a reference to itself");
   if (depth > JsonValue::max_nesting) refuse(schema, "too many references lead to it");
   if (schema.object() == nullptr && schema.boolean() == nullptr) reject(schema, "an object, true or false");
@@ -155,7 +176,17 @@ void Schema::check(const JsonValue& schema, int depth) {
   for (const std::string_view keyword : {"$ref", "allOf", "anyOf", "oneOf"}) {
     for (const JsonValue* inner : subschemas(schema, keyword)) check(*inner, depth + 1);
   }
-  entry->second = true;
+  entry->second = cost_of(schema);
+  budget_.spend(entry->second);
+}
+
+const JsonValue* Schema::target(const JsonValue* schema) {
+  check(*schema, 0);
+  const JsonValue* reference = schema->find("$ref");
+  if (reference == nullptr) return schema;
+  budget_.spend(costs_[schema]);
+  const auto says_nothing = [](const auto& member) { return member.first == "$ref" || is_annotation(member.first); };
+  return std::ranges::all_of(*schema->object(), says_nothing) ? target(&resolve(*reference)) : schema;
 }
 
 void Schema::read_types(Conjunction& all, const JsonValue& names) const {
@@ -182,19 +213,20 @@ void Schema::keep_literals(Conjunction& all, const Values& kept) {
     all.literals = kept;
     return;
   }
+  std::size_t bytes = 0;
+  for (const JsonValue* other : kept) bytes += other->dump().size();
   std::erase_if(*all.literals, [&](const JsonValue* own) {
-    budget_.spend(kept.size() * (1 + own->dump().size() / 64));
+    budget_.spend(kept.size() + (bytes + kept.size() * own->dump().size()) / 16);
     return std::ranges::none_of(kept, [&](const JsonValue* other) { return *own == *other; });
   });
 }
 
 void Schema::add(Conjunction& all, const JsonValue& schema) {
-  budget_.spend();
   check(schema, 0);
+  budget_.spend(costs_[&schema]);
   if (schema == false) all.types = 0;
   if (schema.object() == nullptr || std::ranges::count(all.schemas, &schema) > 0) return;
   if (all.schemas.size() == max_schemas_of_a_value) refuse(schema, "too many schemas apply to one value");
-  budget_.spend(schema.object()->size());
   all.schemas.push_back(&schema);
 
   if (const JsonValue* names = schema.find("type")) read_types(all, *names);
@@ -234,7 +266,7 @@ void Schema::split(Conjunction all, std::vector<Conjunction>& result) {
       if (std::ranges::count(all.decided, list) > 0) continue;
       all.decided.push_back(list);
       const auto with = [&](const JsonValue& chosen) {
-        for (const JsonValue* schema : all.schemas) budget_.spend(1 + schema->object()->size());
+        for (const JsonValue* schema : all.schemas) budget_.spend(costs_[schema]);
         budget_.spend(all.literals ? all.literals->size() : 0);
         Conjunction narrowed = all;
         add(narrowed, chosen);

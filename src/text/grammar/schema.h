@@ -43,6 +43,8 @@ class Schema {
  public:
   Schema(const JsonValue& root, Budget& budget) : root_(root), budget_(budget) {}
 
+  /// What `schema` refers to, if it says nothing else, so that all references to one schema share its rule.
+  const JsonValue* target(const JsonValue* schema);
   Conjunction combine(const Values& schemas);
   /// One for each way to choose from every `anyOf` and `oneOf`. Where no type is stated, it is the one that the
   /// keywords are about.
@@ -73,7 +75,8 @@ class Schema {
 
   const JsonValue& root_;
   Budget& budget_;
-  std::map<const JsonValue*, bool> is_checked_;  // False while its check is under way.
+  /// What reading each checked schema once costs the budget. It is 0 while its check is under way.
+  std::map<const JsonValue*, std::size_t> costs_;
   const JsonValue* inner_id_ = nullptr;
   bool has_reference_ = false;
 };

@@ -49,6 +49,7 @@ class SchemaCompiler {
   /// The rule for a value under all of `schemas`.
   NodeId rule(Values schemas, Style style) {
     budget_.spend(schemas.size());
+    for (const JsonValue*& schema : schemas) schema = schema_.target(schema);
     const auto [entry, is_new] = rules_.try_emplace({std::move(schemas), style});
     if (is_new) {
       entry->second = out_.declare();
