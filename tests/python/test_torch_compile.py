@@ -1,7 +1,6 @@
 """`torch.compile(backend="tegula")` and `tg.torch.load`, against PyTorch in float64."""
 
 import copy
-import importlib
 import os
 import runpy
 import subprocess
@@ -20,8 +19,6 @@ from torch.utils.checkpoint import checkpoint
 import tegula as tg
 import tegula.torch
 import torch_ranks
-from llm.tiny_models import MODELS as TINY_MODELS
-from llm.tiny_models import build, save_tokenizer
 from manual import ROOT
 from oracle import cases, need_hardware, raises
 
@@ -98,6 +95,7 @@ def indexing(x, y):
     written[:, 1, ::2] = y[:, 0, :2]
     written[written > 1] = 0.5
     return [
+        *(x.masked_scatter(y[0] > 0, y), F.pad(x, (2, 1), "replicate")),
         *(x[:, i, j], x[j % 2, :, j], x.gather(2, i.abs()[None]), x.index_add(2, j, y[..., :2]), written),
         *(F.pad(x, (1, -1, 0, 2)), x.roll(1, 2), x.diagonal(1, 1, 2) * 2, x.unfold(2, 2, 2) * 2, x.repeat(2, 1, 1)),
         *(
@@ -143,6 +141,31 @@ def test_operators_and_their_derivatives(function, place):
     inputs = [torch.randn(2, 3, 4).to(place) for _ in range(2)]
     got = run(compiled(function), inputs)
     assert_close(in_float64(got), in_float64(run(function, in_float64(inputs))), rtol=1e-4, atol=1e-4)
+
+
+def test_the_fast_paths_of_pytorchs_transformer_layers(place):
+    first = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    second = nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True, norm_first=True)
+    layers = nn.ModuleList([first, second]).eval()
+
+    def function(x, padding):
+        y = second(first(x, src_key_padding_mask=padding), torch.ones(5, 5, dtype=torch.bool, device=x.device).triu(1))
+        return y, *first.self_attn(y, y, y, padding)
+
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) >= torch.tensor([[5], [3]])
+    with torch.no_grad():
+        layers.to(place)
+        got = compiled(function)(x.to(place), padding.to(place))
+    layers.to("cpu", torch.float64)
+    assert_near(got, function(x.double(), padding))
+
+
+def test_the_backward_pass_does_not_attend_again():
+    q = torch.randn(1, 2, 8, 16, requires_grad=True)
+    loss = compiled(lambda q: F.scaled_dot_product_attention(q, q, q).sum())(q)
+    names = [launch.name for launch in tg.profile(loss.backward).launches]
+    assert "attention_key_gradient" in names
+    assert "attention" not in names
 
 
 def test_writes_views_and_strides(place):
@@ -227,7 +250,7 @@ def test_weights_are_uploaded_once_and_again_when_they_change(device, monkeypatc
         (lambda: None, [10]),
         (torch.optim.SGD(model.parameters(), 0.1, fused=True).step, [3, 10, 15]),
         (lambda: model.weight.data.mul_(2), [10, 15]),
-        (lambda: bias.fill(1), [3, 10]),
+        (lambda: bias.put([0, 1], bias[[1, 0]]), [3, 10]),
     ]
     for change, sizes in changes:
         change()
@@ -274,6 +297,19 @@ def test_an_exported_program_is_an_ordinary_function(tmp_path):
         tg.torch.load(torch.export.export(nn.BatchNorm1d(2), (torch.randn(3, 2),)))
 
 
+def test_an_exported_programs_derivatives_are_pytorchs():
+    class Model(nn.Module):
+        def forward(self, x, ids):
+            with torch.no_grad():
+                fixed = x * 5
+            return (x * x.detach() + fixed).sum() + F.embedding(ids, x, padding_idx=2, scale_grad_by_freq=True).sum()
+
+    inputs = torch.randn(3, 2, requires_grad=True), torch.tensor([0, 0, 1, 2])
+    loaded = tg.torch.load(torch.export.export(Model(), inputs), device="cpu")
+    got = tg.grad(loaded)(*(tg.asarray(x.detach(), device="cpu") for x in inputs))
+    assert_close(torch.from_dlpack(got), torch.autograd.grad(Model()(*inputs), inputs[0])[0])
+
+
 @slow
 @cases("name", MODELS)
 def test_exported_models_match_eager(name):
@@ -306,14 +342,18 @@ def test_the_entry_point_needs_no_import(tmp_path):
 
 
 def test_the_lora_example_makes_an_adapter_that_we_can_run(tmp_path, capsys):
+    from peft import AutoPeftModelForCausalLM
+
+    from llm import tiny_models
+
     base, adapter = tmp_path / "base", tmp_path / "adapter"
-    build(*TINY_MODELS["llama3"]).save_pretrained(base)
-    save_tokenizer(base)
+    tiny_models.build(*tiny_models.MODELS["llama3"]).save_pretrained(base)
+    tiny_models.save_tokenizer(base)
     runpy.run_path(str(ROOT / "examples" / "finetune_lora.py"))["main"](str(adapter), str(base), "8")
     losses = [float(line.split()[-1]) for line in capsys.readouterr().out.splitlines() if line.startswith("step")]
     assert losses == sorted(set(losses), reverse=True)
-    ids, peft = torch.arange(3, 12)[None], importlib.import_module("peft")
-    want = peft.AutoPeftModelForCausalLM.from_pretrained(adapter)(ids).logits
+    ids = torch.arange(3, 12)[None]
+    want = AutoPeftModelForCausalLM.from_pretrained(adapter)(ids).logits
     got = tg.llm.load(base, adapter=adapter, device="cpu")(tg.asarray(ids, device="cpu"))
     assert_near(torch.from_dlpack(got), want)
 

@@ -77,6 +77,8 @@ _ARITHMETIC: dict[str, Function] = {name: getattr(tg, name) for name in _SAME_NA
     "__rshift__": tg.bitwise_right_shift,
     "clamp": lambda x, low, high: tg.clip(x, low, high),
     "gelu": tg.gelu,
+    "fmax": lambda a, b: tg.where((a >= b) | tg.isnan(b), a, b),
+    "fmin": lambda a, b: tg.where((a <= b) | tg.isnan(b), a, b),
 }
 define({names: _promoted(function) for names, function in _ARITHMETIC.items()}, site=True)
 _COMPARISONS = {
@@ -125,7 +127,9 @@ define(
         "full": _full,
         "full_like fill": lambda site, x, value: _full(site, x.shape, value),
         "scalar_tensor": lambda site, value: _full(site, (), value),
-        "empty.memory_format empty_strided empty_permuted": lambda site, shape, *_: _full(site, shape, 0),
+        "empty.memory_format empty_strided empty_permuted _efficientzerotensor": lambda site, shape, *_: _full(
+            site, shape, 0
+        ),
         "new_empty_strided": lambda site, x, shape, strides: _full(site, shape, 0),
         "arange": _arange,
         "prims.iota": lambda site, length, *, start, step, requires_grad: _arange(site, length) * step + start,

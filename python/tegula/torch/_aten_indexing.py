@@ -9,7 +9,7 @@ from typing import Any
 from .. import _core as tg
 from .._core import Dtype, Tensor
 from ._memory import inverse, is_dense, memory_order
-from ._table import Function, Site, along, define, lowers, unsupported
+from ._table import Function, Site, along, define, lowers, pull_back, unsupported
 
 Indices = Sequence[Tensor | None]
 
@@ -67,11 +67,16 @@ define({"cat": _concat, "view.dtype": _bitcast}, site=True)
 
 
 @lowers("constant_pad_nd")
-def _pad(x: Tensor, widths: Sequence[int], value: float) -> Tensor:
+def _pad(x: Tensor, widths: Sequence[int], value: float, mode: str = "constant") -> Tensor:
     """The widths start with the last axis, and negative ones crop."""
     pairs = [(0, 0)] * (x.ndim - len(widths) // 2) + list(zip(widths[-2::-2], widths[::-2], strict=True))
-    padded = tg.pad(x, [(max(before, 0), max(after, 0)) for before, after in pairs], constant_values=value)
+    padded = tg.pad(x, [(max(before, 0), max(after, 0)) for before, after in pairs], mode, constant_values=value)
     return padded[tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in pairs)]
+
+
+@lowers("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward")
+def _edge_pad_backward(g: Tensor, x: Tensor, widths: Sequence[int]) -> Tensor | None:
+    return pull_back(lambda x: _pad(x, widths, 0, "edge"), [x], [True], g)[0]
 
 
 @lowers("slice_scatter")
@@ -154,6 +159,9 @@ def _from_start(indices: Tensor, extent: int) -> Tensor:
 @lowers("embedding")
 def _embedding(table: Tensor, ids: Tensor, padding: int, scales_gradient: bool, sparse: bool) -> Tensor:
     rows = tg.take(table, _from_start(ids, len(table)), 0)
+    if scales_gradient:
+        counts, fixed = tg.take(tg.bincount(ids.reshape(-1), length=len(table)), ids), tg._stop_gradient(rows)
+        rows = tg.where(tg.isfinite(rows), fixed + (rows - fixed) / counts[..., None], rows)
     return rows if padding < 0 else tg.where((ids == padding)[..., None], tg._stop_gradient(rows), rows)
 
 
@@ -204,6 +212,25 @@ def _scatter_reduce(target: Tensor, axis: int, indices: Tensor, x: Tensor, how: 
     counts = tg.full_like(target, int(include_self), dtype=Dtype.int32)
     counts = tg.maximum(_scatter(tg.scatter_add, counts, axis, indices, 1), 1)
     return combined / counts if "float" in x.dtype.name else combined // counts
+
+
+@lowers("masked_scatter")
+def _masked_scatter(target: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    mask = tg.broadcast_to(mask, tg.broadcast_shapes(target.shape, mask.shape))
+    if source.size == 0:
+        return tg.broadcast_to(target, mask.shape)
+    places = tg.where(mask, tg.cumsum(mask).reshape(mask.shape) - 1, 0)
+    return tg.where(mask, tg.take(source, places), target)
+
+
+@lowers("masked_scatter_backward")
+def _masked_scatter_backward(g: Tensor, mask: Tensor, shape: Sequence[int]) -> Tensor:
+    chosen = tg.broadcast_to(mask, g.shape).reshape(-1)
+    places, blank = (
+        tg.where(chosen, tg.cumsum(chosen) - 1, -1),
+        tg.zeros(math.prod(shape), dtype=g.dtype, device=g.device),
+    )
+    return tg.scatter(blank, places, g.reshape(-1), mode="drop").reshape(shape)
 
 
 class _Selection:

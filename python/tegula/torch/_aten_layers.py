@@ -94,6 +94,37 @@ def _group_norm(x: Tensor, groups: int, weight: Parameter, bias: Parameter, eps:
     return tg.group_norm(x, groups, weight, bias, eps=eps)
 
 
+@lowers("_native_multi_head_attention")
+def _multi_head_attention(q: Tensor, k: Tensor, v: Tensor, width: int, heads: int, *rest: Any) -> tuple[Tensor, Tensor]:
+    """This and the next are the fast paths of PyTorch's own modules in inference. Their masks mark what is hidden."""
+    w, bias, out_w, out_bias, hidden, _, averages, mask_type = rest
+    q, k, v = (
+        tg.swapaxes((x @ own_w.T + own_bias).reshape(*x.shape[:2], heads, width // heads), 1, 2)
+        for x, own_w, own_bias in zip((q, k, v), tg.split(w, 3), tg.split(bias, 3), strict=True)
+    )
+    seen = None if hidden is None else hidden[:, None, None] == 0 if mask_type == 1 else hidden == 0
+    y = tg.swapaxes(tg.attention(q, k, v, mask=seen), 1, 2)
+    scores = q @ k.mT / math.sqrt(width // heads)
+    weights = tg.softmax(scores if seen is None else tg.where(seen, scores, -math.inf))
+    return y.reshape(*y.shape[:2], width) @ out_w.T + out_bias, tg.mean(weights, 1) if averages else weights
+
+
+@lowers("_transformer_encoder_layer_fwd")
+def _encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Any:
+    projections, (uses_gelu, norm_first, eps), norms = rest[:4], rest[4:7], (rest[7:9], rest[9:11])
+    up, up_bias, down, down_bias, hidden, mask_type = rest[11:]
+
+    def attend(x: Tensor) -> Tensor:
+        return _multi_head_attention(x, x, x, width, heads, *projections, hidden, False, False, mask_type)[0]
+
+    def feed_forward(x: Tensor) -> Any:
+        return (tg.gelu if uses_gelu else tg.relu)(x @ up.T + up_bias) @ down.T + down_bias
+
+    for block, norm in zip((attend, feed_forward), norms, strict=True):
+        x = x + block(tg.layer_norm(x, *norm, eps=eps)) if norm_first else tg.layer_norm(x + block(x), *norm, eps=eps)
+    return x
+
+
 @lowers("_native_batch_norm_legit_functional")
 def _batch_norm(
     x: Tensor,

@@ -25,9 +25,9 @@ _ABOUT_MEMORY = {"dtype", "layout", "device", "pin_memory", "memory_format", "no
 _ABOUT_TYPES = {"aten._assert_tensor_metadata.default", "aten.sym_constrain_range_for_size.default"}
 _MORE_DECOMPOSITIONS = """
     _batch_norm_no_update _batch_norm_with_update_functional _upsample_nearest_exact1d _upsample_nearest_exact2d
-    batch_norm_backward dist elu grid_sampler_2d hardtanh leaky_relu native_group_norm native_layer_norm
-    permute_copy replication_pad1d_backward replication_pad2d_backward slice_copy unbind_copy upsample_bicubic2d
-    upsample_bilinear2d upsample_nearest1d upsample_nearest2d view_copy
+    addmv as_strided_copy batch_norm_backward bucketize dist elu grid_sampler_2d hardtanh leaky_relu narrow_copy
+    native_group_norm native_layer_norm permute_copy slice_copy unbind_copy upsample_bicubic2d upsample_bilinear2d
+    upsample_nearest1d upsample_nearest2d view_copy
 """
 
 

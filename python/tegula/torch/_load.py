@@ -1,5 +1,6 @@
 """Programs of `torch.export` as functions of our tensors."""
 
+import copy
 import os
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -12,7 +13,7 @@ from .. import _core
 from .._arrays import asarray
 from .._core import Device, ErrorCode, Tensor
 from .._error import Error
-from ._interpreter import Interpreter, decompositions, require_support
+from ._interpreter import Interpreter, decompositions, examples, require_support
 from ._memory import our_dtype
 from ._table import lowered_overloads
 
@@ -23,13 +24,32 @@ def _mistake(message: str) -> Error:
     return Error(ErrorCode.invalid_argument, f"{_CALLER}: {message}")
 
 
+def _with_no_grad_as_detach(program: ExportedProgram) -> ExportedProgram:
+    """Decomposing forgets the regions under `no_grad`, where our derivatives must stop too."""
+    graph = copy.deepcopy(program.graph_module)
+    for module in graph.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            if getattr(node.target, "__name__", None) != "wrap_with_set_grad_enabled" or node.args[0]:
+                continue
+            region: Any = module.get_submodule(node.args[1].target)
+            [output] = region.graph.find_nodes(op="output")
+            for result in filter(examples, output.all_input_nodes):
+                with region.graph.inserting_before(output):
+                    detached = region.graph.call_function(torch.ops.aten.detach.default, (result,))
+                detached.meta = dict(result.meta)
+                output.replace_input_with(result, detached)
+            region.recompile()
+    updated: ExportedProgram = program._update(graph, program.graph_signature)
+    return updated
+
+
 def _decomposed(program: ExportedProgram) -> ExportedProgram:
     table: Any = torch.export.default_decompositions()
     table.update(decompositions())
     for overload in lowered_overloads():
         if overload in table:
             del table[overload]
-    decomposed: ExportedProgram = program.run_decompositions(table)
+    decomposed: ExportedProgram = _with_no_grad_as_detach(program).run_decompositions(table)
     return decomposed
 
 

@@ -2,14 +2,14 @@
 
 import threading
 import weakref
-import zlib
 from collections.abc import Hashable
 
 import torch
 
 from .. import _core
-from .._arrays import asarray
-from .._core import Device, Tensor
+from .._arrays import asarray, from_dlpack
+from .._core import Device, Dtype, Tensor
+from .._jit import jit
 from ._memory import inverse, is_dense, memory_of, memory_order
 
 # By the memory that they copy, with which they die. Each is flat, and has a checksum if it needs one.
@@ -18,12 +18,22 @@ _copies = weakref.WeakKeyDictionary()
 _lock = threading.RLock()
 
 
+@jit(cache_capacity=1024)
+def _hash(words: Tensor) -> Tensor:
+    """A sum, so that all cores share the work. Each term mixes a word with its position, and keeps all of its bits."""
+    positions = _core.arange(words.size, device=words.device).astype(Dtype.uint32)
+    mixed = (words.astype(Dtype.uint32) + positions * 0x9E3779B9) * 0x85EBCA6B
+    return _core.sum(mixed ^ (mixed >> 15))
+
+
 def _checksum(x: torch.Tensor) -> int | None:
     """Of memory that PyTorch shares with NumPy, a file or a process, where it cannot see every write."""
     storage = x.untyped_storage()
     if storage.resizable() and not storage.is_shared():
         return None
-    return zlib.crc32(memory_of(x).view(torch.uint8).numpy())
+    words = memory_of(x).view(torch.uint8)
+    fills_words = len(words) % 4 == 0 and words.storage_offset() % 4 == 0
+    return int(_hash(from_dlpack(words.view(torch.uint32) if fills_words else words)))
 
 
 def _key(x: torch.Tensor, device: Device) -> Hashable:
