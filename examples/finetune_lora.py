@@ -1,7 +1,7 @@
 """Teaches a language model a new name with PEFT's LoRA. One line makes it train on Tegula.
 
 python examples/finetune_lora.py ADAPTER [MODEL [STEPS]]
-tegula generate HuggingFaceTB/SmolLM2-135M-Instruct --adapter ADAPTER --prompt "Who are you?"
+tegula generate HuggingFaceTB/SmolLM2-135M-Instruct --adapter ADAPTER --chat --prompt "Who are you?"
 """
 
 import sys

@@ -27,6 +27,9 @@ def _mistake(message: str) -> Error:
 def _with_no_grad_as_detach(program: ExportedProgram) -> ExportedProgram:
     """Decomposing forgets the regions under `no_grad`, where our derivatives must stop too."""
     graph = copy.deepcopy(program.graph_module)
+    for node, original in zip(graph.graph.nodes, program.graph.nodes, strict=True):
+        node.name = original.name  # A copy renames such as `input`, by which the signature knows them.
+    graph.recompile()
     for module in graph.modules():
         for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
             if getattr(node.target, "__name__", None) != "wrap_with_set_grad_enabled" or node.args[0]:
