@@ -9,6 +9,7 @@
 #include "tegula/ops/elementwise.h"
 #include "tegula/ops/grouped_matmul.h"
 #include "tegula/ops/indexing.h"
+#include "tegula/ops/layers.h"
 #include "tegula/ops/loss.h"
 #include "tegula/ops/manipulation.h"
 #include "tegula/ops/maths.h"

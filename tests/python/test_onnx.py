@@ -225,6 +225,13 @@ def test_filters_are_laid_out_at_load(device):
         assert all("[1, 6, 5, " in line for line in copies)  # Of images only.
 
 
+def test_a_convolution_of_volumes():
+    text = """g (float[1, 2, 5, 4, 3] x, float[3, 2, 2, 3, 1] w) => (float[1, 3, 3, 3, 3] y) {
+        y = Conv<pads = [1, 0, 0, 0, 1, 0], strides = [2, 1, 1]>(x, w)
+    }"""
+    agree(text, tg.device("cpu"), {"x": floats(1, 2, 5, 4, 3), "w": floats(3, 2, 2, 3, 1)})
+
+
 def test_each_call_and_each_node_draws_anew(device):
     text = """g (float[n] x) => (float[n] a, float[n] b) {
         a = RandomNormalLike<mean = 3.0, scale = 2.0>(x)  b = RandomNormalLike<mean = 3.0, scale = 2.0>(x)

@@ -7,7 +7,6 @@
 #include "core/extent.h"
 #include "onnx/operators.h"
 #include "tegula/ops.h"
-#include "tegula/ops/layers.h"
 
 namespace tegula::onnx {
 namespace {

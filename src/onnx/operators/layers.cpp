@@ -3,7 +3,6 @@
 
 #include "onnx/operators.h"
 #include "tegula/ops.h"
-#include "tegula/ops/layers.h"
 
 namespace tegula::onnx {
 namespace {

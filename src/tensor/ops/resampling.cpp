@@ -8,7 +8,6 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "tegula/ops.h"
-#include "tegula/ops/layers.h"
 #include "tensor/apply.h"
 #include "tensor/promotion.h"
 
