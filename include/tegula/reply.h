@@ -67,6 +67,8 @@ class ReplyReader {
 
   /// Whether it has come to a stop string, or to where the model expects a tool's result. It ignores further tokens.
   bool is_done() const;
+  /// Whether the next token is reasoning, as the first is if the prompt has opened it.
+  bool is_reasoning() const;
   std::int64_t reasoning_tokens() const;
 
  private:

@@ -131,6 +131,10 @@ Exchange::Exchange(const LanguageModel& model, ChatRequest request) : Exchange(m
   const std::vector<TokenId> prompt = model.tokenizer.encode(text, {.add_special_tokens = false});
   request.options.grammar = model.replies.grammar(prompt, request.reply);
   const llm::ReplyReader reader(model.replies, prompt, request.reply);
+  if (request.reasoning_effort == "none" && reader.is_reasoning()) {
+    throw ApiError(400, R"(reasoning_effort cannot be "none": this model's chat template always has it reason)",
+                   "reasoning_effort", "unsupported_value");
+  }
   start(text, prompt.size(), request);  // As text, since a chat has one more token that ends it.
   for (Choice& choice : choices_) choice.reader.emplace(reader);
 }

@@ -46,7 +46,7 @@ class ReplyReader::State {
         stop_strings_(options.stop_strings),
         parallel_calls_(options.parallel_calls),
         has_fixed_answer_(options.answer.has_value()),
-        decoder_(markup_->tokenizer),
+        decoder_(markup_->tokenizer, {.continues_text = has_fixed_answer_}),  // A grammar counts a first space.
         message_start_(markup_->marker("<|message|>")),
         reasoning_end_(is_harmony() ? markup_->marker("<|end|>") : markup_->reasoning_end) {
     const Opening opening = markup_->opening(prompt);
@@ -58,13 +58,13 @@ class ReplyReader::State {
 
   Reply push(TokenId token) {
     if (is_done) return {};
-    const bool was_reasoning = phase_ == Phase::reasoning;
+    const bool was_reasoning = is_reasoning();
     const Tokenizer& tokenizer = markup_->tokenizer;
     unread_ += tokenizer.is_special(token) ? decoder_.finish() + markup_->marker(*tokenizer.id_to_token(token))
                                            : decoder_.push(token);
     while (advance()) {
     }
-    if (was_reasoning || phase_ == Phase::reasoning) ++reasoning_tokens;
+    if (was_reasoning || is_reasoning()) ++reasoning_tokens;
     return std::exchange(reply_, {});
   }
 
@@ -87,6 +87,8 @@ class ReplyReader::State {
     is_done = true;
     return std::exchange(reply_, {});
   }
+
+  bool is_reasoning() const { return phase_ == Phase::reasoning; }
 
   bool is_done = false;
   std::int64_t reasoning_tokens = 0;
@@ -221,6 +223,7 @@ ReplyReader& ReplyReader::operator=(const ReplyReader& other) {
 Reply ReplyReader::push(TokenId token) { return state_->push(token); }
 Reply ReplyReader::finish() { return state_->finish(); }
 bool ReplyReader::is_done() const { return state_->is_done; }
+bool ReplyReader::is_reasoning() const { return state_->is_reasoning(); }
 std::int64_t ReplyReader::reasoning_tokens() const { return state_->reasoning_tokens; }
 
 }  // namespace tegula::llm

@@ -195,6 +195,23 @@ def test_reasoning_comes_apart_and_before_a_schema(client, chat, model):
     assert chat(response_format=digits, reasoning_effort="none").choices[0].message.content.isdigit()
 
 
+def test_a_model_that_always_reasons_cannot_be_told_not_to(folder, tmp_path):
+    template = "{{ messages[0].content }}<|start|>assistant<think>"
+    edited_copy(folder, tmp_path, "tokenizer_config.json", chat_template=template)
+    with Served(tmp_path, "--device", "cpu") as server:
+        status, body = server.fetch("/v1/chat/completions", {"messages": HELLO, "reasoning_effort": "none"})
+    assert (status, body["error"]["param"]) == (400, "reasoning_effort")
+
+
+def test_an_answer_keeps_the_first_space_that_its_grammar_asks_for(folder, tmp_path):
+    drops_first_space = {"type": "Metaspace", "replacement": "Ġ", "prepend_scheme": "always"}
+    edited_copy(folder, tmp_path, "tokenizer.json", decoder=drops_first_space)
+    request = {"messages": HELLO, "response_format": {"type": "regex", "regex": " a"}} | NO_THOUGHT
+    with Served(tmp_path, "--device", "cpu") as server:
+        [choice] = server.fetch("/v1/chat/completions", request)[1]["choices"]
+    assert choice["message"]["content"] == " a"
+
+
 def test_a_tool_is_called_and_answered(client, chat, model):
     fields = {"tools": TOOLS, "tool_choice": {"type": "function", "function": {"name": "weather"}}, "max_tokens": 300}
     [choice] = chat(extra_body=NO_THOUGHT, **fields).choices
