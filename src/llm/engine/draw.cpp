@@ -82,6 +82,8 @@ struct Search {
 /// Picks the best of the last pass's `bounds`, and weighs this block's tokens against each digit that could follow.
 void refine_kernel(const Search& search, const View& scores, const View& maxima, const View& limits, const View& bounds,
                    const View& masses, const Tile& shift, const View& next_bounds, const View& next_masses) {
+  // Its time is latency, so many small blocks do best.
+  lang::hint({.threads = std::min(64, lang::target().max_threads)});
   const Row row(scores, maxima, limits);
   const Tile block = lang::block_id(0);
   const Tile reached = sum(load(masses, {row.number, 0, 0}, {search.most_blocks, digits}), {.axis = 0}) >= row.goal;
@@ -106,7 +108,7 @@ Tensor find_threshold(const Tensor& scores, const Tensor& maxima, const Limits& 
                       const Tensor& amount) {
   // Each block reads the masses of all those of its row, so many rows get fewer each, and so does a host.
   const std::int64_t rows = scores.shape(0);
-  const Search search{counts, rows <= 4 && scores.device().target().has_threads() ? 128 : 16};
+  const Search search{counts, !scores.device().target().has_threads() ? 16 : rows <= 4 ? 128 : 64};
   const std::int64_t blocks = std::min(ceil_div(maxima.shape(1), 4), search.most_blocks);
   std::array state{zeros({rows, digits}, {.dtype = uint32, .device = scores.device()}),
                    zeros({rows, blocks, digits}, {.device = scores.device()})};
