@@ -44,10 +44,8 @@ class Candidates {
         add_plain(threads);
       } else if (multiplies_pairs()) {
         // The matrix unit wants four rows to a subgroup, and two of each product to a thread.
-        // The largest blocks wait too long at each step's barrier.
         const double cost = packing_->codes == Packing::Codes::e2m1 ? float4_pair_cost : pair_cost;
-        for (std::int64_t rows = 2; threads < target_.block_threads && rows * sizes_.products <= 8; rows *= 2)
-          add(cost, threads, threads / 4, rows);
+        for (std::int64_t rows = 2; rows * sizes_.products <= 8; rows *= 2) add(cost, threads, threads / 4, rows);
       } else {
         const bool has_table = packing_->codes == Packing::Codes::nonlinear || packing_->codes == Packing::Codes::e2m1;
         for (int along = threads; 4 * along >= threads; along /= 2)
