@@ -79,10 +79,10 @@ class Lowering {
     Reg offset, guard;
     std::int64_t immediate = 0;
   };
-  /// Their guards leave out what `lies_inside` tests, if the caller knows that it holds.
+  /// They have no guards if the caller knows the tile to be `inside`.
   std::vector<Transfer> plan_transfers(const ir::Access& access, const ir::Type& tile, const Layout& layout,
                                        bool inside = false);
-  /// Whether the tile passes the tests that are the same for all its elements.
+  /// Whether every element of an access whose operands are scalars passes its guard.
   Reg lies_inside(const ir::Access& access, const ir::Type& tile);
   Regs load_words(const ir::Access& access, Dtype dtype, const Transfer& transfer);
   bool takes_two_paths(const ir::Op& load, const Layout& layout) const;

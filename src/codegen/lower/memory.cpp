@@ -59,7 +59,6 @@ Reg Lowering::is_below(Reg position, Reg size) {
 
 std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& access, const ir::Type& tile,
                                                          const Layout& layout, bool inside) {
-  const auto is_tested = [&](ir::Value value) { return inside && type(value).shape.empty(); };
   const Regs masks = get_each(access.mask, layout);
   std::vector<Regs> indices;
   indices.reserve(access.axes.size());
@@ -88,7 +87,7 @@ std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& acces
     const std::int64_t element = layout.element(index);
     if (run.to_inner(element) != 0) continue;
     Transfer& transfer = transfers.emplace_back(Transfer{.offset = scalar(access.offset), .guard = masks[index]});
-    if (is_tested(access.mask)) transfer.guard = out_.constant(true, bool_);
+    if (inside) transfer.guard = out_.constant(true, bool_);
     for (int i = 0; i < 1 << run.places.size(); ++i)
       transfer.registers.push_back(layout.register_of(element | run.to_outer(i)));
 
@@ -103,7 +102,7 @@ std::vector<Lowering::Transfer> Lowering::plan_transfers(const ir::Access& acces
         beyond = bits.position(element);
       }
       const Reg stride = scalar(axis.stride);
-      if (!is_tested(axis.index)) {
+      if (!inside) {
         transfer.guard =
             out_.both(transfer.guard, is_below(out_.compute(Opcode::add, position, beyond), scalar(axis.size)));
       }
@@ -150,9 +149,8 @@ void Lowering::order_access(const ir::Op& op) {
 }
 
 Reg Lowering::lies_inside(const ir::Access& access, const ir::Type& tile) {
-  Reg inside = type(access.mask).shape.empty() ? scalar(access.mask) : out_.constant(true, bool_);
+  Reg inside = scalar(access.mask);
   for (const ir::Access::Axis& axis : access.axes) {
-    if (!type(axis.index).shape.empty()) continue;
     const Reg first = scalar(axis.index), size = scalar(axis.size);
     const Reg last = out_.compute(Opcode::add, first, axis.tile_axis < 0 ? 0 : tile.shape[axis.tile_axis] - 1);
     inside = out_.both(inside, out_.both(is_below(first, size), is_below(last, size)));
@@ -175,8 +173,10 @@ Regs Lowering::load_words(const ir::Access& access, Dtype dtype, const Transfer&
 // other, the guards hide behind those, and a branch would be in the way.
 bool Lowering::takes_two_paths(const ir::Op& load, const Layout& layout) const {
   constexpr int least_bytes = 32;  // Of each thread.
-  return target_.has_addresses && !target_.async_copy && target_.hides_latency() && !block_.chained &&
-         scopes_.size() > 1 && facts_.constant(ir::Access::of(load).data) == 0 &&
+  const auto is_scalar = [&](ir::Value operand) { return type(operand).shape.empty(); };
+  return std::ranges::all_of(load.operands, is_scalar) && target_.has_addresses && !target_.async_copy &&
+         target_.hides_latency() && !block_.chained && scopes_.size() > 1 &&
+         facts_.constant(ir::Access::of(load).data) == 0 &&
          layout.register_count() * itemsize(type(load.result()).dtype) >= least_bytes;
 }
 
