@@ -213,6 +213,19 @@ bool fit_in_pairs(const Kernel& kernel, const Dequantization& weights) {
          format.interleave >= 4 && kernel.type(weights.codes).dtype == uint32;
 }
 
+const MatrixInstruction* row_product_instruction(std::span<const MatrixInstruction> instructions, Dtype dtype) {
+  constexpr auto row = FragmentLayout::row;
+  constexpr auto column = FragmentLayout::column;
+  const std::vector lanes{column(1), column(2), row(0), row(1), row(2)};
+  const auto found = std::ranges::find_if(instructions, [&](const MatrixInstruction& mma) {
+    return is_half(dtype) && mma.left == dtype && mma.right == dtype && mma.m == 16 && mma.k == 16 &&
+           mma.a.threads == lanes && mma.a.elements[0] == column(0) &&
+           mma.b.threads == std::vector{row(1), row(2), column(0), column(1), column(2)} &&
+           mma.b.elements[0] == row(0) && mma.c.threads == lanes && mma.c.elements[0] == column(0);
+  });
+  return found == instructions.end() ? nullptr : &*found;
+}
+
 std::optional<Dtype> half_of_terms(const Op& op) {
   if (op.code != Opcode::reduce || op.text.empty()) return {};
   return op.text == str(float16) ? float16 : bfloat16;

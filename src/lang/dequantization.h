@@ -3,10 +3,12 @@
 
 #include <functional>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "lang/ir.h"
 #include "tegula/quantized.h"
+#include "tegula/target.h"
 
 namespace tegula::ir {
 
@@ -57,6 +59,9 @@ bool fit_in_pairs(const Kernel& kernel, const Dequantization& weights);
 
 /// For a `reduce` that sums such products, or the row alone, along its last axis: their dtype.
 std::optional<Dtype> half_of_terms(const Op& op);
+
+/// The instruction that can do each thread's own multiply-adds with one row of `dtype`, or null.
+const MatrixInstruction* row_product_instruction(std::span<const MatrixInstruction> instructions, Dtype dtype);
 
 }  // namespace tegula::ir
 

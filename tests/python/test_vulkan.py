@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tegula as tg
+from gguf_files import random_blocks, write
 
 TOOLS = Path(sys.executable).parent
 
@@ -34,6 +35,10 @@ def test_half_precision_takes_cooperative_matrices_in_valid_spirv(case, dtype):
     operands = [tg.zeros(shape, dtype=dtype, device="cpu") for shape in shapes]
     kernels = tg.jit(function).explain(*operands, emit="spirv").kernels
     assert any("OpCooperativeMatrixMulAddKHR" in kernel.source for kernel in kernels)
+    assert_valid(kernels)
+
+
+def assert_valid(kernels):
     for kernel in kernels:
         options = ["--target-env", "vulkan1.3", "-"]
         words = subprocess.check_output([TOOLS / "spirv-as", "-o", "-", *options], input=kernel.source.encode())
@@ -57,3 +62,13 @@ def test_a_product_loads_whole_tiles_without_guards_and_after_its_barriers():
     guards = re.findall(r"load_global \w+, (\w+)", loop)
     assert guards.count("1") == len(guards) / 2 > 0
     assert loop.rindex("barrier") < loop.index("load_global")
+
+
+@pytest.mark.parametrize(("kind", "in_pairs"), [("Q4_K", True), ("MXFP4", False)])
+def test_one_row_of_integer_codes_takes_cooperative_matrices(tmp_path, kind, in_pairs):
+    """Pairs of FP4 would pass through subnormals, which Vulkan may flush."""
+    path = write(tmp_path / "w.gguf", {"w": (kind, random_blocks(kind, (64, 2048)))})
+    w, x = tg.load_packed(path, device="cpu")["w"], tg.zeros((1, 2048), dtype=tg.bfloat16, device="cpu")
+    kernels = tg.jit(lambda x: tg.quantized_matmul(x, w)).explain(x, emit="spirv").kernels
+    assert any("OpCooperativeMatrixMulAddKHR" in kernel.source for kernel in kernels) == in_pairs
+    assert_valid(kernels)

@@ -318,6 +318,10 @@ Fragment Lowering::lengthen_runs(const ir::Access& access, Fragment data) {
     if (outer >= bits.count || lane >= exact_log2(target_.lanes)) break;
     data = trade_pairs(out_, data, tile.dtype, bits[0], static_cast<int>(lane), bits[outer]);
   }
+  // A thread with several vectors in a row would fill half a sector with each. So it trades those with its neighbour.
+  if (target_.async_copy || (itemsize(tile.dtype) << run) != 16 || facts_.follows_dot(access.data)) return data;
+  if (block_.lanes > 1 && run < bits.count && data.layout.in_registers(bits[run]) && bits.holds(data.layout.threads[0]))
+    return trade_pairs(out_, data, tile.dtype, bits[0], 0, bits[run]);
   return data;
 }
 

@@ -160,7 +160,7 @@ int operand_bit(int result_bit, const AxisBits& axis) {
 
 std::optional<Fragment> Lowering::reduce_by_matrix_unit(const ir::Op& op) {
   const std::optional<Dtype> half = ir::half_of_terms(op);
-  const MatrixInstruction* mma = half ? row_product_instruction(block_.instructions, *half) : nullptr;
+  const MatrixInstruction* mma = half ? ir::row_product_instruction(block_.instructions, *half) : nullptr;
   if (mma == nullptr) return {};
   const ir::Value operand = op.operands[0];
   const Layout& layout = layouts_[operand.id];

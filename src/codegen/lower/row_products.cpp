@@ -1,7 +1,8 @@
 // Of `c [16, 8] += a [16, 16] * b [16, 8]`, lane `4 g + t` holds four terms of rows `g` and `g + 8` of `a`, the same
 // terms of column `g` of `b`, and columns `2 t` and `2 t + 1` of its rows of `c`. If all of `b` is zero but for the
 // lanes whose column is one of those two, no lane's terms meet another's. Each then gets its own two sums of four
-// products, as long as the four lanes that differ only in the top bits of `g` have the same part of the row.
+// products, as long as the four lanes that differ only in the top bits of `g` have the same part of the row. Of a wider
+// instruction, the further columns are zeros.
 #include "codegen/lower/row_products.h"
 
 #include <algorithm>
@@ -21,19 +22,6 @@ constexpr int own_terms = 4;
 constexpr int first_row_lane = 3;
 
 }  // namespace
-
-const MatrixInstruction* row_product_instruction(std::span<const MatrixInstruction> instructions, Dtype dtype) {
-  constexpr auto row = FragmentLayout::row;
-  constexpr auto column = FragmentLayout::column;
-  const std::vector lanes{column(1), column(2), row(0), row(1), row(2)};
-  const auto found = std::ranges::find_if(instructions, [&](const MatrixInstruction& mma) {
-    return is_half(dtype) && mma.left == dtype && mma.right == dtype && mma.has_matrix_loads &&
-           mma.a == FragmentLayout{lanes, {column(0), row(3), column(3)}} &&
-           mma.b == FragmentLayout{{row(1), row(2), column(0), column(1), column(2)}, {row(0), row(3)}} &&
-           mma.c == FragmentLayout{lanes, {column(0), row(3)}};
-  });
-  return found == instructions.end() ? nullptr : &*found;
-}
 
 Layout for_row_products(Layout blocked, const Shape& shape) {
   const std::size_t count = blocked.threads.size();
@@ -71,6 +59,7 @@ Fragment sum_row_products(Emitter& out, const MatrixInstruction& mma, const Frag
   Fragment sums{whole.to_inner(runs)};
   sums.regs.resize(sums.layout.register_count());
   const std::int64_t lower = matrix != nullptr ? std::int64_t{1} << (whole.bits - 1) : 0;
+  const int second_row = 1 << (std::ranges::find(mma.c.elements, FragmentLayout::row(3)) - mma.c.elements.begin());
   const std::int64_t length = std::int64_t{1} << row.layout.bits;
   for (int index = 0; index < std::ssize(sums.regs); ++index) {
     const std::int64_t first = runs.to_outer(sums.layout.element(index));
@@ -79,14 +68,19 @@ Fragment sum_row_products(Emitter& out, const MatrixInstruction& mma, const Frag
     for (Reg& reg : c) reg = out.variable(out.constant(0, float32));
     for (std::int64_t at = first; at < first + terms; at += own_terms) {
       Regs arguments = c;
-      for (const std::int64_t element : {at, at + lower, at + 1, at + lower + 1})
-        arguments.push_back(word(matrix, element));
-      for (const std::int64_t element : {at, at + 1})
-        arguments.push_back(out.select(supplies, word(&row, element % length), zero));
+      for (int i = 0; i < mma.a.element_count(); i += 2) {
+        const auto [down, along] = mma.a.position(0, i);
+        arguments.push_back(word(matrix, at + (down != 0 ? lower : 0) + (along != 0 ? 1 : 0)));
+      }
+      for (int i = 0; i < mma.b.element_count(); i += 2) {
+        const auto [along, across] = mma.b.position(0, i);
+        const std::int64_t element = (at + (along != 0 ? 1 : 0)) % length;
+        arguments.push_back(across != 0 ? zero : out.select(supplies, word(&row, element), zero));
+      }
       out.effect({.kind = Kind::mma, .arguments = std::move(arguments), .matrix = {&mma}});
     }
     sums.regs[sums.layout.register_of(runs.to_inner(first | lower))] =
-        out.select(is_odd, out.read(c[3]), out.read(c[2]));
+        out.select(is_odd, out.read(c[second_row + 1]), out.read(c[second_row]));
     sums.regs[index] = out.select(is_odd, out.read(c[1]), out.read(c[0]));
   }
   return sums;

@@ -5,9 +5,6 @@
 
 namespace tegula::codegen {
 
-/// The instruction that can, for terms of `dtype`, or null.
-const MatrixInstruction* row_product_instruction(std::span<const MatrixInstruction> instructions, Dtype dtype);
-
 /// `blocked`, a layout of a matrix along its rows, with the lanes that such products need on neighbouring rows.
 Layout for_row_products(Layout blocked, const Shape& shape);
 

@@ -1,6 +1,5 @@
 #include <utility>
 
-#include "codegen/lower/row_products.h"
 #include "codegen/passes/passes.h"
 #include "core/extent.h"
 #include "lang/dequantization.h"
@@ -23,9 +22,10 @@ std::optional<Dtype> half_for_unit(const ir::Kernel& kernel, const Facts& facts,
   const ir::Op* cast = facts.defined_by(row, Opcode::cast);
   const Dtype dtype = kernel.type(cast != nullptr ? cast->operands[0] : row).dtype;
   const Shape& words = kernel.type(weights.codes).shape;
-  const bool suits = row_product_instruction(target.matrix_instructions, dtype) != nullptr &&
-                     ir::fit_in_pairs(kernel, weights) && words[0] >= 8 && words[1] >= 32 &&
-                     element_count(words) == ceil_pow2(element_count(words));
+  const MatrixInstruction* mma = ir::row_product_instruction(target.matrix_instructions, dtype);
+  // Pairs of FP4 pass through subnormals, which a driver of cooperative matrices may flush.
+  const bool suits = mma != nullptr && (!weights.table || mma->has_matrix_loads) && ir::fit_in_pairs(kernel, weights) &&
+                     words[0] >= 8 && words[1] >= 32 && element_count(words) == ceil_pow2(element_count(words));
   return suits ? std::optional(dtype) : std::nullopt;
 }
 

@@ -2,6 +2,7 @@
 
 #include <spirv/unified1/GLSL.std.450.h>
 
+#include <algorithm>
 #include <limits>
 
 #include "core/bits.h"
@@ -257,7 +258,25 @@ Id Registers::cast(Id value, Dtype from, Dtype to) {
   return convert(is_signed_integer(from) ? Op::OpSConvert : Op::OpUConvert);
 }
 
+// Numbers that came out of words need no rounding.
+std::optional<Id> Registers::repack(const Instruction& it) {
+  const auto is_unpacked = [&](Reg reg) {
+    return definitions_[reg.id]->kind == Kind::unpack && definitions_[reg.id]->format == it.format;
+  };
+  if (!std::ranges::all_of(it.arguments, is_unpacked)) return std::nullopt;
+  const auto place = [&](int half) {
+    const Instruction& source = *definitions_[it.arguments[half].id];
+    const Id word = ids_[source.arguments[0].id];
+    if (source.immediate == half)
+      return module_.value(Op::OpBitwiseAnd, uint32, {word, module_.word(0xffffU << 16 * half)});
+    return module_.value(half == 0 ? Op::OpShiftRightLogical : Op::OpShiftLeftLogical, uint32,
+                         {word, module_.word(16)});
+  };
+  return module_.value(Op::OpBitwiseOr, uint32, {place(0), place(1)});
+}
+
 Id Registers::pack(const Instruction& it) {
+  if (const std::optional<Id> word = repack(it)) return *word;
   const Id low = ids_[it.arguments[0].id], high = ids_[it.arguments[1].id];
   if (it.format == float16 && context_.target.converts_half) {
     const auto pair_of = [&](Dtype dtype) { return module_.declare(Op::OpTypeVector, {module_.type(dtype), 2}); };

@@ -59,6 +59,7 @@ class Registers {
   Id as_written(Op op, Dtype dtype, const Operands& operands);
   std::optional<Id> contract(const Instruction& sum, Dtype dtype);
   Id extreme(const Instruction& it, Dtype dtype);
+  std::optional<Id> repack(const Instruction& it);
   Id pack(const Instruction& it);
   Id unpack(const Instruction& it);
   Id call(const Function& function, Operands arguments);

@@ -221,6 +221,10 @@ class Candidates {
       work.registers = std::min(work.registers, 168);
       work.flops = unpacking;
       work.shared_traffic = traffic;
+    } else if (!target_.async_copy) {
+      // The same, where the threads also stage the other operand, and may have to round the weights by hand.
+      work.matrix_seconds = 2 * unpacking / target_.rates.flops +
+                            std::hypot(work.matrix_seconds, flops_a_shared_byte * traffic / target_.rates.flops);
     } else {
       // A barrier parts the unpacking from the product, so their times add up.
       work.matrix_seconds = unpacking / target_.rates.flops +

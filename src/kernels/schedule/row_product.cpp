@@ -8,6 +8,7 @@
 #include "core/bits.h"
 #include "core/extent.h"
 #include "kernels/schedule/cost.h"
+#include "lang/dequantization.h"
 
 namespace tegula::kernels {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 constexpr double plain_cost = 1.8, pair_cost = 3.4, float4_pair_cost = 4.6, single_cost = 6, table_cost = 6.9;
 /// For each element of the row that a thread takes, and for each that it computes.
 constexpr double element_cost = 1.5, prologue_cost = 14;
+/// A prologue costs so much more where no copy brings the weights meanwhile.
+constexpr double exposed_prologue = 4;
 /// For a step, for one that is fetched before the first, and for a block's start and end. Plain weights take half.
 constexpr double step_cost = 60, stage_cost = 60, block_cost = 100;
 /// The share of a compute unit's instructions that one subgroup can issue.
@@ -27,6 +30,13 @@ constexpr double waits_for_packed = 1.75, waits_for_ring = 0.4;
 /// Of a small launch between two others, the rest is hidden by the next one's early start.
 constexpr double exposed_launch = 0.75;
 constexpr std::int64_t most_resident_blocks = 32;
+
+bool multiplies_pairs(const ProductSizes& sizes, const Packing& packing, const Target& target) {
+  const MatrixInstruction* mma = ir::row_product_instruction(target.matrix_instructions, sizes.dtype);
+  if (mma == nullptr) return false;
+  return packing.codes == Packing::Codes::e2m1 ? mma->has_matrix_loads
+                                               : packing.codes == Packing::Codes::integers && packing.bits < 8;
+}
 
 class Candidates {
  public:
@@ -42,7 +52,7 @@ class Candidates {
     for (int threads = target_.lanes; threads <= target_.block_threads; threads *= 2) {
       if (!packing_) {
         add_plain(threads);
-      } else if (multiplies_pairs()) {
+      } else if (multiplies_pairs(sizes_, *packing_, target_)) {
         // The matrix unit wants four rows to a subgroup, and two of each product to a thread.
         const double cost = packing_->codes == Packing::Codes::e2m1 ? float4_pair_cost : pair_cost;
         for (std::int64_t rows = 2; rows * sizes_.products <= 8; rows *= 2) add(cost, threads, threads / 4, rows);
@@ -57,13 +67,6 @@ class Candidates {
   }
 
  private:
-  bool multiplies_pairs() const {
-    const MatrixInstruction* mma = target_.matrix_instruction(sizes_.dtype, sizes_.dtype);
-    return (packing_->codes == Packing::Codes::e2m1 ||
-            (packing_->codes == Packing::Codes::integers && packing_->bits < 8)) &&
-           is_half(sizes_.dtype) && mma != nullptr && mma->has_matrix_loads;
-  }
-
   // Blocks that are soon done share the memory's time out evenly, unless each repeats a prologue.
   void add_plain(int threads) {
     if (2 * threads < target_.block_threads && threads * vector_ < sizes_.k) return;
@@ -79,8 +82,9 @@ class Candidates {
     const std::int64_t loads = rows * sizes_.products * vectors;
     // Unless one step has the whole row, a norm first passes over it.
     const double computed = sizes_.has_prologue ? static_cast<double>(k) / threads * (steps > 1 ? 2 : 1) : 0;
+    const double exposure = target_.async_copy ? 1 : exposed_prologue;
     const double step = weight_cost * static_cast<double>(loads * vector_) +
-                        element_cost * static_cast<double>(vectors * vector_) + prologue_cost * computed;
+                        element_cost * static_cast<double>(vectors * vector_) + exposure * prologue_cost * computed;
     const std::int64_t most_stages = packing_ && target_.async_copy ? std::min<std::int64_t>(steps, 3) : 1;
     for (int stages = 1; stages <= most_stages; ++stages) {
       const ProductBlocking tile{1, n, k, {.threads = threads, .stages = stages > 1 ? stages : 0}};
@@ -136,7 +140,8 @@ class Candidates {
 }  // namespace
 
 bool ranks_rows(const ProductSizes& sizes, const std::optional<Packing>& packing, const Target& target) {
-  return target.async_copy && (packing || (sizes.m == 1 && sizes.k_is_contiguous && sizes.aligned));
+  if (packing) return target.async_copy || multiplies_pairs(sizes, *packing, target);
+  return target.async_copy && sizes.m == 1 && sizes.k_is_contiguous && sizes.aligned;
 }
 
 bool repays_prologue(ProductSizes sizes, const std::optional<Packing>& packing, const Target& target) {
