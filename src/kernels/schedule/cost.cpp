@@ -10,7 +10,7 @@ namespace {
 
 // These differ little between GPUs. The ratios are fitted to timings of products in many tiles, on a Hopper card.
 constexpr std::int64_t registers_a_unit = 65536, most_registers = 255;
-/// What NVIDIA's Vulkan driver gives all the blocks of a compute unit together.
+/// The least that a driver has been seen to give all the blocks of a compute unit together.
 constexpr std::int64_t least_shared_bytes_a_unit = 49152;
 constexpr double memory_latency = 5e-7;
 /// Shared memory moves half a byte in the time of one operation.
