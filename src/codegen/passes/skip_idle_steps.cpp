@@ -100,17 +100,24 @@ class Skipper {
     return loop;
   }
 
+  /// It looks at several steps at a time, so that their loads wait together.
   Value first_taken(Rewriter& out, Value from) const {
     ir::Op search = open_loop(from);
     ir::Region& test = search.regions[0];
     Rewriter testing(kernel_, test.ops, guard_.branch->location);
-    Lookahead::Step step(lookahead_, testing, {test.arguments[0]});
-    Value idles = step.repeat(guard_.branch->operands[0]);
-    if (guard_.busy == 0) idles = testing.apply(Opcode::bit_not, {idles});
-    test.yields[0] = testing.apply(Opcode::bit_and, {step.runs(), idles});
-
-    ir::Region& body = search.regions[1];
-    body.yields[0] = Rewriter(kernel_, body.ops, loop_.location).next_count(body.arguments[0], stop_, stride_);
+    constexpr int steps_at_a_time = 4;
+    Value counter = test.arguments[0], all_idle = testing.constant(true, bool_);
+    test.yields[1] = counter;
+    for (int i = 0; i < steps_at_a_time; ++i) {
+      Lookahead::Step step(lookahead_, testing, {counter});
+      Value idles = step.repeat(guard_.branch->operands[0]);
+      if (guard_.busy == 0) idles = testing.apply(Opcode::bit_not, {idles});
+      all_idle = testing.apply(Opcode::bit_and, {all_idle, testing.apply(Opcode::bit_and, {step.runs(), idles})});
+      counter = testing.next_count(counter, stop_, stride_);
+      test.yields[1] = testing.apply(Opcode::select, {all_idle, counter, test.yields[1]});
+    }
+    test.yields[0] = all_idle;
+    search.regions[1].yields[0] = search.regions[1].arguments[0];
     const Value found = search.result();
     out.keep(std::move(search));
     return found;

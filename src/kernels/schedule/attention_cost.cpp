@@ -10,22 +10,22 @@ namespace tegula::kernels {
 namespace {
 
 // What a step costs beside its products, in operations that the matrix units do not hide. Fitted on Hopper.
-constexpr double flops_a_score = 9, flops_a_row = 125, flops_a_rescaled_element = 2.5;
+constexpr double flops_a_score = 9, flops_a_row = 115, flops_a_rescaled_element = 2.1;
 constexpr double flops_a_mask_element = 27, flops_a_cap = 40;
-constexpr double flops_a_copied_byte = 1.25, flops_a_gathered_byte = 6;
+constexpr double flops_a_copied_byte = 1.1, flops_a_gathered_byte = 6;
 /// A subgroup waits for a part of the time in which it reads its operands from shared memory.
-constexpr double flops_a_shared_byte = 0.8;
+constexpr double flops_a_shared_byte = 0.75;
 /// At each place: for a thread that copies its own operands, for one that does not, and for a score on the band's edge.
-constexpr double flops_a_new_thread = 800, flops_a_new_consumer = 600, flops_an_edge_score = 10;
+constexpr double flops_a_new_thread = 400, flops_a_new_consumer = 350, flops_an_edge_score = 14;
 /// A warpgroup's step is a chain of waits, for products and reductions, that is about as long as so many barriers.
-constexpr double barriers_a_step = 6;
+constexpr double barriers_a_step = 5.5;
 /// One that has a compute unit to itself hides none of its maths behind the products of another.
-constexpr double lone_maths = 1.6;
+constexpr double lone_maths = 1.7;
 /// The waits at each place, in launches: of a new block of subgroups or of warpgroups, of a persistent one, and for a
 /// load.
-constexpr double subgroups_start = 0.4, warpgroups_start = 0.6, persistent_start = 0.17, first_load = 0.15;
+constexpr double subgroups_start = 0.5, warpgroups_start = 0.6, persistent_start = 0.125, first_load = 0.15;
 /// Compute units differ in speed, which blocks that take equal shares cannot make up for.
-constexpr double uneven_pace = 1.07;
+constexpr double uneven_pace = 1.02;
 
 }  // namespace
 

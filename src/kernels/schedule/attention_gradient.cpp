@@ -17,7 +17,7 @@ using Blocking = AttentionBlocking;
 /// A thread's registers that hold no elements.
 constexpr std::int64_t spare_registers = 32;
 /// The maths for each score, against that of softmax.
-constexpr double key_maths = 0.9, query_maths = 1.1, correcting_maths = 1.5;
+constexpr double key_maths = 1.35, query_maths = 1.2, correcting_maths = 1.6;
 
 /// What a launch does. Its blocks hold queries and walk along keys, or the other way round. Until a blocking has been
 /// chosen, its `rows` are what a block holds, and its `keys` what it takes a step.

@@ -39,7 +39,7 @@ class Candidates {
   bool has_producer(const Blocking& tile) const {
     return (costs_.by_warpgroups(tile) || keys_.page > 0) && target_.bulk_copy && keys_.aligned;
   }
-  /// Sequences that are decoded together are of any length, and on average fill half of their room.
+  /// Sequences that are decoded together may be of any length.
   bool is_ragged() const { return problem_.key_length && problem_.q.shape[0] > 1 && is_skinny(queries_); }
 
   // Each subgroup has rows of its own, and all the columns.
@@ -167,20 +167,28 @@ class Candidates {
             .steps = [this, tile](std::int64_t run) { return ceil_div(steps_of(tile, run), tile.splits); }};
   }
 
-  double seconds(const Blocking& tile) const {
-    const double part_bytes = 4.0 * static_cast<double>(tile.splits * element_count(problem_.out.shape));
-    const double merging = tile.splits > 1 ? streaming_seconds(2 * part_bytes, target_) : 0;
-    const Walk whole = walk_of(tile);
-    if (!is_ragged()) return costs_.seconds(tile, whole) + merging;
-
-    // The longest sequence starts about halfway through the others.
+  /// If the sequences fill one in so many `parts` of their room, and the longest fills all of it.
+  double ragged_seconds(const Blocking& tile, const Walk& whole, int parts) const {
     Walk usual = whole, longest = whole;
-    usual.steps = [&](std::int64_t run) { return ceil_div(whole.steps(run), 2); };
-    usual.work.memory_bytes /= 2;
+    usual.steps = [&](std::int64_t run) { return ceil_div(whole.steps(run), parts); };
+    usual.work.memory_bytes /= parts;
     longest.work.memory_bytes = 0;
     Blocking alone = tile;
     alone.grid = {1, 1, 1};
-    return costs_.seconds(tile, usual) + costs_.seconds(alone, longest) / 2 + merging;
+    // The more blocks must wait for a place, the later the longest may start.
+    constexpr double late_start = 0.75;
+    const auto slots = static_cast<double>(resident_blocks(whole.work, target_) * target_.compute_units);
+    const double waiting = std::max(1 - slots / static_cast<double>(tile.grid.x * tile.grid.y * tile.grid.z), 0.0);
+    const double all = costs_.seconds(tile, usual);
+    return std::max(all, waiting * all * late_start + costs_.seconds(alone, longest));
+  }
+
+  double seconds(const Blocking& tile) const {
+    const double part_bytes = 4.0 * static_cast<double>(tile.splits * element_count(problem_.out.shape));
+    const double merging = tile.splits > 1 ? streaming_seconds(2 * part_bytes, target_) : 0;
+    const Walk walk = walk_of(tile);
+    if (!is_ragged()) return costs_.seconds(tile, walk) + merging;
+    return (ragged_seconds(tile, walk, 2) + ragged_seconds(tile, walk, 16)) / 2 + merging;
   }
 
   const Attention& problem_;
