@@ -24,6 +24,12 @@ def by_cudnn(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
         return by_torch(q, k, v)
 
 
+def by_flash_attention(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
+    """It has no use for Hopper's own instructions, so it is the peer of `--baseline`."""
+    with sdpa_kernel(SDPBackend.FLASH_ATTENTION):
+        return by_torch(q, k, v)
+
+
 def exact(q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> torch.Tensor:
     # A few heads at a time, since this holds all their scores.
     with sdpa_kernel(SDPBackend.MATH):
@@ -36,7 +42,8 @@ def row(name: str, device: str, mark: Mark, queries: int, keys: int) -> Workload
     peers = {"cuDNN": by_cudnn} if device == "cuda" else {}
     common = (name, device, mark, operands, ours, peers, against(exact))
     if queries > 1:
-        return Workload(*common, flops=2 * HEADS * keys**2 * DIM)
+        beside = {"FlashAttention-2": by_flash_attention} if device == "cuda" else {}
+        return Workload(*common, flops=2 * HEADS * keys**2 * DIM, beside=beside)
     return Workload(*common, bytes=2 * KEY_HEADS * keys * DIM * dtype.itemsize, copies=3)
 
 
@@ -67,7 +74,7 @@ def backward_row(name: str, length: int) -> Workload:
     operands = normal(torch.bfloat16, *[(1, HEADS, length, DIM)] * 2, *[(1, KEY_HEADS, length, DIM)] * 2)
     peers = {"cuDNN": cudnn_backward}
     flops = 5 * HEADS * length**2 * DIM
-    return Workload(name, "cuda", Mark(0.55), operands, our_backward, peers, backward_error, flops=flops, staged=True)
+    return Workload(name, "cuda", Mark(0.85), operands, our_backward, peers, backward_error, flops=flops, staged=True)
 
 
 def workloads(size: Size) -> Iterator[Workload]:

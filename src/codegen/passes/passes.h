@@ -30,6 +30,8 @@ void skip_idle_steps(ir::Kernel& kernel, const Target& target);
 /// Where a loop dequantises the right operand of a product, makes that the left operand of the transposed product,
 /// which a matrix unit takes from registers.
 void swap_packed_operands(ir::Kernel& kernel, const Target& target);
+/// Whether a loop finds each next step by an inner one, as those do. A producer must then be further ahead.
+bool searches_for_steps(const ir::Kernel& kernel);
 
 /// Puts the operands of each `dot` in shared memory, outside the loops that do not change them. A left operand that
 /// comes from another product, or is dequantised, stays in registers, if a matrix unit takes it.
@@ -47,7 +49,7 @@ void stage_row_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target&
 
 /// Starts the loads that feed a `dot` ahead of their use: in a producer warpgroup where there is TMA, some
 /// steps early where there are asynchronous copies, and one step early, into registers, elsewhere.
-/// If it `may_fill_memory`, a second stage can take the room that would be left for other tiles.
+/// If it `may_fill_memory`, a stage that the producer needs can take the room that would be left for other tiles.
 Rings pipeline_loads(ir::Kernel& kernel, const ThreadBlock& block, const Target& target, bool may_fill_memory,
                      Remarks& remarks);
 

@@ -74,9 +74,11 @@ class Pipeliner {
     const int hinted = original_.hints.stages;
     // Without a hint, leave some room for the tiles that change layout, unless that would leave a producer idle.
     count_stages(hinted > 0 ? hinted : 3, hinted > 0 ? target.local_bytes - 1024 : target.local_bytes * 3 / 4, true);
-    if (may_fill_memory && hinted == 0 && stages_ == 1 && has_warpgroups) count_stages(2, target.local_bytes, false);
+    if (!may_fill_memory || hinted > 0 || !has_warpgroups) return;
+    const int needed = searches_for_steps(original_) ? 3 : 2;
+    if (stages_ < needed) count_stages(needed, target.local_bytes, false);
     // A lone product whose block has a compute unit to itself hides latency only by more stages.
-    if (may_fill_memory && hinted == 0 && stages_ > 1 && has_warpgroups && readers_.size() == 2) {
+    if (stages_ > 1 && readers_.size() == 2) {
       count_stages(3, target.local_bytes / 2, true);
       if (stages_ < 3) count_stages(4, target.local_bytes * 6 / 7, true);
     }

@@ -153,4 +153,13 @@ void skip_idle_steps(ir::Kernel& kernel, const Target& target) {
   ir::simplify(kernel);
 }
 
+bool searches_for_steps(const ir::Kernel& kernel) {
+  const auto is_search = [&](const ir::Op& op) { return op.code == Opcode::while_ && is_repeatable(kernel, op); };
+  bool found = false;
+  ir::walk(kernel.body, [&](const ir::Op& op) {
+    found |= is_loop(op.code) && std::ranges::any_of(op.regions.back().ops, is_search);
+  });
+  return found;
+}
+
 }  // namespace tegula::codegen

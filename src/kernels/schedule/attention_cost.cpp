@@ -12,9 +12,9 @@ namespace {
 // What a step costs beside its products, in operations that the matrix units do not hide. Fitted on Hopper.
 constexpr double flops_a_score = 9, flops_a_row = 115, flops_a_rescaled_element = 2.1;
 constexpr double flops_a_mask_element = 27, flops_a_cap = 40;
-constexpr double flops_a_copied_byte = 1.1, flops_a_gathered_byte = 6;
+constexpr double flops_a_copied_byte = 2, flops_a_gathered_byte = 6;
 /// A subgroup waits for a part of the time in which it reads its operands from shared memory.
-constexpr double flops_a_shared_byte = 0.75;
+constexpr double flops_a_shared_byte = 1.25;
 /// At each place: for a thread that copies its own operands, for one that does not, and for a score on the band's edge.
 constexpr double flops_a_new_thread = 400, flops_a_new_consumer = 350, flops_an_edge_score = 14;
 /// A warpgroup's step is a chain of waits, for products and reductions, that is about as long as so many barriers.
@@ -24,6 +24,8 @@ constexpr double lone_maths = 1.7;
 /// The waits at each place, in launches: of a new block of subgroups or of warpgroups, of a persistent one, and for a
 /// load.
 constexpr double subgroups_start = 0.5, warpgroups_start = 0.6, persistent_start = 0.125, first_load = 0.15;
+/// Packed rows are gathered, and their results scattered.
+constexpr double packed_start = 0.5;
 /// Compute units differ in speed, which blocks that take equal shares cannot make up for.
 constexpr double uneven_pace = 1.02;
 
@@ -110,7 +112,8 @@ double AttentionCosts::seconds(const AttentionBlocking& tile, const Walk& walk) 
   const std::int64_t units = target_.compute_units, resident = resident_blocks(work, target_);
   const bool is_persistent = tile.persistent_blocks > 0, wide = by_warpgroups(tile);
   const double own_start = is_persistent ? persistent_start : wide ? warpgroups_start : subgroups_start;
-  const double start = rates.launch_seconds * (own_start + (walk.loads_first ? first_load : 0));
+  const double start =
+      rates.launch_seconds * (own_start + (walk.loads_first ? first_load : 0) + (tile.packed ? packed_start : 0));
   const auto parts = static_cast<double>(walk.parts);
   const double waits = (wide ? barriers_a_step * parts : parts - 1) * rates.barrier_seconds;
   const std::int64_t edge_keys = problem_.right ? std::max(tile.rows, tile.keys) : tile.keys;

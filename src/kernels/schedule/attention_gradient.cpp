@@ -173,8 +173,8 @@ class Candidates {
     std::int64_t words = tile.rows * accumulator_columns(tile) + scores * half_words_a_score / 2 +
                          scores * std::ssize(problem_.score_functions) + held_register_bytes(tile) / 4;
     if (!copies_ahead()) words += tile.keys * step_columns(tile) * element_bytes_ / (is_aligned() ? 4 : element_bytes_);
-    // A producer that copies for itself keeps more.
-    return words / tile.hints.threads + spare_registers + (has_producer(tile) && !by_tma(tile) ? 16 : 0);
+    // Copies by threads take addresses.
+    return words / tile.hints.threads + spare_registers + (copies_ahead() && !by_tma(tile) ? 16 : 0);
   }
 
   Work footprint(const Blocking& tile) const {

@@ -28,7 +28,8 @@ class Candidates {
 
   std::vector<RankedAttention> all() {
     add_rows(false);
-    if (group_ > 1 && queries_ < most_side) add_rows(true);
+    // Packing is for the rows that a head's last run would leave empty, where those are more than a few.
+    if (group_ > 1 && 16 * (round_up(queries_, most_side) - queries_) > queries_) add_rows(true);
     return std::move(found_);
   }
 
@@ -167,11 +168,12 @@ class Candidates {
             .steps = [this, tile](std::int64_t run) { return ceil_div(steps_of(tile, run), tile.splits); }};
   }
 
-  /// If the sequences fill one in so many `parts` of their room, and the longest fills all of it.
+  /// If the sequences fill one in so many `parts` of their room, and the longest three quarters.
   double ragged_seconds(const Blocking& tile, const Walk& whole, int parts) const {
     Walk usual = whole, longest = whole;
     usual.steps = [&](std::int64_t run) { return ceil_div(whole.steps(run), parts); };
     usual.work.memory_bytes /= parts;
+    longest.steps = [&](std::int64_t run) { return ceil_div(3 * whole.steps(run), 4); };
     longest.work.memory_bytes = 0;
     Blocking alone = tile;
     alone.grid = {1, 1, 1};
@@ -188,7 +190,7 @@ class Candidates {
     const double merging = tile.splits > 1 ? streaming_seconds(2 * part_bytes, target_) : 0;
     const Walk walk = walk_of(tile);
     if (!is_ragged()) return costs_.seconds(tile, walk) + merging;
-    return (ragged_seconds(tile, walk, 2) + ragged_seconds(tile, walk, 16)) / 2 + merging;
+    return (3 * ragged_seconds(tile, walk, 2) + 2 * ragged_seconds(tile, walk, 16)) / 5 + merging;
   }
 
   const Attention& problem_;
