@@ -25,7 +25,7 @@ constexpr double lone_maths = 1.7;
 /// load.
 constexpr double subgroups_start = 0.5, warpgroups_start = 0.6, persistent_start = 0.125, first_load = 0.15;
 /// Packed rows are gathered, and their results scattered.
-constexpr double packed_start = 0.5;
+constexpr double packed_start = 0.8;
 /// Compute units differ in speed, which blocks that take equal shares cannot make up for.
 constexpr double uneven_pace = 1.02;
 

@@ -133,6 +133,8 @@ class Candidates {
     Work work{.threads = tile.hints.threads,
               .registers = static_cast<int>(registers(tile)),
               .shared_bytes = query_bytes - held_query_bytes(tile) + stages * step_bytes(tile) + 1024};
+    // Beside a producer that gathers packed rows, a warpgroup is as slow as if it had its compute unit to itself.
+    if (tile.packed && costs_.by_warpgroups(tile)) work.registers = static_cast<int>(most_registers);
     return has_producer(tile) ? costs_.with_producer(work, by_tma(tile)) : work;
   }
 

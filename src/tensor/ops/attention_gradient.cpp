@@ -186,7 +186,7 @@ class AttentionGradient : public graph::Primitive {
       std::vector<int> writes;
       const auto parts_if = [&](bool is_made, int result) -> std::optional<lang::Operand> {
         if (!is_made) return {};
-        const lang::Operand parts = parts_of(op.results[result], splits, scheduler);
+        lang::Operand parts = parts_of(op.results[result], splits, scheduler);
         writes.push_back(parts.slot);
         return parts;
       };
