@@ -40,6 +40,19 @@ RowBlocking choose_row_blocking(const Formula& formula, const Target& target) {
   const std::int64_t height = std::max<std::int64_t>(elements / width, 1);
   if (!target.has_threads()) return {{std::min(height, ceil_pow2(formula.shape.end()[-2])), width}};
 
+  // Reductions that guard against overflow are expensive. Where there are several, as in a layer norm, they cost least
+  // if each of many rows has a block of one or two subgroups.
+  const auto is_guarded = [](const Formula::Term& term) {
+    const auto* reduction = std::get_if<Formula::RowReduction>(&term.kind);
+    return reduction != nullptr && reduction->reducer.finish;
+  };
+  constexpr std::int64_t most_own = 32;
+  if (aligned && target.async_copy && rows > target.compute_units * 8 && 2 * width >= most_own * target.lanes &&
+      width <= 2 * most_own * target.lanes && std::ranges::count_if(formula.terms, is_guarded) > 1) {
+    const std::int64_t threads = std::max<std::int64_t>(width / most_own, target.lanes);
+    return {{threads * most_own / width, width}, {.threads = static_cast<int>(threads)}};
+  }
+
   // Threads spread along a row as far as their vectors reach. Without vectors all the subgroups of a block would share
   // each row, and each would repeat its reductions, so the block has no more threads than a row needs.
   if (aligned || !target.hides_latency() || target.lanes < 32 || width <= target.lanes) return {{height, width}};
