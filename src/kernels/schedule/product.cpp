@@ -231,7 +231,8 @@ class Candidates {
         const auto read = static_cast<double>(work.threads * k * (side + other_side) * element_bytes_);
         work.flops = flops_of(tile) + read / 8 + (work.steps_ahead > 1 ? 0 : flops_a_staged_byte * work.loaded_bytes);
         work.shared_traffic = read / 2 + work.loaded_bytes;
-        if (along_k && k * element_bytes_ < 128) work.flops *= 1.3;
+        // Shorter rows share banks, and a thread with few accumulators repays its reads of them badly.
+        if (along_k) work.flops *= (k * element_bytes_ < 128 ? 1.3 : 1) * (own < 32 ? 1.35 : 1);
         work.registers += static_cast<int>(3 * (side + own / side));
         add(tile, work);
       });
