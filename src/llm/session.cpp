@@ -73,7 +73,7 @@ Generation Session::generate(std::string_view prompt, const GenerateOptions& opt
 }
 
 Generation Session::generate(const ChatPrompt& prompt, const GenerateOptions& options) {
-  return generate(Prompt::of_chat(model(), prompt).tokens, options);
+  return State::start(state_, Prompt::of_chat(model(), prompt), options);
 }
 
 Generation Session::generate(std::vector<TokenId> prompt, const GenerateOptions& options) {

@@ -5,6 +5,7 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
+#include "llm/model.h"
 #include "serve/api_error.h"
 
 namespace tegula::serve {
@@ -28,12 +29,13 @@ std::string random_id(std::size_t length) {
   return id;
 }
 
-bool template_takes_reasoning_effort(const llm::Tokenizer& tokenizer) try {
+/// Whether these two values of a variable make different prompts.
+bool template_takes(const llm::Tokenizer& tokenizer, const char* name, const JsonValue& a, const JsonValue& b) try {
   const std::vector<llm::Message> messages{{"user", "Hello."}};
-  const auto with = [&](std::string_view effort) -> std::string {
-    return tokenizer.apply_chat_template(messages, {.variables = str(R"({"reasoning_effort": ")", effort, "\"}")});
+  const auto with = [&](const JsonValue& value) -> std::string {
+    return tokenizer.apply_chat_template(messages, {.variables = JsonValue(Object{{name, value}}).dump()});
   };
-  return with("low") != with("high");
+  return with(a) != with(b);
 } catch (const Error&) {
   return false;
 }
@@ -51,6 +53,19 @@ void set_reasoning_effort(const LanguageModel& model, const std::string& effort,
   std::erase_if(variables, [&](const auto& variable) { return variable.first == own.first; });
   variables.push_back(own);
   chat.variables = JsonValue(std::move(variables)).dump();
+}
+
+/// For a model that always reasons.
+void refuse_to_turn_reasoning_off(const ChatRequest& request) {
+  const auto refuse = [](const char* field, std::string_view value) {
+    throw ApiError(400, str(field, " cannot be ", value, ": this model's chat template always has it reason"), field,
+                   "unsupported_value");
+  };
+  if (request.reasoning_effort == "none") refuse("reasoning_effort", R"("none")");
+  if (request.chat.variables.empty()) return;
+  const JsonValue variables = JsonValue::parse(request.chat.variables, "");
+  const JsonValue* thinks = variables.find("enable_thinking");
+  if (thinks != nullptr && *thinks == false) refuse("chat_template_kwargs.enable_thinking", "false");
 }
 
 /// OpenAI's API has -9999 for a token that cannot come.
@@ -110,7 +125,8 @@ LanguageModel::LanguageModel(llm::Engine own, std::string name)
       name(std::move(name)),
       tokenizer(engine.model().tokenizer()),
       replies(tokenizer),
-      takes_reasoning_effort(template_takes_reasoning_effort(tokenizer)) {}
+      takes_reasoning_effort(template_takes(tokenizer, "reasoning_effort", "low", "high")),
+      takes_enable_thinking(template_takes(tokenizer, "enable_thinking", false, true)) {}
 
 Exchange::Exchange(const LanguageModel& model, const GenerationRequest& request, bool is_chat)
     : model_(model),
@@ -130,10 +146,12 @@ Exchange::Exchange(const LanguageModel& model, ChatRequest request) : Exchange(m
   const llm::ChatPrompt text = model.tokenizer.apply_chat_template(request.messages, request.chat);
   const std::vector<TokenId> prompt = model.tokenizer.encode(text, {.add_special_tokens = false});
   request.options.grammar = model.replies.grammar(prompt, request.reply);
+  // The reader applies the stop strings, and the engine none, since they end only the answer.
+  const auto stop_strings = std::exchange(request.options.stop_strings, std::vector<std::string>());
+  request.reply.stop_strings = stop_strings ? *stop_strings : llm::default_stop_strings(model.engine.model());
   const llm::ReplyReader reader(model.replies, prompt, request.reply);
-  if (request.reasoning_effort == "none" && reader.is_reasoning()) {
-    throw ApiError(400, R"(reasoning_effort cannot be "none": this model's chat template always has it reason)",
-                   "reasoning_effort", "unsupported_value");
+  if (reader.is_reasoning() || (model.takes_reasoning_effort && !model.takes_enable_thinking)) {
+    refuse_to_turn_reasoning_off(request);
   }
   start(text, prompt.size(), request);  // As text, since a chat has one more token that ends it.
   for (Choice& choice : choices_) choice.reader.emplace(reader);

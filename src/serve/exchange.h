@@ -20,7 +20,7 @@ struct LanguageModel {
   std::string name;
   llm::Tokenizer tokenizer;
   llm::ReplyFormat replies;
-  bool takes_reasoning_effort;
+  bool takes_reasoning_effort, takes_enable_thinking;
 };
 
 /// The generations of one chat or completion, and the response that they make. Dropping it cancels them.

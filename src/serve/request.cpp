@@ -291,7 +291,6 @@ void read_chat(Fields& fields, ChatRequest& request) {
   read_generation(fields, request);
   read_tools(fields, request);
   request.reply.answer = std::exchange(request.options.grammar, {});
-  if (request.options.stop_strings) request.reply.stop_strings = std::exchange(*request.options.stop_strings, {});
 
   const std::optional<Field> top = fields.take("top_logprobs");
   const std::int64_t alternatives = top ? top->integer(0, llm::GenerateOptions::max_logprobs) : 0;

@@ -27,7 +27,7 @@ struct GenerationRequest {
 struct ChatRequest : GenerationRequest {
   std::vector<llm::Message> messages;
   llm::ChatTemplateOptions chat;
-  /// It has the stop strings and the grammar, in place of `options`.
+  /// It has the grammar, in place of `options`.
   llm::ReplyOptions reply;
   std::optional<std::string> reasoning_effort;
 };

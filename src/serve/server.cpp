@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "core/text.h"
+#include "llm/engine/logits_error.h"
 #include "serve/api_error.h"
 #include "serve/exchange.h"
 #include "serve_page.h"
@@ -182,6 +183,8 @@ class Routes {
       throw;
     } catch (const ApiError& error) {
       return error;
+    } catch (const llm::LogitsError& error) {
+      return fault(error);
     } catch (const Error& error) {
       constexpr std::array of_requests{ErrorCode::invalid_argument, ErrorCode::out_of_range, ErrorCode::unsupported,
                                        ErrorCode::invalid_file};

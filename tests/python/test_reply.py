@@ -110,6 +110,12 @@ def test_the_prompt_may_open_or_close_the_reasoning(tmp_path):
     assert [closed.allows(text, answer=answer) for text in ("<think></think>12", "12")] == [False, True]
 
 
+def test_an_answer_keeps_the_line_end_that_its_grammar_asks_for(tmp_path):
+    chat, answer = Chat(FORMATS["qwen"], tmp_path, enable_thinking=True), tg.llm.Grammar.regex(r"\na")
+    replies = ["Hm.</think>" + "\n" * count + "a" for count in range(6)]
+    assert [chat.parse(reply)["content"] for reply in replies if chat.allows(reply, answer=answer)] == ["\na"]
+
+
 def test_text_that_spells_a_special_token_is_no_call(tmp_path):
     chat = Chat(FORMATS["mistral"], tmp_path)
     text = chat.written(CALLS[1:])

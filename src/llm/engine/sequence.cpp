@@ -1,12 +1,14 @@
 #include "llm/engine/sequence.h"
 
 #include <algorithm>
+#include <cmath>
 #include <span>
 #include <string_view>
 #include <utility>
 
 #include "core/extent.h"
 #include "core/text.h"
+#include "llm/engine/logits_error.h"
 
 namespace tegula::llm {
 namespace {
@@ -18,13 +20,34 @@ std::size_t find_start_of(std::string_view stop, std::string_view text) {
   return start;
 }
 
-/// Clears the bit of each token that would repeat a run of `size`.
+/// Clears the bit of each token that would repeat a run of `size`. The search is Knuth, Morris and Pratt's, since all
+/// requests wait for it: its time does not grow with `size`.
 void forbid_repeats(std::span<const TokenId> text, std::size_t size, std::span<std::uint32_t> mask) {
-  for (std::size_t end = size - 1; end < text.size(); ++end) {
-    if (std::ranges::equal(text.first(end).last(size - 1), text.last(size - 1))) {
-      mask[text[end] / 32] &= ~(1U << text[end] % 32);
+  if (text.size() < size) return;
+  const std::span<const TokenId> tail = text.last(size - 1);
+  std::vector<std::size_t> borders(size);  // For each length of a match, the next shorter match that ends there too.
+  const auto extend = [&](std::size_t matched, TokenId token) -> std::size_t {
+    for (; matched == tail.size() || tail[matched] != token; matched = borders[matched]) {
+      if (matched == 0) return 0;
     }
+    return matched + 1;
+  };
+  for (std::size_t i = 1; i < tail.size(); ++i) borders[i + 1] = extend(borders[i], tail[i]);
+
+  std::size_t matched = 0;
+  for (const TokenId token : text) {
+    if (matched == tail.size()) mask[token / 32] &= ~(1U << token % 32);
+    matched = extend(matched, token);
   }
+}
+
+bool allows_a_token(std::span<const std::uint32_t> mask, const Request& request, std::int64_t vocab_size) {
+  for (TokenId token = 0; token < vocab_size; ++token) {
+    if (!mask.empty() && (mask[token / 32] >> token % 32 & 1) == 0) continue;
+    const auto bias = request.logit_bias.find(token);
+    if (bias == request.logit_bias.end() || std::isfinite(bias->second)) return true;
+  }
+  return false;
 }
 
 }  // namespace
@@ -56,13 +79,14 @@ void Sequence::update_mask() {
 }
 
 void Sequence::fail_on_logits() const {
+  if (!allows_a_token(mask_, request_, decoder_->vocab_size)) {
+    tegula::fail(ErrorCode::out_of_range, "the settings forbid every token after ", length(), " tokens");
+  }
   const Dtype dtype = decoder_->dtype;
   const char* advice = dtype == float16    ? "its activations probably overflow, so try the dtype bfloat16 or float32"
                        : dtype == bfloat16 ? "try the dtype float32, and if that fails too, the weights are damaged"
                                            : "its weights are probably damaged";
-  const bool forbids = !mask_.empty() || !request_.logit_bias.empty();
-  tegula::fail(ErrorCode::out_of_range, forbids ? "either the settings forbid every token, or " : "",
-               "the model's logits after ", length(), " tokens are NaN or infinite in ", dtype, ": ", advice);
+  throw LogitsError(str("the model's logits after ", length(), " tokens are NaN or infinite in ", dtype, ": ", advice));
 }
 
 bool Sequence::release_text(std::string& text, bool is_last) {

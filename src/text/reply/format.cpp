@@ -3,6 +3,7 @@
 #include <array>
 
 #include "core/text.h"
+#include "text/grammar/automaton.h"
 #include "text/grammar/schema_grammar.h"
 #include "text/reply/markup.h"
 
@@ -60,6 +61,12 @@ Tool read_tool(const std::string& description, std::size_t index) {
           strict != nullptr && *strict == true};
 }
 
+bool may_start_with_line_end(const Grammar& answer) {
+  grammar::Automaton automaton(std::make_shared<const grammar::Network>(GrammarAccess::network(answer)));
+  automaton.renew_allowance();
+  return automaton.next(automaton.start(), "\n") != grammar::Automaton::rejected;
+}
+
 class ReplyCompiler {
  public:
   ReplyCompiler(const Markup& markup, const ReplyOptions& options, std::vector<Tool> tools)
@@ -82,8 +89,10 @@ class ReplyCompiler {
 
   NodeId reasoning(Opening opening, NodeId next) {
     if (opening == Opening::in_answer) return next;
-    const NodeId rest =
-        text_without(markup_.reasoning_end, out_.literal(markup_.reasoning_end, regex(R"(\n{0,2})", next)));
+    // After a shorter gap, the reader would take the answer's own line ends for the rest of it.
+    const int fewest = options_.answer && may_start_with_line_end(*options_.answer) ? line_ends_after_reasoning : 0;
+    const NodeId gap = regex(str(R"(\n{)", fewest, ',', line_ends_after_reasoning, '}'), next);
+    const NodeId rest = text_without(markup_.reasoning_end, out_.literal(markup_.reasoning_end, gap));
     return opening == Opening::in_reasoning ? rest : out_.either(out_.literal(markup_.reasoning_start, rest), next);
   }
 

@@ -48,6 +48,8 @@ struct ReplyFormat::Markup {
 };
 
 inline constexpr std::string_view white_space = " \t\r\n";
+/// Up to so many set the answer apart from the reasoning. Any more are its own.
+inline constexpr int line_ends_after_reasoning = 2;
 
 std::string without_special_tokens(std::string_view text);
 

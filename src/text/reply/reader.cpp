@@ -152,12 +152,12 @@ class ReplyReader::State {
     unread_.erase(0, marker == nullptr ? size : at + marker->size());
     if (marker == nullptr) return;
     phase_ = is_harmony() ? Phase::header : Phase::answer_start;
-    follows_reasoning_ = true;
+    line_ends_to_skip_ = line_ends_after_reasoning;
   }
 
   // A call without a marker, or in place of an answer that is held to a grammar, can only stand here.
   void read_answer_start() {
-    if (follows_reasoning_) unread_.erase(0, unread_.find_first_not_of('\n'));
+    for (; line_ends_to_skip_ > 0 && unread_.starts_with('\n'); --line_ends_to_skip_) unread_.erase(0, 1);
     const std::string_view text = after_space();
     if (tools_->empty()) {
       if (!unread_.empty()) phase_ = Phase::answer;
@@ -206,7 +206,8 @@ class ReplyReader::State {
   std::string unread_;
   std::string unsent_;  // Content that may be the start of a stop string.
   std::string space_before_calls_;
-  bool has_reasoning_ = false, follows_reasoning_ = false;
+  bool has_reasoning_ = false;
+  int line_ends_to_skip_ = 0;
   Reply reply_;
 };
 

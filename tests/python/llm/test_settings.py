@@ -3,6 +3,7 @@
 import collections
 import json
 import re
+import time
 
 import pytest
 import torch
@@ -130,11 +131,33 @@ def test_grammars_hold_their_own_requests_alone(zoo, reference, device):
     assert free.finish().tokens == greedy(reference, PROMPT, 40)
 
 
+@pytest.mark.parametrize("size", [3, 4, 6, 2**62])
+def test_repeats_that_overlap(session, size):
+    text = [1, 1, 2, 1, 1, 1, 2, 1, 1, 2, 1, 1]
+    order = {1: 3000.0, 2: 2000.0, 3: 1000.0}
+    got = session.generate(text, max_tokens=8, no_repeat_ngram_size=size, logit_bias=order).finish().tokens
+    assert len(got) == 8
+    for token in got:
+        seen = [text[i : i + size] for i in range(len(text) - size + 1)]
+        assert token == next((each for each in order if [*text, each][-size:] not in seen), token)
+        text.append(token)
+
+
+def test_a_long_ngram_takes_no_time(zoo, tmp_path):
+    folder = edited_copy(zoo.folder("llama3"), tmp_path, max_position_embeddings=1 << 21)
+    session = tg.llm.Session(tg.llm.load(folder, device="cpu"))
+    start = time.thread_time()
+    session.generate([1] * (1 << 20), no_repeat_ngram_size=1 << 19)  # This makes the first mask, and runs no step.
+    assert time.thread_time() - start < 5
+
+
 def test_settings_that_forbid_every_token(session):
     generation = session.generate(list(range(VOCAB - 1)), no_repeat_ngram_size=1)
     assert generation.next_token() == VOCAB - 1
     with raises("out_of_range", "forbid every token"):
         generation.next_token()
+    with raises("out_of_range", "forbid every token"):
+        session.generate([1], logit_bias=dict.fromkeys(range(VOCAB), float("-inf"))).finish()
 
 
 @pytest.mark.parametrize(

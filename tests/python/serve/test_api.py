@@ -11,7 +11,7 @@ import pytest
 
 import tegula as tg
 from embedding_models import TEXTS, save_encoder, save_stages
-from llm.tiny_models import edited_copy
+from llm.tiny_models import edited_copy, with_weights
 from reply_formats import FORMATS, TOOLS
 from schemas import SCHEMAS
 from serving import Served, write_model
@@ -130,6 +130,11 @@ def test_a_chat_ends_at_the_tokenizers_end_of_turn(folder, model, tmp_path):
         [choice] = server.fetch("/v1/chat/completions", request)[1]["choices"]
     assert (choice["message"]["content"], choice["finish_reason"]) == ("", "stop")
 
+    edited = tg.llm.load(tmp_path, device="cpu")
+    prompt, end = edited.tokenizer.apply_chat_template(HELLO), edited.tokenizer.token_to_id("</tool_call>")
+    for source in (tg.llm.Session(edited), tg.llm.Engine(edited)):
+        assert source.generate(prompt, logit_bias={end: 100.0}, max_tokens=3).finish().tokens == [end]
+
 
 def test_stop_strings(chat, complete, model):
     letters = {"logit_bias": favouring(model, 100, *"abc"), "temperature": 5, "seed": 0, "max_tokens": 30}
@@ -142,6 +147,35 @@ def test_stop_strings(chat, complete, model):
 
     whole = complete(**letters).choices[0].text
     assert complete(stop=whole[12:16], **letters).choices[0].text == whole.partition(whole[12:16])[0]
+
+
+def test_the_models_own_stop_strings_end_only_the_answer(folder, model, tmp_path):
+    edited_copy(folder, tmp_path, "generation_config.json", stop_strings=["aa"])
+    request = {"messages": HELLO, "logit_bias": favouring(model, 100, "a"), "max_tokens": 4}
+    with Served(tmp_path, "--device", "cpu") as server:
+        stopped, replaced, thought = (
+            server.fetch("/v1/chat/completions", request | more)[1]["choices"][0]
+            for more in ({}, {"stop": "b"}, {"chat_template_kwargs": {"enable_thinking": True}})
+        )
+    assert (stopped["message"]["content"], stopped["finish_reason"]) == ("", "stop")
+    assert replaced["message"]["content"] == thought["message"]["reasoning_content"] == "aaaa"
+
+
+def test_nan_logits_are_the_servers_fault(folder, model, tmp_path):
+    def poison(weights):
+        weights["model.embed_tokens.weight"][model.tokenizer.token_to_id("Z")] = float("nan")
+
+    request = {"prompt": "Zebra", "no_repeat_ngram_size": 2}
+    with Served(with_weights(folder, tmp_path, poison), "--device", "cpu") as server:
+        assert server.fetch("/v1/completions", request)[0] == 500
+        assert "server_error" in server.fetch("/v1/completions", request | {"stream": True})[1]
+        assert (server.log().count("NaN or infinite"), server.log().count("Zebra")) == (2, 0)
+
+
+def test_extreme_settings_are_not_the_servers_fault(server, complete):
+    impossible = {"prompt": "a", "no_repeat_ngram_size": 1, "response_format": {"type": "regex", "regex": "a"}}
+    assert server.fetch("/v1/completions", impossible)[0] == 400
+    assert complete(temperature=1e-300).choices[0].text == complete().choices[0].text
 
 
 def test_log_probabilities(chat, complete, model):
@@ -195,12 +229,15 @@ def test_reasoning_comes_apart_and_before_a_schema(client, chat, model):
     assert chat(response_format=digits, reasoning_effort="none").choices[0].message.content.isdigit()
 
 
-def test_a_model_that_always_reasons_cannot_be_told_not_to(folder, tmp_path):
-    template = "{{ messages[0].content }}<|start|>assistant<think>"
+@pytest.mark.parametrize("ending", ["<think>", "{{ reasoning_effort }}"])
+def test_a_model_that_always_reasons_cannot_be_told_not_to(folder, tmp_path, ending):
+    template = "{{ messages[0].content }}<|start|>assistant" + ending
     edited_copy(folder, tmp_path, "tokenizer_config.json", chat_template=template)
+    asks = {"reasoning_effort": {"reasoning_effort": "none"}, "chat_template_kwargs.enable_thinking": NO_THOUGHT}
     with Served(tmp_path, "--device", "cpu") as server:
-        status, body = server.fetch("/v1/chat/completions", {"messages": HELLO, "reasoning_effort": "none"})
-    assert (status, body["error"]["param"]) == (400, "reasoning_effort")
+        for name, fields in asks.items():
+            status, body = server.fetch("/v1/chat/completions", {"messages": HELLO} | fields)
+            assert (status, body["error"]["param"]) == (400, name)
 
 
 def test_an_answer_keeps_the_first_space_that_its_grammar_asks_for(folder, tmp_path):
