@@ -42,8 +42,8 @@ ProductBlocking choose_blocking(ProductSizes sizes, const std::optional<Packed>&
   return tile;
 }
 
-// Where halves are rounded by hand and launches cannot overlap, what a block does before and after its products costs
-// as much as they do. So a block takes many rows, if that still leaves enough blocks to fill the device.
+// Where half precision is rounded by hand and launches cannot overlap, what a block does before and after its products
+// costs as much as they do. So a block takes many rows, if that still leaves enough blocks to fill the device.
 std::optional<Passes> choose_passes(const ProductSizes& sizes, const std::optional<Packed>& packed,
                                     const Target& target) {
   constexpr std::int64_t vectors_a_pass = 2, passes = 8;

@@ -264,6 +264,32 @@ def test_weights_are_uploaded_once_and_again_when_they_change(device, monkeypatc
         assert_close(x.grad, model.weight.sum(0).expand(2, 5))
 
 
+def test_writes_through_an_earlier_export_are_seen(device):
+    if device.name == "cpu":
+        pytest.skip("it shares the model's memory")
+    model, x = nn.Linear(5, 3), torch.randn(2, 5)
+    exports = [torch.from_dlpack(model.weight.detach()), torch.from_dlpack(model.bias.requires_grad_(False))]
+    ours = compiled(model, device)
+    for export in exports:
+        ours(x)
+        export.mul_(2)
+        assert_close(ours(x), model(x))
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_batch_norm_keeps_its_digits_far_from_zero(training):
+    model, x, g = nn.BatchNorm1d(4).train(training), torch.randn(2, 4, 50) + 1e5, torch.randn(2, 4, 50)
+    nn.init.normal_(model.weight)
+    exact = copy.deepcopy(model).double()
+
+    def results(layer, x):
+        y = layer(x.requires_grad_())
+        return y, *torch.autograd.grad(y, [x, *layer.parameters()], g.to(y.dtype))
+
+    for want, got in zip(results(exact, x.double()), results(compiled(model), x), strict=True):
+        assert_near(got, want, 1e-5)
+
+
 def test_refusals():
     x = torch.rand(3, 3, requires_grad=True)
     with pytest.raises(

@@ -141,7 +141,10 @@ def _batch_norm(
         return tg.batch_norm(x, running_mean, running_var, weight, bias, eps=eps), None, None, running_mean, running_var
     others, count = (0, *range(2, x.ndim)), x.size // x.shape[1]
     mean, var = tg.mean(wide(x), others), tg.var(wide(x), others)
-    results = tg.batch_norm(x, mean, var, weight, bias, eps=eps), mean, tg.rsqrt(var + eps)
+    # Far from zero the mean is rounded. What that leaves over is the mean of the centred values.
+    centred = wide(x) - mean.reshape([x.shape[1]] + [1] * (x.ndim - 2))
+    y = tg.batch_norm(centred, tg.mean(centred, others), var, weight, bias, eps=eps)
+    results = y.astype(x.dtype), mean, tg.rsqrt(var + eps)
     if running_mean is None or running_var is None:
         return results
     unbiased = var * count / (count - 1)

@@ -31,11 +31,26 @@ _MORE_DECOMPOSITIONS = """
 """
 
 
+def _centred(backward: Function) -> Function:
+    """PyTorch's derivative of batch norm trusts the saved mean, which is rounded far from zero."""
+
+    def centred(g: Any, x: Any, weight: Any, running_mean: Any, running_var: Any, mean: Any, *rest: Any) -> Any:
+        _, training, *_ = rest
+        if training and x.dtype in (torch.float32, torch.float64):
+            x = x - mean.reshape(-1, *[1] * (x.ndim - 2))
+            mean = x.mean([0, *range(2, x.ndim)])
+        return backward(g, x, weight, running_mean, running_var, mean, *rest)
+
+    return centred
+
+
 @functools.cache
 def decompositions() -> dict[Any, Function]:
     """PyTorch's own, of what the table lacks into what it has."""
     more = [getattr(torch.ops.aten, name) for name in _MORE_DECOMPOSITIONS.split() if hasattr(torch.ops.aten, name)]
     known = dict(core_aten_decompositions()) | get_decompositions(more)
+    backward = torch.ops.aten.native_batch_norm_backward.default
+    known[backward] = _centred(known[backward])
     return {each: function for each, function in known.items() if not (isinstance(each, OpOverload) and find(each))}
 
 
