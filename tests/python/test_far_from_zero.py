@@ -58,6 +58,11 @@ def test_layer_norm(device, length):
     check_each_row(tg.layer_norm, lambda x: rms_norm(centred(x)), hard_rows(length), device)
 
 
+def test_batch_norm(device):
+    need_hardware(device)
+    check_each_row(lambda x: tg.batch_norm(x.T).T, lambda x: rms_norm(centred(x)), hard_rows(1000), device)
+
+
 def test_layer_norm_of_equal_halves(device):
     assert not tg.layer_norm(put(np.full((2, 1000), 60000), tg.float16, device)[0]).numpy().any()
 

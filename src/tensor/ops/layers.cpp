@@ -45,7 +45,10 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
 
   Tensor scale = rsqrt(spread + options.eps);
   if (options.weight) scale = scale * per_channel(name, "weight", *options.weight, values);
-  const Tensor y = (values - centre) * scale;
+  Tensor y = values - centre;
+  // Far from zero, the rounding of the mean is a large part of each deviation.
+  if (!options.mean) y = y - mean(y, {.axis = others, .keepdims = true});
+  y = y * scale;
   return astype(options.bias ? y + per_channel(name, "bias", *options.bias, values) : y, x.dtype());
 }
 
