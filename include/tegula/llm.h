@@ -45,6 +45,8 @@ class Model {
   std::int64_t nbytes() const;
   /// The tokens that end a generation.
   const std::vector<TokenId>& eos_token_ids() const;
+  /// The texts that end one whose options name none.
+  std::vector<std::string> stop_strings() const;
 
   /// Without a tokenizer, a model still works on token ids.
   bool has_tokenizer() const;

@@ -67,6 +67,14 @@ def _users_modules() -> Iterator[types.ModuleType]:
             yield module
 
 
+def _own_attributes(value: object) -> Any:
+    """Its `__dict__`, or None. A `__getattr__` is not asked, since it may do or raise anything."""
+    try:
+        return object.__getattribute__(value, "__dict__")
+    except AttributeError:
+        return None
+
+
 def _reads_outside(value: object) -> bool:
     if not isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
         return False
@@ -311,7 +319,7 @@ class Snapshot:
     def _visit_subclassed(self, path: str, value: object) -> None:
         """What a user's subclass adds to a built-in type."""
         if not is_library(type(value).__module__):
-            self._pending.extend([(path, getattr(value, "__dict__", None)), (path, type(value))])
+            self._pending.extend([(path, _own_attributes(value)), (path, type(value))])
 
     def _visit_class(self, path: str, kind: type) -> None:
         if is_library(kind.__module__):
@@ -324,7 +332,7 @@ class Snapshot:
 
     def _visit_instance(self, path: str, value: Any) -> None:
         kind = type(value)
-        attributes = getattr(value, "__dict__", None)
+        attributes = _own_attributes(value)
         wraps = isinstance(value, staticmethod | classmethod) or "__wrapped__" in (attributes or ())
         if is_ours(kind.__module__) or (wraps and is_library(kind.__module__)):
             self._pending.append((path, getattr(value, "__wrapped__", None)))

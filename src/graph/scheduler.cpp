@@ -179,6 +179,7 @@ std::optional<Step> Scheduler::take_reader(const std::vector<int>& values, const
   }
 
   for (const int value : original.reads) std::erase(readers_[value], *reader);
+  for (const Step::Overwrite& overwrite : original.overwrites) std::erase(readers_[overwrite.from], *reader);
   for (const int value : values) {
     facts_[value].stored = false;
     step.ops.push_back(facts_[value].producer);

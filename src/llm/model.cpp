@@ -126,6 +126,7 @@ std::int64_t Model::vocab_size() const { return parts_->decoder.vocab_size; }
 std::int64_t Model::context_length() const { return parts_->decoder.context_length; }
 std::int64_t Model::nbytes() const { return parts_->decoder.nbytes; }
 const std::vector<TokenId>& Model::eos_token_ids() const { return parts_->generation.eos_token_ids; }
+std::vector<std::string> Model::stop_strings() const { return parts_->generation.stop_strings_for({}); }
 bool Model::has_tokenizer() const { return std::holds_alternative<Tokenizer>(parts_->tokenizer); }
 
 const Tokenizer& Model::tokenizer() const { return parts_->require_tokenizer(); }

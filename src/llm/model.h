@@ -22,17 +22,11 @@ struct Prompt {
   bool is_continued = true;
 };
 
-/// Those at which a generation ends if its options name none.
-inline std::vector<std::string> default_stop_strings(const Model& model);
-
 struct Model::Parts {
   Parts(Decoder layers, GenerationConfig defaults, std::variant<Tokenizer, Error> text)
       : decoder(std::move(layers)), generation(std::move(defaults)), tokenizer(std::move(text)) {}
 
   static const Parts& of(const Model& model) { return *model.parts_; }
-  friend std::vector<std::string> default_stop_strings(const Model& model) {
-    return of(model).generation.stop_strings_for({});
-  }
 
   const Tokenizer& require_tokenizer() const;
   void require_context(std::int64_t context) const;

@@ -5,7 +5,6 @@
 
 #include "core/text.h"
 #include "core/utf8.h"
-#include "llm/model.h"
 #include "serve/api_error.h"
 
 namespace tegula::serve {
@@ -148,7 +147,7 @@ Exchange::Exchange(const LanguageModel& model, ChatRequest request) : Exchange(m
   request.options.grammar = model.replies.grammar(prompt, request.reply);
   // The reader applies the stop strings, and the engine none, since they end only the answer.
   const auto stop_strings = std::exchange(request.options.stop_strings, std::vector<std::string>());
-  request.reply.stop_strings = stop_strings ? *stop_strings : llm::default_stop_strings(model.engine.model());
+  request.reply.stop_strings = stop_strings ? *stop_strings : model.engine.model().stop_strings();
   const llm::ReplyReader reader(model.replies, prompt, request.reply);
   if (reader.is_reasoning() || (model.takes_reasoning_effort && !model.takes_enable_thinking)) {
     refuse_to_turn_reasoning_off(request);

@@ -355,11 +355,12 @@ def test_the_slope_of_gelu_at_each_point(approximate, device):
 
 def test_every_operator_is_in_the_table_or_has_a_reason():
     layers = r"attention|conv\w+|\w+_pool\dd|grouped_matmul|cross_entropy"  # See test_layer_gradients.py.
+    image_layers = "batch_norm|group_norm|dropout|interpolate"  # See test_image_layers.py.
     no_floats_out = r"all|any|arg\w+|bit\w+|logical_\w+|is\w+|(not_)?equal|(less|greater)(_equal)?|nonzero"
     no_floats_in = r"arange|eye|(full|ones|zeros)(_like)?"
     no_operators = r"broadcast_shapes|devices?|load(_packed)?|missing_backends|result_type|save|synchronize"
     packed_weights = "quantized_matmul"  # The table holds arrays of floats alone.
-    excused = "|".join([layers, no_floats_out, no_floats_in, no_operators, packed_weights])
+    excused = "|".join([layers, image_layers, no_floats_out, no_floats_in, no_operators, packed_weights])
     members = vars(tg._core) | vars(tg.linalg)
     functions = {name for name, value in members.items() if isinstance(value, type(tg.sin)) and name[0] != "_"}
     assert len(functions) > 100
