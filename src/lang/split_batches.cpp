@@ -252,6 +252,7 @@ class Splitter {
 
   void split_carried(Op& op) {
     std::vector<int> axes;
+    axes.reserve(op.results.size());
     for (const Value result : op.results) axes.push_back(axes_[result.id]);
     if (op.code != Opcode::if_) expand_uses(op.operands, axes);
     for (Region& region : op.regions) rewrite(region, axes);

@@ -62,6 +62,7 @@ TEST(Batch, SequencesHaveTheirOwnPlacesAndCounts) {
   }
 
   std::vector<Tensor> cache;
+  cache.reserve(decoder.states.size());
   for (const State& state : decoder.states) cache.push_back(zeros(state.shape_for(3, span), {.device = "cpu"}));
   std::vector<std::int32_t> starts(3);
   for (const std::vector<std::int32_t>& counts : {std::vector{9, 2, 0}, {1, 0, 1}, {1, 1, 1}, {3, 40, 12}, {1, 1, 1}}) {

@@ -47,7 +47,7 @@ TEST(Tuner, AKernelWithAtomicsGivesTheResultOfOneRun) {
 TEST(Tuner, TakesAWhileUnlessItsConditionComesFromMemory) {
   using namespace lang;
   const Device gpu = tuning("webgpu", "");
-  const auto add_squares = [](View x, View y, bool steps_by_data) {
+  const auto add_squares = [](const View& x, const View& y, bool steps_by_data) {
     Tile total = zeros({4, 4}, float32), k = block_id(0);
     while_([&] { return k < x.shape(1); },
            [&] {

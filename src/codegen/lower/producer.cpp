@@ -25,8 +25,10 @@ void Lowering::split_roles(const ir::Region& produced) {
   // own.
   const bool crowded = program_.threads > 2 * warpgroup_threads;
   const bool gathers = producer_gathers();
+  constexpr int registers_of_three = 3 * 168;
+  const int kept = gathers ? 56 : program_.cluster > 1 ? 40 : 24;
   const auto producer = [&] {
-    if (crowded) out_.command(Kind::release_registers, {}, gathers ? 56 : 24);
+    if (crowded) out_.command(Kind::release_registers, {}, kept);
     producing_ = true;
     const Reg lane = out_.compute(Opcode::bit_and, out_.thread_index(), warp_threads - 1);
     out_.if_(gathers ? out_.constant(true, bool_) : out_.compute(Opcode::equal, lane, 0), [&] {
@@ -39,7 +41,7 @@ void Lowering::split_roles(const ir::Region& produced) {
     producing_ = false;
   };
   const auto consumer = [&] {
-    if (crowded) out_.command(Kind::claim_registers, {}, gathers ? 224 : 240);
+    if (crowded) out_.command(Kind::claim_registers, {}, (registers_of_three - kept) / 2);
     compute();
   };
   const Reg produces = warpgroup_ == Reg{}
