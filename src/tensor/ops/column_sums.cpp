@@ -33,6 +33,7 @@ class ColumnSums : public graph::Primitive {
   void schedule(const graph::Op& op, graph::Scheduler& scheduler) const override {
     const int count = static_cast<int>(op.inputs.size());
     std::vector<Operand> arrays;
+    arrays.reserve(op.inputs.size() + op.results.size());
     for (const graph::Use& input : op.inputs) arrays.push_back(scheduler.operand(input));
     for (const int result : op.results) arrays.push_back(Launches(scheduler).result(result));
     if (scheduler.bindings_left(arrays) >= 0) return add_launches(op, 0, count, scheduler);
